@@ -71,6 +71,10 @@ Metrics Metrics::parse(const std::string &json, const std::string &source) {
     Json report = Json::parse(json);
     if (!report.contains("format") || !report.contains("runs_per_s"))
       throw notAReport();
+    if (const int format = report["format"].get<int>(); format != 1)
+      throw Unsupported(
+          fmt::format("{} is a report of format {}, and this release of Quadrel reads format 1",
+                      source, format));
     for (const Json &op : report.value("ops", Json::array()))
       metrics.ops[op.at("name").get<std::string>()] += op.at("cycles").get<double>();
     // A shape is no list of measures.

@@ -16,7 +16,8 @@ struct Metrics {
   /// The cycles of the ops of each name.
   std::map<std::string, double> ops;
 
-  /// Throws an InputError, which names `source`, unless `json` is a report or a timing.
+  /// Throws an InputError, which names `source`, unless `json` is a report or a timing, and
+  /// Unsupported for one of a later format.
   static Metrics parse(const std::string &json, const std::string &source);
   /// Throws an InputError that lists the keys.
   double number(const std::string &key) const;

@@ -143,6 +143,9 @@ Target readTarget(std::istream &text, const std::string &name) {
   if (!object.is_object())
     fail(R"(expected an object such as {{"base": "gc200", "tiles": 37}}, found {})",
          describe(object));
+  if (const Json format = object.value("format", Json(1)); format != 1)
+    fail<Unsupported>("the target file is of format {}, and this release of Quadrel reads format 1",
+                      describe(format));
   const std::string baseName = textOf(object, "base", Target().name);
   const Target *base = findBuiltIn(baseName);
   if (base == nullptr)
@@ -150,7 +153,7 @@ Target readTarget(std::istream &text, const std::string &name) {
   Target target = *base;
   target.name = textOf(object, "name", name);
   for (const auto &[key, value] : object.items())
-    if (key != "base" && key != "name")
+    if (key != "format" && key != "base" && key != "name")
       setField(target, findField(key), value);
   return target;
 }
