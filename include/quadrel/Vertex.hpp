@@ -120,6 +120,27 @@ public:
   operator Element &() const { return **this; }
 };
 
+template <typename T, int Role, unsigned Alignment, unsigned ChipBytes>
+class VectorField : public Field<T, Role, false, Alignment, ChipBytes> {
+public:
+  using Element = typename Field<T, Role, false, Alignment, ChipBytes>::Element;
+  using value_type = T;
+  using iterator = Element *;
+  using const_iterator = const T *;
+
+  unsigned size() const { return static_cast<unsigned>(this->size_); }
+  bool empty() const { return size() == 0; }
+  Element *begin() const { return this->data(); }
+  Element *end() const { return begin() + this->size_; }
+  /// Not constant even in an Input, since codelets cast its address. A write there fails as it
+  /// runs.
+  template <typename Index> T &operator[](const Index &index) const {
+    return const_cast<T &>(begin()[index]);
+  }
+  const VectorField &operator*() const { return *this; }
+  const VectorField *operator->() const { return this; }
+};
+
 #ifdef __FLT16_MAX__
 // The compiler converts a field to its element for the operators of every number but a half.
 template <typename T, int Role>
@@ -153,27 +174,6 @@ QUADREL_OPERATOR(==) QUADREL_OPERATOR(!=)
 #undef QUADREL_OPERATOR
 // NOLINTEND(bugprone-macro-parentheses)
 #endif
-
-            template <typename T, int Role, unsigned Alignment, unsigned ChipBytes>
-            class VectorField : public Field<T, Role, false, Alignment, ChipBytes> {
-public:
-  using Element = typename Field<T, Role, false, Alignment, ChipBytes>::Element;
-  using value_type = T;
-  using iterator = Element *;
-  using const_iterator = const T *;
-
-  unsigned size() const { return static_cast<unsigned>(this->size_); }
-  bool empty() const { return size() == 0; }
-  Element *begin() const { return this->data(); }
-  Element *end() const { return begin() + this->size_; }
-  /// Not constant even in an Input, since codelets cast its address. A write there fails as it
-  /// runs.
-  template <typename Index> T &operator[](const Index &index) const {
-    return const_cast<T &>(begin()[index]);
-  }
-  const VectorField &operator*() const { return *this; }
-  const VectorField *operator->() const { return this; }
-};
 
 } // namespace detail
 
