@@ -69,7 +69,7 @@ void bindValues(py::module_ &module) {
   py::class_<SessionOptions>(module, "Options")
       .def_readonly("device", &SessionOptions::device)
       .def_readwrite("sizes", &SessionOptions::sizes)
-      .def("set", &SessionOptions::set);
+      .def("change", &SessionOptions::change);
   py::class_<Departure>(module, "Departure")
       .def_property_readonly("node", [](const Departure &self) { return textOf(self.node); })
       .def_readonly("how", &Departure::how);

@@ -91,7 +91,7 @@ Report checkOnFewestDevices(const Model &model, const SessionOptions &options,
 
 Report check(const Model &model) {
   SessionOptions options = model.options();
-  options.device = "sim";
+  options.change({{"device", {"sim"}}});
   return check(model, options);
 }
 

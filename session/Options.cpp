@@ -107,6 +107,26 @@ void SessionOptions::set(const std::string &name, const std::string &value) {
   setter->second();
 }
 
+void SessionOptions::change(const std::map<std::string, Words> &values) {
+  if (const auto named = values.find("device"); named != values.end() && !named->second.empty()) {
+    if (named->second.back() == "sim") {
+      weightBudget.reset();
+    } else {
+      pins.clear();
+      streaming = streaming == Streaming::All ? Streaming::Auto : streaming;
+    }
+  }
+  if (values.contains("keep_f32"))
+    keepF32.clear();
+  if (values.contains("pin"))
+    pins.clear();
+  if (values.contains("state"))
+    state.clear();
+  for (const auto &[name, list] : values)
+    for (const std::string &value : list)
+      set(name, value);
+}
+
 namespace session {
 
 std::optional<int> gpuOrdinal(const SessionOptions &options) {

@@ -7,7 +7,7 @@
 
 namespace quadrel::session {
 
-/// What compileForTiles() gives, from the cache if it is there. One that is only to be measured may
+/// What compileSystem() gives, from the cache if it is there. One that is only to be measured may
 /// come with its code.
 std::shared_ptr<const tile::System>
 systemForTiles(const ir::Function &function, const Target &target, const compiler::Options &options,

@@ -2,8 +2,8 @@
 
 #include "quadrel/Timing.hpp"
 
+#include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace quadrel::cli {
@@ -15,8 +15,8 @@ struct Arguments {
   std::string model;
   /// For `check`, in the place of a model: a program and its arguments.
   std::vector<std::string> program;
-  /// For SessionOptions::set.
-  std::vector<std::pair<std::string, std::string>> options;
+  /// For SessionOptions::change.
+  std::map<std::string, std::vector<std::string>> options;
   std::vector<std::string> shapes;
   std::vector<std::string> dims;
   std::vector<std::string> inputs;

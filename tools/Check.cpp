@@ -69,10 +69,10 @@ Status checkCommand(const Arguments &arguments) {
     return judge(requirements, checkProgram(arguments));
   // A file that was compiled for a GPU can be checked too.
   Arguments onTiles = arguments;
-  onTiles.options.emplace(onTiles.options.begin(), "device", "sim");
+  onTiles.options.insert({"device", {"sim"}});
   // Streaming would make nearly anything fit, and leave no edge to find.
   if (arguments.minDevices || !arguments.maxBatch.empty())
-    onTiles.options.emplace(onTiles.options.begin(), "streaming", "off");
+    onTiles.options.insert({"streaming", {"off"}});
   const Job job = Job::from(onTiles);
   if (!arguments.sweep.empty()) {
     sweep(job, arguments);

@@ -35,20 +35,19 @@ struct ScratchFolder {
 };
 
 void chooseTarget(const Arguments &arguments) {
-  bool isForModels = !arguments.inputs.empty() || !arguments.shapes.empty() ||
-                     !arguments.dims.empty() || !arguments.sweep.empty() ||
-                     !arguments.maxBatch.empty();
-  for (const auto &[name, value] : arguments.options) {
-    isForModels |= name != "target";
-    if (name == "target") {
-      Target::load(value);
-      setenv("QUADREL_TARGET", (fs::exists(value) ? fs::absolute(value).string() : value).c_str(),
-             1);
-    }
-  }
-  if (isForModels)
+  const auto target = arguments.options.find("target");
+  const bool isNamed = target != arguments.options.end();
+  if (arguments.options.size() > (isNamed ? 1 : 0) || !arguments.inputs.empty() ||
+      !arguments.shapes.empty() || !arguments.dims.empty() || !arguments.sweep.empty() ||
+      !arguments.maxBatch.empty() || arguments.minDevices)
     throw InputError("a program is checked with --target, --json, --report, --trace and --require "
                      "alone: the other flags are for models");
+  if (!isNamed)
+    return;
+  const std::string &name = target->second.back();
+  // A wrong one is the user's error, not the program's.
+  Target::load(name);
+  setenv("QUADREL_TARGET", (fs::exists(name) ? fs::absolute(name).string() : name).c_str(), 1);
 }
 
 /// Returns its status, as waitpid gives it. Its output goes to standard error.

@@ -3,6 +3,7 @@
 #include "quadrel/quadrel.hpp"
 #include "tools/Commands.hpp"
 #include "tools/Files.hpp"
+#include "tools/Numbers.hpp"
 
 #include <CLI/CLI.hpp>
 
@@ -10,6 +11,22 @@ namespace quadrel::cli {
 namespace {
 
 using Command = Status (*)(const Arguments &);
+
+/// The parser would take the next flag for a file that was left out. An empty folder is likely an
+/// unset variable, and would turn a comparison off.
+std::string complaintAboutPath(const std::string &kind, const std::string &path) {
+  if (path.starts_with("--") || (kind == "DIR" && path.empty()))
+    return "expected a path, found '" + path + "'";
+  return {};
+}
+
+/// The parser would read 010 as 8, and a number that is too large as the largest.
+std::string toDecimal(const std::string &text) {
+  const auto number = parseNumber<std::int64_t>(text);
+  if (!number)
+    throw CLI::ValidationError("expected a whole number, found '" + text + "'");
+  return std::to_string(*number);
+}
 
 /// Adds the flags of one command.
 class Flags {
@@ -19,7 +36,12 @@ public:
   template <typename T>
   CLI::Option *value(const std::string &flag, T &to, const std::string &kind,
                      const std::string &help) {
-    return command_.add_option(flag, to, help)->type_name(kind)->allow_extra_args(false);
+    CLI::Option *added = command_.add_option(flag, to, help);
+    if (kind == "FILE" || kind == "DIR")
+      added->check([kind](const std::string &path) { return complaintAboutPath(kind, path); });
+    if (kind == "N")
+      added->transform(toDecimal);
+    return added->type_name(kind)->allow_extra_args(false);
   }
 
   CLI::Option *flag(const std::string &flag, bool &to, const std::string &help) {
@@ -73,8 +95,7 @@ private:
     const std::string flag = "--" + name;
     std::ranges::replace(name, '-', '_');
     const auto keep = [&options = arguments_.options, name](const std::vector<std::string> &all) {
-      for (const std::string &value : all)
-        options.emplace_back(name, value);
+      options[name] = all;
     };
     return command_.add_option_function<std::vector<std::string>>(flag, keep, help)
         ->type_name(kind)

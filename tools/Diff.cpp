@@ -52,7 +52,8 @@ std::string textOf(const Metrics &before, const Metrics &after, const std::vecto
     text += lineOf(change);
   const size_t shown = std::min<size_t>(ops.size(), 10);
   if (shown > 0)
-    text += fmt::format("\nThe cycles of {} ops changed. The largest changes:\n", ops.size());
+    text += fmt::format("{}The cycles of {} ops changed. The largest changes:\n",
+                        text.empty() ? "" : "\n", ops.size());
   for (size_t i = 0; i < shown; ++i)
     text += lineOf(ops[i]);
   return text.empty() ? "Nothing changed\n" : text;
@@ -70,10 +71,10 @@ std::optional<std::string> regressionOf(const std::string &rule, const Metrics &
         "--max-regression takes a key and an amount, as in latency_s=5%, not '{}'", rule));
   const std::string key = rule.substr(0, equals);
   const double was = before.number(key);
-  const double is = after.number(key);
   // Whatever it measures, the cost of a program that cannot run is no improvement.
   if (after.numbers.contains("fits") && after.number("fits") < before.number("fits"))
     return "the model no longer fits";
+  const double is = after.number(key);
   const bool moreIsBetter = key == "runs_per_s" || key == "fits" || key == "max_batch";
   if ((moreIsBetter ? was - is : is - was) <= (isShare ? std::abs(was) * *allowed / 100 : *allowed))
     return std::nullopt;

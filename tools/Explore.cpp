@@ -22,25 +22,34 @@ constexpr std::string_view sweepPage =
 #include "pages/sweep.inc"
     ;
 
-bool hasDimension(const Model &model, const std::string &name) {
+/// Whether the name of some input's dimension passes a test.
+bool hasDimension(const Model &model, const std::function<bool(const std::string &)> &passes) {
   return std::ranges::any_of(model.inputs(), [&](const Port &port) {
-    return port.shape && std::ranges::count(*port.shape, name, &Dimension::name) > 0;
+    return port.shape && std::ranges::any_of(*port.shape, passes, &Dimension::name);
   });
+}
+
+template <typename T> T numberFor(const std::string &key, const std::string &value) {
+  const std::optional<T> number = parseNumber<T>(value);
+  if (!number)
+    throw InputError(fmt::format("--sweep: '{}' takes plain numbers, not '{}'", key, value));
+  return *number;
 }
 
 SessionOptions optionsAt(const Job &job, const std::string &key, const std::string &value) {
   SessionOptions options = job.options;
   options.tryRemedies = false;
-  const std::optional<double> number = parseNumber<double>(value);
-  const std::optional<int64_t> size = parseNumber<int64_t>(value);
-  if (hasDimension(job.model, key) && size)
-    options.sizes.dims[key] = *size;
-  else if (hasDimension(job.model, key))
-    throw InputError(fmt::format("dimension '{}' cannot be '{}'", key, value));
-  else if (!number || key == "devices")
+  const bool isDimension = hasDimension(job.model, [&](const auto &name) { return name == key; });
+  const bool isField = options.target.toJson().find(jsonString(key) + ":") != std::string::npos;
+  // As "past" is in "past + 1".
+  const bool isInDimension =
+      hasDimension(job.model, [&](const auto &name) { return name.find(key) != name.npos; });
+  if (!isDimension && key != "devices" && isField)
+    options.target.set(key, numberFor<double>(key, value));
+  else if (!isDimension && (key == "devices" || !parseNumber<double>(value)))
     options.set(key, value);
-  else if (options.target.toJson().find(fmt::format("\"{}\":", key)) != std::string::npos)
-    options.target.set(key, *number);
+  else if (isInDimension)
+    options.sizes.dims[key] = numberFor<int64_t>(key, value);
   else
     throw InputError(fmt::format("'{}' is neither a dimension of the model (see quadrel inspect) "
                                  "nor a target's field (see quadrel targets gc200)",

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <memory>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace quadrel::cli {
@@ -33,6 +34,18 @@ bool put(std::FILE *file, const std::string &bytes) {
 bool isDeviceOrPipe(const fs::path &path) {
   std::error_code ignored;
   return fs::is_other(path, ignored);
+}
+
+/// Standard output or error, if that is the file at `path`. With `--json /dev/stdout >> log`,
+/// replacing the file would lose the log.
+std::FILE *standardStreamAt(const fs::path &path) {
+  struct stat named{};
+  struct stat held{};
+  for (std::FILE *stream : {stdout, stderr})
+    if (stat(path.c_str(), &named) == 0 && fstat(fileno(stream), &held) == 0 &&
+        named.st_dev == held.st_dev && named.st_ino == held.st_ino)
+      return stream;
+  return nullptr;
 }
 
 /// A file with no name, of which a killed process leaves nothing. Null where there can be none.
@@ -108,9 +121,9 @@ void replaceFile(const fs::path &path, const std::function<void(const fs::path &
 }
 
 void writeFile(const fs::path &path, const std::string &bytes) {
-  if (path == "-") {
-    if (!silence && !put(stdout, bytes))
-      throw Error(cannot("write", "standard output"));
+  if (std::FILE *stream = path == "-" ? stdout : standardStreamAt(path)) {
+    if (!silence && !put(stream, bytes))
+      throw Error(cannot("write", path == "-" ? "standard output" : path));
     return;
   }
   replaceFile(path, [&](const fs::path &draft) {

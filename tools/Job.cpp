@@ -139,10 +139,11 @@ std::vector<size_t> requiredInputs(const Model &model) {
 
 Model loadModel(const Arguments &arguments) {
   const std::vector<std::string> results = arguments.results();
+  const auto normal = [](const std::string &path) { return fs::path(path).lexically_normal(); };
   for (const std::string &result : results) {
     if (result.empty())
       continue;
-    if (std::ranges::count(results, result) > 1)
+    if (std::ranges::count(results, normal(result), normal) > 1)
       throw InputError(fmt::format("two results cannot both go to {}",
                                    result == "-" ? "standard output" : result));
     requireWritable(result);
@@ -155,8 +156,7 @@ Model loadModel(const Arguments &arguments) {
 Job Job::from(const Arguments &arguments) {
   const Model model = loadModel(arguments);
   SessionOptions options = model.options();
-  for (const auto &[name, value] : arguments.options)
-    options.set(name, value);
+  options.change(arguments.options);
   options.sizes = parseSizes(model, arguments);
   InputFiles files(model);
   for (const std::string &argument : arguments.inputs)

@@ -82,8 +82,7 @@ Status timeCollective(const Arguments &arguments) {
   if (!arguments.report.empty())
     throw InputError("--report needs a model");
   SessionOptions options;
-  for (const auto &[name, value] : arguments.options)
-    options.set(name, value);
+  options.change(arguments.options);
   const CollectiveTiming timing = withProgress("timing", [&] {
     return benchCollective(arguments.collective, options, arguments.maxBytes, arguments.bench);
   });

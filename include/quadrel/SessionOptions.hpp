@@ -38,8 +38,7 @@ struct QUADREL_API SessionOptions {
   Shard shard = Shard::Auto;
   Objective objective = Objective::Latency;
   /// From a pattern, as in `keepF32`, to the simulated device that takes the nodes that match it
-  /// and
-  /// those that follow, up to the next that is pinned.
+  /// and those that follow, up to the next that is pinned.
   std::map<std::string, std::int64_t> pins;
   Streaming streaming = Streaming::Auto;
   /// On a GPU, the most bytes that a process's weights may take there. The rest stream from the
@@ -69,6 +68,9 @@ struct QUADREL_API SessionOptions {
   /// Throws an InputError for a wrong name or value, and Unsupported for a choice that Quadrel
   /// cannot honour.
   void set(const std::string &name, const std::string &value);
+  /// Overrides options, such as those of a saved model, with values for set(). A list that is named
+  /// starts afresh, and naming a device drops what only the other kind of device takes.
+  void change(const std::map<std::string, std::vector<std::string>> &values);
 };
 
 } // namespace quadrel

@@ -5,11 +5,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from quadrel import _native, _providers
+from quadrel._errors import InputError
 from quadrel._model import Model, ModelSource
 from quadrel._options import Options, native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def _is_same_file(model: ModelSource, path: str | os.PathLike[str]) -> bool:
+    return (
+        isinstance(model, str | os.PathLike)
+        and os.path.exists(path)
+        and os.path.samefile(model, path)
+    )
 
 
 def compile(
@@ -26,6 +35,8 @@ def compile(
     "sm_90", compiles for a GPU that need not be present.
     """
     loaded = Model(model)
+    if _is_same_file(model, path) and not os.fsdecode(path).endswith(".qdx"):
+        raise InputError(f"{path} is the model, which the .qdx file would replace")
     native = native_options(options, loaded.native.options())
     if arch or native.device != "sim":
         _providers.find_cuda_packages()

@@ -42,14 +42,17 @@ def native_sizes(
         ) from None
 
 
+def _words(value: Any) -> list[bytes]:
+    """An option's values, as the command line would give them."""
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in value.items()]
+    items = value if isinstance(value, list | tuple | set) else [value]
+    return [os.fsencode(item if isinstance(item, os.PathLike) else str(item)) for item in items]
+
+
 def native_options(options: Mapping[str, Any], native: _native.Options) -> _native.Options:
     """Sets the options in `native`. A value of None leaves one as it is."""
-    native.sizes = native_sizes(options.get("dims"), options.get("shapes"))
-    for name, value in options.items():
-        if name in ("dims", "shapes") or value is None:
-            continue
-        if isinstance(value, Mapping):
-            value = [f"{key}={item}" for key, item in value.items()]
-        for item in value if isinstance(value, list | tuple | set) else [value]:
-            native.set(name, os.fsencode(item if isinstance(item, os.PathLike) else str(item)))
+    given = {name: value for name, value in options.items() if value is not None}
+    native.sizes = native_sizes(given.pop("dims", None), given.pop("shapes", None))
+    native.change({name: _words(value) for name, value in given.items()})
     return native

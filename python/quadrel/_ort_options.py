@@ -3,7 +3,7 @@
 import enum
 from dataclasses import dataclass, field
 
-from quadrel._errors import Unsupported
+from quadrel._errors import InputError, Unsupported
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -58,6 +58,11 @@ def dims_of(options: SessionOptions | None) -> dict[str, int]:
     """
     if options is None:
         return {}
+    if not hasattr(options, "enable_profiling"):
+        raise InputError(
+            f"the second argument is a SessionOptions, not {options!r}; name the others, as in "
+            "providers=[...] or device='cuda'"
+        )
     if options.enable_profiling:
         raise Unsupported("enable_profiling is not supported; use session.report()")
     if options.optimized_model_filepath:

@@ -42,8 +42,8 @@ def _pairs(
 ) -> list[tuple[str, Mapping[str, Any]]]:
     if isinstance(providers, str):
         providers = [providers]
-    if options and len(options) != len(providers):
-        raise InputError("providers and provider_options must be of one length")
+    if options and (isinstance(options, Mapping) or len(options) != len(providers)):
+        raise InputError("provider_options is a list with a dictionary for each provider")
     return [
         (provider, options[i] if options else {}) if isinstance(provider, str) else provider
         for i, provider in enumerate(providers)

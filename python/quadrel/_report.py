@@ -70,5 +70,6 @@ def check(
 
         model, inputs = without_weights(model, inputs), None
     loaded = Model(model)
-    native = native_options({"device": "sim", **options}, loaded.native.options())
+    options["device"] = options.get("device") or "sim"
+    native = native_options(options, loaded.native.options())
     return Report(_native.check(loaded.native, native, loaded.feed(inputs)))

@@ -57,7 +57,7 @@ def _refuse_side_effects(graph: Any, arguments: Sequence[Any]) -> None:
 def _to_torch(value: Any, device: torch.device) -> torch.Tensor:
     if not isinstance(value, np.ndarray):
         return torch.from_dlpack(value).to(device)
-    if value.dtype.kind != "V":
+    if value.dtype.type.__module__ == "numpy":
         return torch.from_numpy(value).to(device)
     # PyTorch has the types of ml_dtypes under the same names, but takes only their bytes.
     raw = torch.from_numpy(value.reshape(-1).view(np.uint8))

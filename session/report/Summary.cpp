@@ -46,8 +46,8 @@ std::string percent(int64_t part, int64_t whole) {
 }
 
 std::string rateText(double runsPerSecond) {
-  return runsPerSecond < 1000 ? fmt::format("{:.3g} runs/s", runsPerSecond)
-                              : countText(std::llround(runsPerSecond)) + " runs/s";
+  return runsPerSecond < 100 ? fmt::format("{:.3g} runs/s", runsPerSecond)
+                             : countText(std::llround(runsPerSecond)) + " runs/s";
 }
 
 Lines sizesOf(const std::vector<NamedBytes> &items) {

@@ -4,8 +4,7 @@
 
 namespace quadrel::session {
 
-/// pages/report.html with its data. It has a file to itself, so a change to the page builds at
-/// once.
+/// pages/report.html with its data. It has a file to itself, so a changed page builds at once.
 std::string reportPage(std::string_view json);
 
 } // namespace quadrel::session

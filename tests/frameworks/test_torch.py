@@ -98,6 +98,13 @@ def test_graph_breaks_numbers_and_narrow_types():
         torch.testing.assert_close(compiled(x, scale), work(x, scale), rtol=2e-2, atol=1e-2)
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_results_of_eight_bits(dtype):
+    x = torch.randn(4, 8)
+    found = torch.compile(lambda x: x.to(dtype), backend=backend)(x)
+    assert_near(found, x.to(dtype), 0)
+
+
 def test_options_reach_the_session():
     model, x = small(), torch.randn(4, 8)
     found = torch.compile(model, backend=backend, options={"precision": "f16"})(x)

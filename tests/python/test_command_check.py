@@ -159,6 +159,10 @@ def test_sweeps(command, tmp_path, mlp, tiny_chip):
     reports = command.json(*check, "precision=model,f16")
     assert [report["options"]["precision"] for report in reports] == ["model", "f16"]
     assert "tyles" in command.error(2, *check, "tyles=1")
+    assert "plain numbers" in command.error(2, *check, "tile_bytes=512K")
+    model = save(models.identity(shape='"past + 1"'), tmp_path / "m.onnx")
+    reports = command.json("check", model, "--sweep", "past=1,4")
+    assert [report["options"]["shapes"]["x"] for report in reports] == [[2], [5]]
 
 
 def test_requirements_gate(command, mlp):
@@ -180,6 +184,15 @@ def test_diff_shows_changes_and_gates_regressions(command, mlp):
         command("diff", "small.json", "large.json", "--max-regression", rule, status=1)
         command("diff", "large.json", "small.json", "--max-regression", rule)
     assert "not a report" in command.error(2, "diff", "small.json", mlp)
+
+
+def test_a_model_that_no_longer_fits_has_regressed(command, tmp_path, mlp, tiny_chip):
+    (tmp_path / "none.json").write_text('{"tiles": 1, "tile_bytes": 1024}')
+    check = ["check", mlp, "--max-batch", "batch", "--target"]
+    command(*check, tiny_chip, "--json", "a.json")
+    command(*check, "none.json", "--json", "b.json", status=3)
+    diff = command("diff", "a.json", "b.json", "--max-regression", "max_batch=0", status=1)
+    assert "no longer fits" in diff.stderr
 
 
 def test_a_size_that_data_decides_is_an_assumption(command, tmp_path):

@@ -176,4 +176,7 @@ def test_bench_gives_ordered_times(command, mlp):
     assert times["compile_s"] > 0
     assert (times["iterations"], times["transfers"]) == (5, False)
     assert "with transfers" in command("bench", mlp, "--dim", "batch=2", "--transfers").stdout
-    assert "iterations" in command.error(2, "bench", mlp, "--dim", "batch=2", "--iterations", "0")
+    bench = ["bench", mlp, "--dim", "batch=2", "--iterations"]
+    assert command.json(*bench, "010")["iterations"] == 10
+    for count in (0, 10**20):
+        assert "iterations" in command.error(2, *bench, count)

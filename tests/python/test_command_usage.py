@@ -35,6 +35,9 @@ BATCH = ["--dim", "batch=1"]
         (2, [*BATCH, "--objective", "speed"], "latency, throughput"),
         (2, [*BATCH, "--state", "digit=image"], "state"),
         (2, [*BATCH, "--report", "-", "--json", "-"], "standard output"),
+        (2, [*BATCH, "--report", "out", "--json", "./out"], "cannot both"),
+        (2, [*BATCH, "--json", "--verify"], "expected a path"),
+        (2, [*BATCH, "--test-data", ""], "expected a path"),
         (2, [*BATCH, "--trace", "nowhere/out.json"], "nowhere"),
         (1, [*BATCH, "--device", "cuda"], "GPU"),
     ],
@@ -59,6 +62,20 @@ def test_a_bad_model_file(command, tmp_path, verb, content, words):
     if content is not None:
         (tmp_path / "m.onnx").write_bytes(content)
     assert words in command.error(2, verb, "m.onnx")
+
+
+def test_a_result_may_go_to_a_stream_that_is_a_file(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    with open(log, "a") as stream:
+        words = [models.BUILD / "bin/quadrel", "inspect", DIGITS, "--json", "/dev/stdout"]
+        subprocess.check_call(words, stdout=stream)
+    assert log.read_text().startswith('earlier\n{\n  "format"')
+    assert log.read_text().endswith("Unsupported nothing\n")
+
+
+def test_flags_for_models_are_refused_with_a_program(command):
+    assert "for models" in command.error(2, "check", "--min-devices", "--", "true")
 
 
 def test_every_unsupported_operator_is_named(command, tmp_path):

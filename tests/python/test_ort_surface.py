@@ -60,6 +60,14 @@ def test_other_providers(mlp):
         quadrel.InferenceSession(mlp, providers=["CoreMLExecutionProvider"])
 
 
+def test_arguments_in_the_wrong_form_are_explained(mlp):
+    providers = ["CPUExecutionProvider"]
+    with pytest.raises(quadrel.InputError, match="providers="):
+        quadrel.InferenceSession(mlp, providers)
+    with pytest.raises(quadrel.InputError, match="a list"):
+        quadrel.InferenceSession(mlp, None, providers, {"device_id": 0})
+
+
 def test_session_options_are_honoured_or_refused(mlp):
     options = quadrel.SessionOptions()
     options.add_free_dimension_override_by_name("batch", 2)

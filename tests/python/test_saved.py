@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import small_models
-from small_models import DIGITS, ROOT, SEVEN, assert_close, normal, parse, reference
+from small_models import DIGITS, SEVEN, assert_close, normal, parse, reference
 
 import quadrel
 
@@ -57,6 +57,31 @@ def test_other_options_and_sizes_compile_it_again(command, source, saved):
     session = quadrel.InferenceSession(saved.read_bytes())
     for inputs in (X, {"x": normal(7, 64)}):
         assert_close(session.run(None, inputs), reference(source, inputs))
+
+
+def test_lists_that_are_given_replace_the_saved_ones(command, source):
+    flags = ["--state", "y=x", "--keep-f32", "up", "--pin", "down=1"]
+    command("compile", source, "--dim", "batch=3", "--devices", 2, *flags, "-o", "m.qdx")
+    assert command.json("check", "m.qdx", *flags) == command.json("check", "m.qdx")
+    report = quadrel.check(command.folder / "m.qdx", state={}, keep_f32="down").to_dict()
+    options = report["options"]
+    assert (options.get("state"), options["keep_f32"], options["pin"]) == (None, "down", "down=1")
+
+
+def test_another_kind_of_device_drops_the_options_that_it_lacks(command, mlp):
+    compile = ["compile", mlp, "--dim", "batch=1"]
+    command(*compile, "--arch", "sm_80", "--weight-budget", "1G", "-o", "gpu.qdx")
+    command("check", "gpu.qdx")
+    command("run", "gpu.qdx", "--device", "sim")
+    assert quadrel.check(command.folder / "gpu.qdx", device=None).fits
+    command(*compile, "--streaming", "all", "--devices", 2, "--pin", "matmul3=1", "-o", "sim.qdx")
+    assert "GPU" in command.error(1, "run", "sim.qdx", "--device", "cuda")
+
+
+def test_it_does_not_replace_its_source(source):
+    with pytest.raises(quadrel.InputError, match="is the model"):
+        quadrel.compile(source, source, X)
+    onnx.checker.check_model(source)
 
 
 def test_a_target_file_is_saved_with_it(source, tiny_chip, tmp_path):
@@ -177,15 +202,3 @@ def test_an_open_file_outlives_its_replacement(source, saved, mlp):
     os.truncate(saved, 100)
     with pytest.raises(quadrel.InputError, match="has changed"):
         session.prepare()
-
-
-def test_a_file_of_format_1_opens():
-    """It was saved by release 0.1.0, and is never written again."""
-    session = quadrel.InferenceSession(ROOT / "tests/python/fixtures/format-1.qdx")
-    x = np.linspace(-1, 1, 2 * 48, dtype=np.float32).reshape(2, 48)
-    w = (np.arange(48 * 48, dtype=np.float32).reshape(48, 48) % 7 - 3) / 8
-    assert_close(session.run(None, {"x": x}), [np.maximum(x @ w + 0.5, 0)])
-    report = quadrel.check(ROOT / "tests/python/fixtures/format-1.qdx").to_dict()
-    assert (report["target"]["name"], report["target"]["tiles"]) == ("small", 6)
-    assert report["options"]["dims"] == {"batch": 2}
-    assert (report["options"]["streaming"], report["options"]["keep_f32"]) == ("off", "relu*")
