@@ -81,7 +81,7 @@ public:
     }
   }
 
-  void trySchemes(const Spreading &spreading) {
+  void trySchemes(Spreading spreading) {
     const bool mayStream =
         spreading.streaming != Spreading::Streaming::Off && target_.streamingBytes > 0;
     const bool isPlain = options_.states.empty() && spreading.pins.empty();
@@ -101,6 +101,7 @@ public:
          rankSchemes(resident, mayStream ? &streamed : nullptr, spreading, planner_)) {
       if (++tries[size_t{scheme.budget.streams}] > mostTries)
         continue;
+      // One chip with nothing off it needs no tasks. If it is the only chip, it was tried above.
       if (!isPlain || scheme.budget.streams ||
           scheme.sharding.chips() * scheme.sharding.microBatches > 1) {
         tryScheme(scheme);
@@ -111,8 +112,11 @@ public:
       if (fits())
         return;
     }
-    if (!best_)
-      tryOneChip();
+    // Streaming Memory was too small for every scheme, so SRAM alone comes nearest.
+    if (!best_) {
+      spreading.streaming = Spreading::Streaming::Off;
+      trySchemes(spreading);
+    }
   }
 
   tile::System finish() {
