@@ -2,8 +2,13 @@
 
 #include "lib/support/Interrupt.hpp"
 
+#include <utility>
+
 namespace quadrel::compiler {
 namespace {
+
+/// A nest of loops is assumed to take no more trips than this, so that its cycles can be counted.
+constexpr int64_t mostAssumedTrips = int64_t{1} << 32;
 
 class ProgramLowering {
 public:
@@ -70,8 +75,11 @@ private:
     const int64_t op = addOp(loop.sources, "while");
     const auto carried = defineAll(loop.carried);
     copyAll(op, loop.initial, carried);
-    builder_.loop(op, carried.front(), loop.assumedTrips, [&] {
+    const int64_t trips = std::min(loop.assumedTrips, tripsLeft_);
+    builder_.loop(op, carried.front(), trips, [&] {
+      const int64_t outside = std::exchange(tripsLeft_, tripsLeft_ / std::max<int64_t>(trips, 1));
       lower(loop.body);
+      tripsLeft_ = outside;
       // A superstep may not write what it reads, so a yield of a carried tensor goes by way of a
       // copy.
       std::vector<Operand> yields = loop.body.yields;
@@ -110,6 +118,8 @@ private:
   KernelLowering &kernels_;
   Builder &builder_;
   std::vector<OpReport> &ops_;
+  /// What the loops around the step in hand leave of mostAssumedTrips.
+  int64_t tripsLeft_ = mostAssumedTrips;
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/tile/plan/LowerKernel.hpp"
+
 namespace quadrel::compiler {
 
 /// How freely a lowering spends memory for speed.
