@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from small_models import ROOT
+from small_models import ROOT, normal, parse
 
 SIZES = ["--dim", "batch=4", "--dim", "tokens=8"]
 SRAM = 16 * 131072
@@ -120,10 +120,51 @@ def test_throughput_replicates_what_fits(command, model):
     assert four["runs_per_s"] >= 3.99 * one["runs_per_s"]
 
 
-def test_streaming_memory_has_a_capacity(command, model, tmp_path):
+def test_streaming_memory_has_a_capacity(command, tmp_path):
+    graph = "(float[1, 1024] x) => (float[1, 1024] y) { y = MatMul(x, w) }"
+    onnx.save(parse(graph, w=normal(1024, 1024)), tmp_path / "m.onnx")
     flags = chip(tmp_path, streaming_bytes=SRAM)
-    failure = command.json("check", model, *SIZES, *flags, status=3)["failure"]
+    failure = command.json("check", "m.onnx", *flags, status=3)["failure"]
     assert any("Streaming Memory, which has 2097152" in line for line in failure["advice"])
+
+
+def test_state_is_kept_when_streaming_memory_is_too_small(command, tmp_path):
+    graph = (
+        "(float[1, 250] s) => (float[1, 250] t, float[1, 1024] y) { t = Neg(s) y = MatMul(s, w) }"
+    )
+    onnx.save(parse(graph, w=normal(250, 1024)), tmp_path / "m.onnx")
+    # The weights are estimated not to fit, and just do.
+    flags = chip(tmp_path, tiles=2, tile_bytes=530000, streaming_bytes=100)
+    report = command.json("check", "m.onnx", *flags, "--state", "t=s")
+    assert "kept for the next run" in [op["plan"] for op in report["ops"]]
+
+
+@pytest.mark.parametrize("flags", [["--devices", 3, "--shard", "data"], []])
+def test_a_batch_of_many_thousands_is_divided_in_groups(command, tmp_path, flags):
+    graph = "(float[n, 4] x) => (float[n, 64] y) { h = MatMul(x, w) y = Softmax(h) }"
+    x, w = normal(10007, 4), normal(4, 64, seed=1)
+    onnx.save(parse(graph, w=w), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", x)
+    report, y = run(command, "m.onnx", "--input", "x=x.npy", *chip(tmp_path), *flags)
+    powers = np.exp(x @ w)
+    assert_same(y, powers / powers.sum(axis=1, keepdims=True))
+    assert report["sharding"]["batch_shares"] * report["sharding"]["micro_batches"] > 1
+
+
+def test_a_long_vector_is_sized(command, tmp_path):
+    onnx.save(parse("(float[n] x) => (float[n] y) { y = Relu(x) }"), tmp_path / "m.onnx")
+    assert command.json("check", "m.onnx", "--dim", "n=4000000000")["fits"]
+
+
+def test_the_cycles_of_an_endless_loop_do_not_overflow(command, tmp_path):
+    graph = """(float[4] x) => (float[4] y) {
+        most = Constant<value = int64 {9223372036854775807}>()
+        y = Loop<body = b (int64 i, bool c, float[4] v) => (bool d, float[4] u) {
+            d = Identity(c)  u = Tanh(v) }>(most, , x) }"""
+    onnx.save(parse(graph), tmp_path / "m.onnx")
+    report = command.json("check", "m.onnx")
+    assert f"'loop1' has a trip count of {2**32}" in report["assumptions"]
+    assert report["cycles"]["total"] > 2**32
 
 
 def noise(path, side, *nodes):

@@ -8,24 +8,27 @@ namespace {
 /// For each tensor that has samples, the axis of its frame along which they lie.
 using SampleAxes = std::map<TensorId, int64_t>;
 
-bool keepsSamplesApart(const TaskGraph &graph, const Task &task, int64_t axis, int64_t samples,
+/// The proof looks at each sample in turn, so a larger batch is taken in groups.
+constexpr int64_t mostSamples = 4096;
+
+bool keepsSamplesApart(const TaskGraph &graph, const Task &task, int64_t axis, const Batch &batch,
                        const SampleAxes &sampleAxes) {
   const Axis &info = task.space.axes[axis];
-  if (info.role != Role::Parallel || info.extent % samples != 0)
+  if (info.role != Role::Parallel || info.extent % batch.rows != 0)
     return false;
   const Box whole = Box::whole(task.space.extents());
-  for (int64_t sample = 0; sample < samples; ++sample)
+  for (int64_t sample = 0; sample < batch.size; ++sample)
     for (const auto &[tensor, box] :
-         needsOf(task, whole.part(axis, info.extent / samples, sample), graph.tensors))
+         needsOf(task, whole.part(axis, batch.extentOfSample(info.extent), sample), graph.tensors))
       if (const auto found = sampleAxes.find(tensor); found != sampleAxes.end()) {
-        const int64_t each = graph.tensors[tensor].frame()[found->second] / samples;
+        const int64_t each = batch.extentOfSample(graph.tensors[tensor].frame()[found->second]);
         if (box.low[found->second] < sample * each || box.high[found->second] > (sample + 1) * each)
           return false;
       }
   return true;
 }
 
-int64_t likelySize(const TaskGraph &graph) {
+int64_t likelyRows(const TaskGraph &graph) {
   std::pair<int64_t, int64_t> largest{0, 1};
   for (const TaskTensor &tensor : graph.tensors) {
     if (tensor.kind == TaskTensor::Kind::State)
@@ -41,22 +44,23 @@ int64_t likelySize(const TaskGraph &graph) {
 Box Batch::windowOf(const TaskGraph &graph, size_t task, int64_t first, int64_t last) const {
   Box window = Box::whole(graph.tasks[task].space.extents());
   if (size > 1 && axes[task] != Index::none) {
-    const int64_t each = window.high[axes[task]] / size;
-    window.low[axes[task]] = first * each;
-    window.high[axes[task]] = last * each;
+    const int64_t extent = window.high[axes[task]];
+    window.low[axes[task]] = first * extentOfSample(extent);
+    window.high[axes[task]] = std::min(last * extentOfSample(extent), extent);
   }
   return window;
 }
 
 Batch findBatch(const TaskGraph &graph) {
-  Batch batch{likelySize(graph)};
-  if (batch.size == 1)
+  const int64_t rows = likelyRows(graph);
+  if (rows == 1)
     return {};
+  Batch batch{.size = ceilDiv(rows, ceilDiv(rows, mostSamples)), .rows = rows};
   SampleAxes sampleAxes;
   for (TensorId id = 0; id < std::ssize(graph.tensors); ++id)
     if (const TaskTensor &tensor = graph.tensors[id]; tensor.kind == TaskTensor::Kind::Input &&
                                                       !tensor.frame().empty() &&
-                                                      tensor.frame().front() == batch.size)
+                                                      tensor.frame().front() == rows)
       sampleAxes[id] = 0;
   for (const Task &task : graph.tasks) {
     if (task.kind == Task::Kind::Control)
@@ -67,7 +71,7 @@ Batch findBatch(const TaskGraph &graph) {
     }
     const Axes &candidates = task.space.resultAxes;
     const auto found = std::ranges::find_if(candidates, [&](int64_t axis) {
-      return keepsSamplesApart(graph, task, axis, batch.size, sampleAxes);
+      return keepsSamplesApart(graph, task, axis, batch, sampleAxes);
     });
     if (found == candidates.end())
       return {};

@@ -8,9 +8,14 @@ namespace quadrel::compiler {
 struct Batch {
   /// 1 if it does not.
   int64_t size = 1;
+  /// The length of the inputs' first axis. Each row is a sample, unless there are thousands: then a
+  /// sample is a group of rows, and the last may be short.
+  int64_t rows = 1;
   /// For each task, the axis along which its samples lie; none, if it is the same for all.
   Axes axes;
 
+  /// How many indices a sample has, of an axis along which the samples lie.
+  int64_t extentOfSample(int64_t extent) const { return extent / rows * ceilDiv(rows, size); }
   /// A task's window for the samples from `first` up to `last`.
   Box windowOf(const TaskGraph &graph, size_t task, int64_t first, int64_t last) const;
 };
