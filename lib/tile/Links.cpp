@@ -21,8 +21,9 @@ double follow(const LinkMessage &message, const Target &target, const Visit &vis
     at = (at + ((onwards ? 1 : racks - 1) * rack)) % (racks * rack);
     seconds += target.gatewayLatencySeconds;
   }
+  const int64_t foot = at - (at % rack);
   for (bool first = true; at != message.to; first = false) {
-    const int64_t rungs = (message.to % rack / 2) - (at % rack / 2);
+    const int64_t rungs = ((message.to - foot) / 2) - ((at - foot) / 2);
     if (rungs == 0) {
       visit((at * Exits) + Across);
       at = message.to;

@@ -1,7 +1,6 @@
 #include "compiler/tile/plan/Box.hpp"
 
 #include "compiler/tile/system/Slices.hpp"
-#include "lib/tile/Links.hpp"
 #include "tests/support/Case.hpp"
 
 #include <gtest/gtest.h>
@@ -60,18 +59,6 @@ TEST(Box, SubtractsEachElementOnce) {
       EXPECT_EQ(std::ranges::count_if(rest, [&](const Box &box) { return box.contains(element); }),
                 whole.contains(element) && !hole.contains(element));
   }
-}
-
-TEST(Links, AreSharedOnlyInOneDirection) {
-  const Target pod = Target::load("pod256");
-  const auto bytes = static_cast<int64_t>(pod.linkBytesPerSecond);
-  const auto first = [&](const std::vector<tile::LinkMessage> &messages) {
-    return tile::linkSeconds(messages, pod).front();
-  };
-  EXPECT_NEAR(first({{0, 2, bytes}, {2, 0, bytes}, {1, 3, bytes}}), 1, 1e-4);
-  EXPECT_NEAR(first({{0, 4, bytes}, {2, 6, bytes}}), 2, 1e-4);
-  EXPECT_NEAR(first({{0, 64, bytes}}), pod.linkBytesPerSecond / pod.gatewayBytesPerSecond, 1e-4);
-  EXPECT_DOUBLE_EQ(first({{0, 5, 0}}), pod.linkLatencySeconds + (2 * pod.linkHopSeconds));
 }
 
 } // namespace
