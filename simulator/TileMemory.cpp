@@ -1,9 +1,6 @@
 #include "simulator/TileMemory.hpp"
 
-#include "lib/support/Fail.hpp"
-
 #include <cstring>
-#include <sys/mman.h>
 
 namespace quadrel::simulator {
 namespace {
@@ -32,21 +29,13 @@ bool meritsHugePages(const tile::Program &program, int64_t bytes) {
 } // namespace
 
 // Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
+// The spare line also keeps a codelet's last vector from reaching into the next tile.
 TileMemory::TileMemory(const tile::Program &program)
-    : program_(program), stride_(roundUp(usedBytes(program), 2 * cacheLine) + cacheLine),
-      bytes_(stride_ * program.target.tiles) {
-  void *memory = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED)
-    fail<DeviceError>("the host cannot map {} bytes for the tiles of {}", bytes_,
-                      program.target.name);
-  madvise(memory, bytes_, meritsHugePages(program, bytes_) ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  base_ = static_cast<std::byte *>(memory);
-}
-
-TileMemory::~TileMemory() {
-  if (bytes_ > 0)
-    munmap(base_, bytes_);
+    : program_(program), stride_(roundUp(usedBytes(program), 2 * cacheLine) + cacheLine) {
+  const int64_t bytes = stride_ * program.target.tiles;
+  base_ =
+      pages_.emplace(bytes, "the tiles of " + program.target.name, meritsHugePages(program, bytes))
+          .data();
 }
 
 std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/support/Pages.hpp"
 #include "lib/tile/Program.hpp"
 
 namespace quadrel::simulator {
@@ -10,10 +11,7 @@ public:
   explicit TileMemory(const tile::Program &program);
   /// Borrows memories that lie `stride` bytes apart.
   TileMemory(const tile::Program &program, std::byte *base, int64_t stride)
-      : program_(program), stride_(stride), bytes_(0), base_(base) {}
-  TileMemory(const TileMemory &) = delete;
-  TileMemory &operator=(const TileMemory &) = delete;
-  ~TileMemory();
+      : program_(program), stride_(stride), base_(base) {}
 
   std::byte *tile(int64_t index) const { return base_ + (index * stride_); }
   /// Where each of a buffer's blocks starts.
@@ -26,7 +24,7 @@ public:
 private:
   const tile::Program &program_;
   int64_t stride_;
-  size_t bytes_;
+  std::optional<Pages> pages_;
   std::byte *base_ = nullptr;
 };
 

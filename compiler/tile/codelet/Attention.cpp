@@ -42,7 +42,7 @@ private:
                                   .depth = depth_,
                                   .columns = ownKeys_.count,
                                   .wTapStride = zero,
-                                  .accumulate = emit_.index(1) < zero});
+                                  .accumulate = emit_.literal({DType::Bool, 0})});
     emit_.loop(ownQueries_.count, [&](const Val &s) {
       weigh(s, firstRow + (s * rowStep),
             (b * biasStrides_[0]) + (g * biasStrides_[1]) + (r * biasStrides_[2]) +
@@ -55,7 +55,7 @@ private:
                                   .depth = ownKeys_.count,
                                   .columns = values_,
                                   .wTapStride = zero,
-                                  .accumulate = zero.equals(zero)});
+                                  .accumulate = emit_.literal({DType::Bool, 1})});
   }
 
   /// Replaces each score of query `s` by `step` of it, and combines the new ones with `earlier`.

@@ -142,16 +142,33 @@ void Memory::store(const Val &index, const Val &value) const {
 Val Memory::load(const Val &index, const Val &mask) const {
   auto &builder = index.builder();
   const auto type = mlir::VectorType::get({lanes}, elements_.element());
-  const mlir::Value zeros = arith::ConstantOp::create(builder, builder.getZeroAttr(type));
-  return fromStorage(
-      {builder, vector::MaskedLoadOp::create(builder, type, elements_.value(),
-                                             mlir::ValueRange{index.value()}, mask.value(), zeros)},
-      type_);
+  const Val zeros(builder, arith::ConstantOp::create(builder, builder.getZeroAttr(type)));
+  const mlir::Value at = index.value();
+  // Without masks for narrow elements, LLVM would branch for each lane.
+  if (!hostHasWideVectors() && sizeOf(type_) < 4) {
+    const Val all(builder, vector::LoadOp::create(builder, type, elements_.value(), at));
+    return fromStorage(select(mask, all, zeros), type_);
+  }
+  return fromStorage({builder, vector::MaskedLoadOp::create(builder, type, elements_.value(), at,
+                                                            mask.value(), zeros.value())},
+                     type_);
 }
 
 void Memory::store(const Val &index, const Val &value, const Val &mask) const {
-  vector::MaskedStoreOp::create(index.builder(), elements_.value(), mlir::ValueRange{index.value()},
-                                mask.value(), toStorage(value, type_).value());
+  auto &builder = index.builder();
+  const mlir::Value at = index.value();
+  const mlir::Value stored = toStorage(value, type_).value();
+  const mlir::OpBuilder::InsertionGuard guard(builder);
+  // A masked store takes such a host many times as long as a plain one.
+  if (!hostHasWideVectors()) {
+    auto isWhole = scf::IfOp::create(
+        builder, vector::ReductionOp::create(builder, vector::CombiningKind::AND, mask.value()),
+        true);
+    builder.setInsertionPointToStart(isWhole.thenBlock());
+    vector::StoreOp::create(builder, stored, elements_.value(), at);
+    builder.setInsertionPointToStart(isWhole.elseBlock());
+  }
+  vector::MaskedStoreOp::create(builder, elements_.value(), at, mask.value(), stored);
 }
 
 Emitter::Emitter(mlir::ModuleOp module, const std::string &name)

@@ -12,6 +12,10 @@ namespace quadrel::compiler::codelet {
 /// The elements in a codelet's vectors. LLVM splits them for a host with narrower ones.
 constexpr int64_t lanes = 16;
 
+/// Whether this host has AVX-512, with its 32 wide registers and its masks. Codelets are shaped for
+/// the host that writes them, and give the same bits on any other.
+inline bool hostHasWideVectors() { return __builtin_cpu_supports("avx512bw") != 0; }
+
 /// A scalar or a vector, with the builder that extends it. Integers compare as signed.
 class Val {
 public:
@@ -79,7 +83,8 @@ public:
 
   Val load(const Val &index) const;
   void store(const Val &index, const Val &value) const;
-  /// Lanes outside the mask are not touched, and read as zero.
+  /// Lanes outside the mask are not written, and read as zero. The first lane must lie in the
+  /// buffer: the host may fetch 32 bytes from there on.
   Val load(const Val &index, const Val &mask) const;
   void store(const Val &index, const Val &value, const Val &mask) const;
 

@@ -6,8 +6,8 @@
 namespace quadrel::compiler::codelet {
 namespace {
 
-/// Rows that are kept in registers: enough to hide a multiply-add's latency.
-constexpr int64_t rowsAtOnce = 8;
+/// Rows whose sums fill eight registers, which is enough to hide a multiply-add's latency.
+int64_t rowsAtOnce() { return hostHasWideVectors() ? 8 : 4; }
 
 /// Steps to the next row. `place` is its offset in x, then its index on each row axis but the
 /// first.
@@ -83,10 +83,10 @@ void write(Emitter &emit, const Product &product) {
     rows = rows * axis.extent;
   Vals start(product.rows.size(), emit.index(0));
   start[0] = product.x.start;
-  emit.loop(emit.index(0), rows, rowsAtOnce, start, [&](const Val &first, Vals place) {
+  emit.loop(emit.index(0), rows, rowsAtOnce(), start, [&](const Val &first, Vals place) {
     Vals from;
     Vals to;
-    for (int64_t i = 0; i < rowsAtOnce; ++i) {
+    for (int64_t i = 0; i < rowsAtOnce(); ++i) {
       // A row past the end repeats the last one.
       const Val exists = first + i < rows;
       const Val at = product.y.start + ((first + i) * product.y.rowStride);
