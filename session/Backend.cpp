@@ -45,18 +45,18 @@ cuda::Program programForGpu(const importer::Segment &segment, const cuda::Gpu &g
 Loaded loadOnTiles(const importer::Segment &segment, const States &states,
                    const SessionOptions &options, const Cache &cache) {
   const auto system = systemFor(segment, options, compilerOptions(options, states), cache);
-  Report measured = measure(system);
-  if (!measured.fits())
-    return {.report = [measured = std::move(measured)](double) { return measured; }};
+  const Report described = tile::describe(*system);
+  if (!described.fits())
+    return {.report = [system](double) { return measure(system); }};
 
   auto device = std::make_unique<simulator::SystemSimulator>(
-      system, simulator::Options{.cache = cache}, runtime::jobTransport());
+      system, described, simulator::Options{.cache = cache}, runtime::jobTransport());
   Loaded loaded{.report = [simulator = device.get(), system](double) {
     return withProfile(simulator->report(), {system, simulator->prices()});
   }};
   loaded.device = std::move(device);
-  loaded.hostBytes = measured.streamingBytes;
-  for (const std::vector<int64_t> &peaks : measured.tilePeakBytes)
+  loaded.hostBytes = described.streamingBytes;
+  for (const std::vector<int64_t> &peaks : described.tilePeakBytes)
     loaded.hostBytes = std::accumulate(peaks.begin(), peaks.end(), loaded.hostBytes);
   return loaded;
 }

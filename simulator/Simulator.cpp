@@ -4,7 +4,7 @@
 #include "lib/support/Fail.hpp"
 #include "lib/support/Interrupt.hpp"
 #include "lib/support/Overloaded.hpp"
-#include "lib/tile/Measure.hpp"
+#include "lib/tile/System.hpp"
 #include "simulator/RemoteMemory.hpp"
 
 #include <map>
@@ -13,9 +13,9 @@
 namespace quadrel::simulator {
 
 Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options &options)
-    : program_(std::move(program)), options_(options), report_(tile::describe(*program_)),
-      clock_(*program_), inputs_(program_->inputs.size()), isFresh_(inputs_.size()) {
-  tile::requireFit(report_);
+    : program_(std::move(program)), options_(options), clock_(*program_),
+      inputs_(program_->inputs.size()), isFresh_(inputs_.size()) {
+  clock_.chargeAssumed(program_->steps);
   memory_ = options.memory == nullptr
                 ? std::make_unique<TileMemory>(*program_)
                 : std::make_unique<TileMemory>(*program_, options.memory, options.tileStride);
@@ -93,12 +93,6 @@ void Simulator::readState(size_t output, Array &array) const {
 }
 
 Array Simulator::read(size_t output) { return outputs_.at(output); }
-
-Report Simulator::report() const {
-  Report report = report_;
-  clock_.describe(report);
-  return report;
-}
 
 void Simulator::stream(const tile::HostStream &stream) {
   for (const tile::HostCopy &copy : stream.copies) {

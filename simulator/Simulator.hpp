@@ -26,7 +26,7 @@ struct Options {
 /// Runs a tile program: each tile has its own memory, and data moves only in exchanges.
 class Simulator final : public runtime::Device {
 public:
-  /// Compiles the codelets for this host and loads the weights. Throws DoesNotFit.
+  /// Compiles the codelets for this host and loads the weights. The program must fit.
   explicit Simulator(std::shared_ptr<const tile::Program> program, const Options &options = {});
   ~Simulator() override;
 
@@ -43,8 +43,7 @@ public:
   /// Writes the chip's part of a state.
   void readState(size_t output, Array &array) const;
 
-  /// The report of the last run.
-  Report report() const;
+  /// Of the last run; before the first, of a run with no data.
   const tile::Clock &clock() const { return clock_; }
   /// In the last run: the bytes that exchanges really copied, and those that the clock charged.
   int64_t copiedBytes() const { return copiedBytes_; }
@@ -59,7 +58,6 @@ private:
 
   std::shared_ptr<const tile::Program> program_;
   Options options_;
-  Report report_;
   tile::Clock clock_;
   std::unique_ptr<TileMemory> memory_;
   std::unique_ptr<SuperstepRunner> runner_;

@@ -142,8 +142,6 @@ void SuperstepRunner::call(const tile::Vertex &vertex, const tile::Layout &grid,
                                state);
 }
 
-// A superstep never writes what its exchange reads. So each tile can take its messages and compute
-// at once, while they are still in the host's cache.
 void SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &transfer,
                               tile::BufferId buffer) {
   const std::vector<std::byte *> blocks = memory_.blocksOf(buffer);
@@ -153,6 +151,8 @@ void SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &tra
   });
 }
 
+// A superstep never writes what its exchange reads. So each tile can take its messages and compute
+// at once, while they are still in the host's cache.
 int64_t SuperstepRunner::run(const tile::Superstep &step) {
   const int64_t computing = step.vertices.empty() ? 0 : step.grid.blocks();
   int64_t tiles = computing;

@@ -15,10 +15,10 @@ constexpr int mergeTag = runtime::Transport::maxTag;
 
 } // namespace
 
-SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, const Options &options,
-                                 runtime::Transport *job)
-    : system_(std::move(system)), job_(job), report_(tile::describe(*system_)),
-      prices_(tile::assumedPrices(*system_)), isState_(system_->chips.front().outputs.size()) {
+SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Report described,
+                                 const Options &options, runtime::Transport *job)
+    : system_(std::move(system)), job_(job), report_(std::move(described)),
+      isState_(system_->chips.front().outputs.size()) {
   tile::requireFit(report_);
   if (job_ != nullptr)
     job_->requireDevices(system_->target.devices);
@@ -26,6 +26,8 @@ SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, con
     const tile::Program &program = system_->chips[chip];
     if (job_ == nullptr || rankOf(chip) == job_->rank())
       chips_.try_emplace(chip, std::shared_ptr<const tile::Program>(system_, &program), options);
+    prices_.push_back(chips_.contains(chip) ? chips_.at(chip).clock().prices()
+                                            : tile::assumedPrices(program));
     if (const tile::HostStream *state = tile::stateStreamOf(program, true))
       for (const tile::HostCopy &copy : state->copies)
         isState_[copy.port] = true;

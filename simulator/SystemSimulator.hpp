@@ -10,9 +10,10 @@ namespace quadrel::simulator {
 /// several processes each has some of the chips, makes the same calls, and gets all the results.
 class SystemSimulator final : public runtime::Device {
 public:
-  /// `job` is null for a process that runs alone. Throws DoesNotFit.
-  explicit SystemSimulator(std::shared_ptr<const tile::System> system, const Options &options = {},
-                           runtime::Transport *job = nullptr);
+  /// `described` is tile::describe() of the system, and `job` is null for a process that runs
+  /// alone. Throws DoesNotFit.
+  SystemSimulator(std::shared_ptr<const tile::System> system, Report described,
+                  const Options &options = {}, runtime::Transport *job = nullptr);
 
   void write(size_t input, const Array &array) override;
   void execute() override;

@@ -117,16 +117,14 @@ private:
       if (step != nullptr && step->kind == OffChip::Kind::Meet)
         return;
       Cycles cycles = ownCycles(index);
-      if (step != nullptr) {
-        const int64_t synced = chip.now + cycles.total();
-        if (step->kind == OffChip::Kind::Start)
-          chip.arrivals[step->number] = request(index, synced, step->bytes());
-        else
-          cycles.streaming = std::max<int64_t>((step->kind == OffChip::Kind::Wait
-                                                    ? chip.arrivals.at(step->number)
-                                                    : request(index, synced, step->bytes())) -
-                                                   synced,
-                                               0);
+      const int64_t synced = chip.now + cycles.total();
+      if (step != nullptr && step->kind == OffChip::Kind::Start) {
+        chip.arrivals[step->number] = request(index, synced, step->bytes());
+      } else if (step != nullptr) {
+        const int64_t arrival = step->kind == OffChip::Kind::Wait
+                                    ? chip.arrivals.at(step->number)
+                                    : request(index, synced, step->bytes());
+        cycles.streaming = std::max<int64_t>(arrival - synced, 0);
       }
       record(index, chip.now, cycles, latestStep(index));
     }
@@ -177,13 +175,16 @@ private:
 
 } // namespace
 
+std::vector<Clock::Price> assumedPrices(const Program &program) {
+  Clock clock(program);
+  clock.chargeAssumed(program.steps);
+  return clock.prices();
+}
+
 SystemPrices assumedPrices(const System &system) {
   SystemPrices prices(system.chips.size());
-  tbb::parallel_for(size_t{0}, prices.size(), [&](size_t chip) {
-    Clock clock(system.chips[chip]);
-    clock.chargeAssumed(system.chips[chip].steps);
-    prices[chip] = clock.prices();
-  });
+  tbb::parallel_for(size_t{0}, prices.size(),
+                    [&](size_t chip) { prices[chip] = assumedPrices(system.chips[chip]); });
   return prices;
 }
 

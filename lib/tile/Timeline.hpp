@@ -11,6 +11,7 @@ namespace quadrel::tile {
 using SystemPrices = std::vector<std::vector<Clock::Price>>;
 
 /// The prices of a run with no data.
+std::vector<Clock::Price> assumedPrices(const Program &program);
 SystemPrices assumedPrices(const System &system);
 
 struct Timeline {

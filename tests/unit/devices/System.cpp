@@ -1,5 +1,6 @@
 // The suite on several chips, and on chips that stream.
 #include "compiler/tile/Compile.hpp"
+#include "lib/tile/Measure.hpp"
 #include "simulator/SystemSimulator.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
 
@@ -33,10 +34,10 @@ Backend spread(const std::string &name, int64_t chips, Shard shard, bool streams
                                       .streaming = streams ? Spreading::Streaming::All
                                                            : Spreading::Streaming::Off,
                                       .roomBytes = tightRoom(function)};
-            return std::make_unique<simulator::SystemSimulator>(
-                std::make_shared<const tile::System>(
-                    compiler::compileSystem(function, target, options, spreading)),
-                simulator::Options{.poison = true});
+            const auto system = std::make_shared<const tile::System>(
+                compiler::compileSystem(function, target, options, spreading));
+            return std::make_unique<simulator::SystemSimulator>(system, tile::describe(*system),
+                                                                simulator::Options{.poison = true});
           }};
 }
 

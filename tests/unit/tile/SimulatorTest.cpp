@@ -6,6 +6,7 @@
 #include "lib/reference/Evaluate.hpp"
 #include "lib/tile/Measure.hpp"
 #include "quadrel/Error.hpp"
+#include "simulator/SystemSimulator.hpp"
 #include "tests/support/RandomGraph.hpp"
 
 #include <gtest/gtest.h>
@@ -35,7 +36,8 @@ Outcome run(const tile::Program &program, const Case &sample, int threads = 0) {
   for (size_t i = 0; i < sample.inputs.size(); ++i)
     device.write(i, sample.inputs[i]);
   device.execute();
-  Outcome outcome{{}, device.report(), device.copiedBytes(), device.chargedBytes()};
+  Outcome outcome{{}, tile::describe(program), device.copiedBytes(), device.chargedBytes()};
+  device.clock().describe(outcome.report);
   for (size_t i = 0; i < program.outputs.size(); ++i)
     outcome.outputs.push_back(device.read(i));
   return outcome;
@@ -178,7 +180,8 @@ TEST(Simulator, RefusesAProgramThatDoesNotFit) {
   ASSERT_FALSE(report.fits());
   EXPECT_GT(report.failure->neededBytes, 32768);
   EXPECT_FALSE(report.failure->largest.empty());
-  EXPECT_THROW(run(program, sample), DoesNotFit);
+  const auto system = std::make_shared<const tile::System>(tile::System::of(program));
+  EXPECT_THROW(SystemSimulator(system, tile::describe(*system)), DoesNotFit);
 }
 
 TEST(Simulator, RoundsPartialSumsToTheirType) {
