@@ -4,8 +4,9 @@
 
 namespace quadrel::compiler::tiled {
 
-/// Parts each start from its wait, so that Streaming Memory works while the tiles do: loads start
-/// sooner, and stores are waited for later. What is on its way takes at most `tileBytes` of a tile.
+/// "tile-prefetch": parts each start from its wait, so that Streaming Memory works while the tiles
+/// do: loads start sooner, and stores are waited for later. What is on its way takes at most
+/// `tileBytes` of a tile.
 std::unique_ptr<mlir::Pass> createPrefetchPass(int64_t tileBytes);
 
 } // namespace quadrel::compiler::tiled
