@@ -54,9 +54,8 @@ def pipeline() -> Iterator[Figure]:
     for batch in (1, 16):
         flags = ["check", bert_large(batch), "--streaming", "off", "--partials", "f16"]
         one = quadrel(*flags)[0]
-        four = quadrel(*flags, "--devices", 4, "--shard", "pipeline", "--objective", "throughput")[
-            0
-        ]
+        stages = ["--devices", "4", "--shard", "pipeline", "--objective", "throughput"]
+        four = quadrel(*flags, *stages)[0]
         name = f"BERT-large at batch {batch}: throughput of four stages over one chip's"
         yield Figure(name, four["runs_per_s"] / one["runs_per_s"], least=3.2)
 

@@ -105,7 +105,6 @@ def Tile_MeetOp : Tile_Step<"meet", (ins I64Attr:$number, StrAttr:$collective)> 
   let assemblyFormat = "$number $collective `for` $charge $body attr-dict";
 }
 
-
 def Tile_IfOp : Tile_Step<"if", (ins Tile_Buffer:$predicate)> {
   let regions = (region SizedRegion<1>:$body, SizedRegion<1>:$elseBody);
   let assemblyFormat =

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/tile/plan/Transfers.hpp"
+#include "compiler/tile/plan/TransferCache.hpp"
 #include "lib/tile/Program.hpp"
 
 #include <mlir/IR/BuiltinOps.h>

@@ -12,9 +12,12 @@ namespace quadrel::compiler {
 namespace {
 
 template <typename Key> std::vector<std::int32_t> orderBy(size_t count, const Key &key) {
+  std::vector<decltype(key(0))> keys(count);
+  for (size_t i = 0; i < count; ++i)
+    keys[i] = key(i);
   std::vector<std::int32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, key);
+  std::ranges::stable_sort(order, {}, [&](std::int32_t i) { return keys[i]; });
   return order;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "compiler/tile/plan/Search.hpp"
-#include "compiler/tile/plan/Transfers.hpp"
+#include "compiler/tile/plan/TransferCache.hpp"
+
+#include <map>
 
 namespace quadrel::compiler {
 

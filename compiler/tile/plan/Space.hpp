@@ -22,7 +22,7 @@ struct Axis {
   Role role = Role::Parallel;
   /// Parts are multiples of this.
   int64_t grain = 1;
-  /// A space may be a window on a larger one, whose axis has `whole` indices. The window's start at
+  /// A space may be a window on a larger one, whose axis has `whole` indices. The window starts at
   /// `origin`.
   int64_t origin = 0;
   std::optional<int64_t> whole;

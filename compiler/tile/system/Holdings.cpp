@@ -1,5 +1,7 @@
 #include "compiler/tile/system/Holdings.hpp"
 
+#include "lib/support/Fail.hpp"
+
 #include <utility>
 
 namespace quadrel::compiler {
@@ -36,22 +38,6 @@ bool followsPlan(const Job &job, TensorId tensor, const View &plain) {
 }
 
 } // namespace
-
-Uses::Uses(const Schedule &schedule) {
-  for (int64_t round = 0; round < std::ssize(schedule.rounds); ++round)
-    for (const Job &job : schedule.rounds[round].jobs)
-      for (const TensorBox &need : job.needs)
-        uses_[need.tensor].push_back({round, job.chip, &need.box});
-}
-
-int64_t Uses::next(const TensorBox &part, int64_t round, std::optional<int64_t> chip) const {
-  const std::span<const Use> uses = listOf(uses_, part.tensor);
-  const auto found = std::find_if(
-      std::ranges::lower_bound(uses, round, {}, &Use::round), uses.end(), [&](const Use &use) {
-        return use.chip == chip.value_or(use.chip) && use.box->overlaps(part.box);
-      });
-  return found == uses.end() ? never : found->round;
-}
 
 Holdings::Holdings(const TaskTensors &tensors, const ir::Function &preparation,
                    const Budget &budget, int64_t weightBytes, Planner &planner,
@@ -353,7 +339,8 @@ std::vector<RemoteMove> Holdings::send(const TensorBox &part, int64_t peer, int6
   for (const Box &gap : gapsIn(part)) {
     buffers.push_back(landing({part.tensor, gap}));
     if (!load({part.tensor, gap}, buffers.back(), moves).empty())
-      throw std::logic_error("a chip lost a part of " + tensors_[part.tensor].info.name);
+      fail<Error>("internal compiler error: a chip lost a part of '{}'",
+                  tensors_[part.tensor].info.name);
   }
   if (!moves.empty())
     builder_.stream(op, std::exchange(moves, {}));

@@ -1,28 +1,8 @@
 #pragma once
 
-#include "compiler/tile/system/Schedule.hpp"
+#include "compiler/tile/system/Uses.hpp"
 
 namespace quadrel::compiler {
-
-/// Which rounds and chips of a schedule read each tensor.
-class Uses {
-public:
-  static constexpr int64_t never = std::numeric_limits<int64_t>::max();
-
-  explicit Uses(const Schedule &schedule);
-
-  /// The first round from `round` on that reads some of the box: on this chip, or with none on any.
-  int64_t next(const TensorBox &part, int64_t round, std::optional<int64_t> chip) const;
-
-private:
-  struct Use {
-    int64_t round;
-    int64_t chip;
-    const Box *box;
-  };
-
-  std::map<TensorId, std::vector<Use>> uses_;
-};
 
 /// The boxes of tensors that one chip has, in its tiles and in Streaming Memory. It adds the steps
 /// that move them there and back, and to and from the host.
@@ -69,9 +49,9 @@ private:
   struct Piece {
     Box box;
     std::vector<tile::BufferId> buffers;
-    /// It is the only copy that the chip can count on; it is part
-    /// of an output that has yet to be sent.
+    /// Other chips may ask for it, so it must spill if it leaves the tiles.
     bool isOwn = false;
+    /// It is part of an output that has yet to be sent.
     bool isDue = false;
   };
   struct Stored {

@@ -1,9 +1,8 @@
 #include "compiler/tile/system/LowerSystem.hpp"
 
 #include "compiler/tile/system/Holdings.hpp"
+#include "lib/support/Fail.hpp"
 #include "lib/support/Interrupt.hpp"
-
-#include <fmt/core.h>
 
 namespace quadrel::compiler {
 namespace {
@@ -79,12 +78,13 @@ private:
     if (round.jobs.front().task == nullptr)
       return at(chip).opFor({round.task, -1},
                             {fmt::format("to stage {}", scheme_.staging.stageOf[round.task])});
-    // A fleeting tensor is charged to the task that makes it.
+    // A fleeting tensor is charged to the task that makes it. A half of a task is not in the graph,
+    // and is charged to the round's.
     const std::vector<Task> &tasks = scheme_.graph->tasks;
     const Task *task = round.jobs.front().task;
-    const bool isOwn =
+    const bool isInGraph =
         std::less_equal()(tasks.data(), task) && std::less_equal()(task, &tasks.back());
-    const int64_t index = isOwn ? task - tasks.data() : round.task;
+    const int64_t index = isInGraph ? task - tasks.data() : round.task;
     const std::vector<std::string> &sources = tasks[index].sources;
     const bool named = !sources.empty() && !sources.front().empty();
     return at(chip).opFor({index, 0},
@@ -138,7 +138,8 @@ private:
         subtract(wanted, owner->box);
       }
     if (!wanted.empty())
-      throw std::logic_error("no chip has a part of " + tensors_[request.part.tensor].info.name);
+      fail<Error>("internal compiler error: no chip has a part of '{}'",
+                  tensors_[request.part.tensor].info.name);
   }
 
   std::string collectiveOf(std::span<const Message> messages) const {

@@ -1,3 +1,11 @@
+// A schedule says which window of which task each chip does, and in what order. Take y = x w, with
+// two ways that divide its 8 columns, on chips that have room for 2 of its 4 rows at a time:
+//
+//              chip 0             chip 1
+//   round 0    y[0:2, 0:4]        y[0:2, 4:8]        both need x[0:2, :]
+//   round 1    y[2:4, 0:4]        y[2:4, 4:8]        both need x[2:4, :]
+//
+// It says nothing of where the boxes that a job needs come from. That is for Holdings.
 #pragma once
 
 #include "compiler/tile/system/Schemes.hpp"

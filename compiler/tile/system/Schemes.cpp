@@ -144,8 +144,7 @@ private:
     int kept = 0;
     for (int64_t parts = 2; kept < 2 && parts <= std::min(samples, mostParts); parts *= 2) {
       sharding.microBatches = parts;
-      const Shares shares = add(sharding, true);
-      if (shares.areRoomy())
+      if (add(sharding).areRoomy())
         ++kept;
       else
         schemes_.pop_back();
@@ -153,7 +152,7 @@ private:
   }
 
   void addPipelines(tile::Sharding sharding) {
-    const Shares whole = add(sharding, true);
+    const Shares whole = add(sharding);
     // Weights that stream would do so again for each micro-batch.
     if (streams_ || !spreading_.pins.empty())
       return;
@@ -164,7 +163,7 @@ private:
       for (const int64_t factor : {1, 4}) {
         const int64_t count = std::min(samples, sharding.stages * factor);
         if (std::exchange(sharding.microBatches, count) != count)
-          add(sharding, true);
+          add(sharding);
       }
   }
 
@@ -175,7 +174,8 @@ private:
     return entry->second;
   }
 
-  Shares add(tile::Sharding sharding, bool splitsWeights) {
+  /// Appends the scheme with this sharding, or with fewer stages if more would not help.
+  Shares add(tile::Sharding sharding, bool splitsWeights = true) {
     checkInterrupt();
     const auto &tasks = divided(ceilDiv(batch_.size, sharding.shares * sharding.microBatches),
                                 sharding.ways, splitsWeights);
@@ -184,6 +184,7 @@ private:
       active = std::max({active, task.activeBytes, task.earlierBytes});
     const int64_t usable = usableBytes(target_, streams_ ? sharding.ways : 1) * target_.tiles;
     const double activeShare = static_cast<double>(active) / static_cast<double>(usable);
+    // The share of a chip that weights must leave: a task that streams should need no slices.
     double room = streams_ ? std::clamp(activeShare / sliceShare / 0.7, leastRoom, mostFirstRoom)
                            : std::min(0.05 + (2 * activeShare), 1.0);
     if (spreading_.streaming == Spreading::Streaming::All)

@@ -56,7 +56,7 @@ double priceBetween(const Border &from, const Border &to, int64_t sentBytes,
       .price(sentBytes, limits);
 }
 
-/// The cuts of the fewest stages that each take at most `most` cycles; none if that cannot be.
+/// The ends of the fewest stages that each take at most `most` cycles; none if that cannot be.
 Axes fewestStages(const std::vector<Border> &cuts, double most, const StageLimits &limits) {
   const int64_t count = std::ssize(cuts);
   Axes stages(count, count);

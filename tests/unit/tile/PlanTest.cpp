@@ -1,10 +1,12 @@
 // Transfers, spreading and packing, against brute force.
 #include "compiler/tile/plan/Pack.hpp"
 #include "compiler/tile/plan/Spread.hpp"
-#include "compiler/tile/plan/Transfers.hpp"
+#include "compiler/tile/plan/TransferCache.hpp"
 #include "tests/support/Case.hpp"
 
 #include <gtest/gtest.h>
+
+#include <map>
 
 namespace quadrel::compiler {
 namespace {
@@ -105,7 +107,7 @@ void checkTransfer(const Layout &destination, const View &view, const Layout &so
   }
   owners.erase(untouched);
 
-  const tile::Transfer transfer = buildTransfer(destination, view, source, 4);
+  const tile::Transfer transfer = *TransferCache().get(destination, view, source, 4);
   std::map<int64_t, tile::Share> charged;
   for (const tile::Share &share : transfer.receivers())
     charged[share.block] = share;
