@@ -1,5 +1,6 @@
 """PyTorch at its best: frozen weights, channels last, no needless mask, and a CUDA graph."""
 
+import fcntl
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,20 @@ def drop_attention_mask(network: Any) -> None:
     for module in network.modules():
         if getattr(getattr(module, "config", None), "_attn_implementation", None) == "sdpa":
             module.config._attn_implementation = "unmasked"
+
+
+def take_turns_to_tune(lock: Path) -> None:
+    """Peers compile side by side, but Inductor times a kernel only while it holds this lock."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    measure = benchmarker.benchmark_gpu
+
+    def alone(*arguments: Any, **options: Any) -> Any:
+        with lock.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            return measure(*arguments, **options)
+
+    benchmarker.benchmark_gpu = alone
 
 
 class Peer:

@@ -98,7 +98,7 @@ def on_gpu(options: argparse.Namespace, repeats: Repeats, scratch: Path) -> list
     """Prepares in parallel. Whatever times or tunes has the GPU to itself."""
     # The workers build their modules while the models are exported.
     keys = itertools.product(models.chosen_models(options), options.batches, options.precisions)
-    workers = {key: Worker(*key) for key in keys if options.peers}
+    workers = {key: Worker(*key, scratch / "gpu.lock") for key in keys if options.peers}
     trials = prepare(options, scratch)
     pairs = []
     for trial in trials if workers else []:
@@ -111,11 +111,9 @@ def on_gpu(options: argparse.Namespace, repeats: Repeats, scratch: Path) -> list
         trial.measure("quadrel", repeats, device="cuda")
     # Eager goes first, so that cuDNN chooses its algorithms while the GPU is quiet.
     for name in (name for name in PEERS if name in options.peers):
-        if name == "compile":
+        if name in MODES:
             compile_peer(name, pairs)
         for trial, worker in pairs:
-            if name in MODES and name not in trial.row:
-                compile_peer(name, [(trial, worker)])
             if "failure" not in trial.row.get(name, {}):
                 trial.record(
                     name, outcome(worker.start("measure", name, repeats, trial.case.reference))

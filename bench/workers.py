@@ -2,11 +2,12 @@
 
 import multiprocessing
 from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from measure import Figures
 from models import Model
-from peers import Peer
+from peers import Peer, take_turns_to_tune
 
 _peer: Peer
 
@@ -16,8 +17,9 @@ def processes(count: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
-def _create(*arguments: Any) -> None:
+def _create(lock: Path, *arguments: Any) -> None:
     global _peer
+    take_turns_to_tune(lock)
     _peer = Peer(*arguments)
 
 
@@ -26,9 +28,9 @@ def _call(method: str, *arguments: Any) -> Any:
 
 
 class Worker:
-    def __init__(self, model: Model, batch: int, precision: str) -> None:
+    def __init__(self, model: Model, batch: int, precision: str, lock: Path) -> None:
         self.process = processes(1)
-        self.created = self.process.submit(_create, model, batch, precision, "cuda")
+        self.created = self.process.submit(_create, lock, model, batch, precision, "cuda")
 
     def start(self, method: str, *arguments: Any) -> Future[Any]:
         """Calls a method of the Peer, after those started before."""
