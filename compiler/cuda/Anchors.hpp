@@ -1,6 +1,7 @@
 // The candidates for each kind of anchor. Kernels have been through arrangeOperands().
 #pragma once
 
+#include "compiler/cuda/Steps.hpp"
 #include "compiler/cuda/Writer.hpp"
 
 namespace quadrel::compiler::gpu {
@@ -41,11 +42,5 @@ Candidates attentionCandidates(Context &context, const Kernel &kernel,
                                const ir::Attention &attention);
 /// Whether attention on these operands is better taken whole than as matmuls and a softmax.
 bool takesAttention(const cuda::Gpu &gpu, const std::vector<TensorType> &operands);
-
-/// A kernel that stores an operand densely.
-Kernel copyKernel(const Operand &operand, DType type, TensorId result);
-/// A kernel that stores its anchor's result, with nothing fused.
-Kernel plainKernel(Anchor anchor, std::vector<Operand> inputs, const TensorType &type,
-                   TensorId result);
 
 } // namespace quadrel::compiler::gpu

@@ -82,9 +82,8 @@ private:
   }
 
   Operand addTensor(const Operand &like, const Shape &shape, std::optional<ir::ValueId> prepared) {
-    program_.tensors.push_back(
-        {{typeOf(like), shape}, program_.tensors[like.tensor].name, prepared});
-    return {static_cast<TensorId>(program_.tensors.size() - 1), View::contiguous(shape)};
+    const TensorInfo tensor{{typeOf(like), shape}, program_.tensors[like.tensor].name, prepared};
+    return {gpu::addTensor(program_, tensor), View::contiguous(shape)};
   }
 
   /// A dense tensor of `shape` that holds the operand at `origin`, and zeros around it.

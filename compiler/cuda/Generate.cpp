@@ -48,18 +48,6 @@ std::string nameOf(const Kernel &kernel) {
   return kernel.sources.empty() ? name : fmt::format("{} ({})", name, kernel.sources.front());
 }
 
-int64_t flopsOf(const Kernel &kernel) {
-  const int64_t results = elementCount(kernel.shape);
-  if (std::holds_alternative<ir::Contract>(kernel.anchor))
-    return 2 * results * kernel.inputs[0].view.extent(2);
-  if (std::holds_alternative<ir::Convolve>(kernel.anchor))
-    return 2 * results * (elementCount(kernel.inputs[1].view.shape()) / kernel.shape.back());
-  if (std::holds_alternative<ir::Attention>(kernel.anchor))
-    return 2 * (results + elementCount(kernel.inputs[0].view.shape())) *
-           kernel.inputs[1].view.extent(1);
-  return 0;
-}
-
 class Generator {
 public:
   Generator(Context &context, const Options &options) : context_(context), options_(options) {}
@@ -116,7 +104,7 @@ private:
           task.inputs.push_back(operand.tensor);
     task.tolerance = toleranceOf(kernel);
     task.sources = kernel.sources;
-    task.flops = flopsOf(kernel);
+    task.flops = 2 * multiplyAddsOf(kernel);
     to.push_back({std::move(task)});
   }
 
@@ -138,7 +126,10 @@ private:
   }
 
   void add(const Branch &branch, cuda::Block &to) {
-    cuda::Branch result{{branch.condition.tensor, branch.condition.view.offset}};
+    // Only the weights that a task reads are uploaded.
+    const Operand condition =
+        context_.isWeight(branch.condition) ? copy(branch.condition, to) : branch.condition;
+    cuda::Branch result{{condition.tensor, condition.view.offset}};
     result.thenBlock = nested(branch.thenBlock, branch.results);
     result.elseBlock = nested(branch.elseBlock, branch.results);
     to.push_back({std::move(result)});

@@ -15,7 +15,8 @@ constexpr size_t shortBody = 12;
 class Inliner {
 public:
   explicit Inliner(KernelProgram &program) : program_(program), uses_(program.tensors.size()) {
-    count(program.main);
+    for (const Step &step : program.main.steps)
+      forEachOperand(step, [&](const Operand &read) { ++uses_[read.tensor]; });
     for (const Port &port : program.outputs)
       if (port.operand)
         ++uses_[port.operand->tensor];
@@ -41,30 +42,6 @@ public:
   InlinedTensors inlined;
 
 private:
-  void count(const std::vector<Operand> &operands) {
-    for (const Operand &operand : operands)
-      ++uses_[operand.tensor];
-  }
-
-  void count(const Block &block) {
-    count(block.yields);
-    for (const Step &step : block.steps)
-      std::visit(Overloaded{[&](const Kernel &kernel) {
-                              count(kernel.inputs);
-                              count(kernel.extras);
-                            },
-                            [&](const Branch &branch) {
-                              ++uses_[branch.condition.tensor];
-                              count(branch.thenBlock);
-                              count(branch.elseBlock);
-                            },
-                            [&](const Loop &loop) {
-                              count(loop.initial);
-                              count(loop.body);
-                            }},
-                 step);
-  }
-
   bool canCompute(const Kernel &reader, const Operand &operand, const Kernel &producer) const {
     // A large transpose is only fast in a kernel of its own.
     const auto isTurned = [](const Operand &extra) {

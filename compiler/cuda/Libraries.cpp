@@ -62,17 +62,6 @@ private:
   bool hasAnchor_ = false;
 };
 
-/// The kernel's body alone, on an anchor that a library has left in `buffer`.
-Kernel bodyOn(Kernel kernel, cuda::BufferId buffer) {
-  for (Instruction &instruction : kernel.body.instructions)
-    if (instruction.kind == Instruction::Kind::Anchor) {
-      instruction.kind = Instruction::Kind::Extra;
-      instruction.operands = {static_cast<std::int32_t>(kernel.extras.size())};
-    }
-  kernel.extras.push_back({buffer, View::contiguous(kernel.shape)});
-  return kernel;
-}
-
 std::optional<cuda::Launch> callOf(const Context &context, const Product &product,
                                    const cuda::Epilogue &epilogue) {
   const Kernel &kernel = product.kernel;

@@ -95,24 +95,6 @@ int64_t tapsOf(const std::vector<ir::Window> &window) {
 
 } // namespace
 
-Kernel plainKernel(Anchor anchor, std::vector<Operand> inputs, const TensorType &type,
-                   TensorId result) {
-  return {.anchor = std::move(anchor),
-          .inputs = std::move(inputs),
-          .shape = type.shape,
-          .anchorType = type.dtype,
-          .body = {{{Instruction::Kind::Anchor, type.dtype}}, {0}},
-          .results = {result}};
-}
-
-Kernel copyKernel(const Operand &operand, DType type, TensorId result) {
-  return {.shape = operand.view.shape(),
-          .anchorType = type,
-          .extras = {operand},
-          .body = {{{.kind = Instruction::Kind::Extra, .type = type, .operands = {0}}}, {0}},
-          .results = {result}};
-}
-
 void writeLocate(Writer &writer, const Shape &input, const std::vector<ir::Window> &window) {
   std::string steps;
   std::string coordinates;

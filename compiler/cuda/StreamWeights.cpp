@@ -1,10 +1,11 @@
 #include "compiler/cuda/StreamWeights.hpp"
 
 #include "compiler/cuda/Schedule.hpp"
-#include "compiler/cuda/shard/Sharded.hpp"
+#include "compiler/cuda/Steps.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace quadrel::compiler::gpu {
 namespace {

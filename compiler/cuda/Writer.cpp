@@ -24,6 +24,14 @@ std::string displacement(const std::vector<Factor> &factors, const std::string &
   return text;
 }
 
+int64_t lowestElementOf(const View &view) {
+  int64_t lowest = view.offset;
+  for (const std::vector<Factor> &axis : view.axes)
+    for (const Factor factor : axis)
+      lowest += (factor.extent - 1) * std::min<int64_t>(factor.stride, 0);
+  return lowest;
+}
+
 std::string_view wideName(DType type) { return typeName(accumulatorOf(type)); }
 
 std::string application(const ScalarBody &body, const Instruction &instruction) {
@@ -37,10 +45,10 @@ std::string application(const ScalarBody &body, const Instruction &instruction) 
   case ir::Pointwise::Bitcast: {
     // A trip through f32 would lose the bits of a 16-bit NaN.
     const Instruction &from = body.instructions[instruction.operands[0]];
-    return fmt::format("widen(bitCast<{}>({}))", type,
+    return fmt::format("widen(bitCast<{}>(asStored<{}>({})))", type, typeName(from.type),
                        from.kind == Instruction::Kind::Extra
                            ? fmt::format("extras.e{}.at[i]", from.operands[0])
-                           : fmt::format("narrow<{}>({})", typeName(from.type), arguments));
+                           : arguments);
   }
   case ir::Pointwise::Sigmoid:
   case ir::Pointwise::Gelu:
@@ -125,14 +133,8 @@ void Writer::alias(std::string_view name, DType type) {
   declarations_ += fmt::format("using {} = {};\n", name, typeName(type));
 }
 
-std::string Writer::declareSource(std::string_view name, TensorId tensor) {
-  const std::string_view type = typeName(context_.program.buffers[tensor].type);
-  const auto inlined = context_.inlined.find(tensor);
-  if (inlined == context_.inlined.end()) {
-    buffers_.push_back(tensor);
-    return fmt::format("const {} *", type);
-  }
-  const Kernel &kernel = inlined->second;
+void Writer::declareSource(std::string_view name, const Kernel &kernel) {
+  const std::string_view type = typeName(context_.program.buffers[kernel.results[0]].type);
   std::string members;
   std::string packs;
   std::string reads;
@@ -151,7 +153,6 @@ std::string Writer::declareSource(std::string_view name, TensorId tensor) {
       "  UNROLL for (int i = 0; i < N; ++i) {{\n{5}    pack.at[i] = narrow<{2}>(v{6});\n  }}\n"
       "  return pack;\n}}\n",
       name, members, type, packs, reads, statementsOf(kernel.body), kernel.body.results[0]);
-  return fmt::format("Source_{} ", name);
 }
 
 void Writer::declareView(std::string_view name, const Operand &operand) {
@@ -162,14 +163,25 @@ void Writer::declareView(std::string_view name, const Operand &operand) {
     parameters += fmt::format("{}Index i{}", axis == 0 ? "" : ", ", axis);
     row += displacement(view.axes[axis], fmt::format("i{}", axis));
   }
-  const std::string source = declareSource(name, operand.tensor);
+  const std::string_view type = typeName(context_.typeOf(operand));
+  std::string source = fmt::format("const {} *", type);
+  int64_t origin = view.offset;
+  if (const auto inlined = context_.inlined.find(operand.tensor);
+      inlined != context_.inlined.end()) {
+    declareSource(name, inlined->second);
+    source = fmt::format("Source_{} ", name);
+  } else {
+    // With the offset in the pointer, kernels that read different slices share their text.
+    pointers_.push_back({operand.tensor, lowestElementOf(view)});
+    origin -= pointers_.back().offset;
+  }
   declarations_ += fmt::format(
       "struct View_{} {{\n  using Type = {};\n  static constexpr int run = {}, repeat = {};\n"
       "  static constexpr Index origin = {};\n  {}data;\n"
       "  static DEVICE Index row({}) {{ return origin{}; }}\n"
       "  static DEVICE Index step(Index i) {{ return 0{}; }}\n}};\n",
-      name, typeName(context_.typeOf(operand)), runOf(view), repeatOf(view), view.offset, source,
-      parameters, row, displacement(view.axes.back(), "i"));
+      name, type, runOf(view), repeatOf(view), origin, source, parameters, row,
+      displacement(view.axes.back(), "i"));
   largest_ = std::max(largest_, elementCount(view.shape()));
 }
 
@@ -180,7 +192,7 @@ void Writer::operand(std::string_view name, const Operand &operand) {
 
 void Writer::pointer(std::string_view name, cuda::BufferId buffer) {
   members_ += fmt::format("  {} *{};\n", typeName(context_.program.buffers[buffer].type), name);
-  buffers_.push_back(buffer);
+  pointers_.push_back({buffer});
 }
 
 void Writer::epilogue(const Kernel &kernel, int64_t width) {
@@ -220,13 +232,13 @@ cuda::KernelLaunch Writer::finish(std::string_view templateName, int64_t blocks,
     fail<Unsupported>("a kernel of {} blocks is too large for a GPU", blocks);
   include(templateName);
   int64_t largest = std::max(largest_, blocks * threads);
-  for (const cuda::BufferId buffer : buffers_)
-    largest = std::max(largest, context_.program.buffers[buffer].size);
+  for (const cuda::Address &pointer : pointers_)
+    largest = std::max(largest, context_.program.buffers[pointer.buffer].size);
   std::string text =
       fmt::format("using Index = {};\n{}struct Args {{\n{}}};\n{}",
                   largest > narrowLimit ? "u64" : "u32", declarations_, members_, functions_);
   return {context_.addSource(templateName, std::move(text)), blocks, threads, sharedBytes,
-          buffers_};
+          pointers_};
 }
 
 int64_t widthFor(const Context &context, const Kernel &kernel, int64_t columns) {

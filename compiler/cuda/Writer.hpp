@@ -41,15 +41,15 @@ public:
                             int64_t sharedBytes = 0);
 
 private:
-  /// Returns the type through which the tensor is read: a pointer, or a struct that computes it.
-  std::string declareSource(std::string_view name, TensorId tensor);
+  /// Declares the struct through which an inlined tensor is computed as it is read.
+  void declareSource(std::string_view name, const Kernel &kernel);
   void declareView(std::string_view name, const Operand &operand);
 
   Context &context_;
   std::string declarations_;
   std::string members_;
   std::string functions_;
-  std::vector<cuda::BufferId> buffers_;
+  std::vector<cuda::Address> pointers_;
   int64_t largest_ = 0;
 };
 

@@ -17,6 +17,8 @@ struct BackEndTraits {
   /// The most elements along the axis of a scan, a sort, an arg-reduce or a scatter's updates,
   /// and under the window of a convolution or a pool.
   int64_t longestLine = INT64_MAX;
+  /// How many ops may be added, in all, by writing out the trips of loops.
+  int64_t mostUnrolledOps = 0;
 };
 
 /// Takes a function through the graph dialect: simplifies it, recognises composites, lowers the

@@ -30,7 +30,10 @@ std::string commentSafe(std::string text) {
 std::vector<BufferId> buffersOf(const Launch &launch) {
   return std::visit(
       Overloaded{[](const KernelLaunch &kernel) {
-                   std::vector<BufferId> buffers = kernel.buffers;
+                   std::vector<BufferId> buffers;
+                   buffers.reserve(kernel.pointers.size() + kernel.maps.size());
+                   for (const Address &pointer : kernel.pointers)
+                     buffers.push_back(pointer.buffer);
                    for (const TensorMap &map : kernel.maps)
                      buffers.push_back(map.tensor.address.buffer);
                    return buffers;

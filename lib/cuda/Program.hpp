@@ -53,7 +53,7 @@ struct KernelLaunch {
   int64_t blocks = 1;
   int64_t threads = 1;
   int64_t sharedBytes = 0;
-  std::vector<BufferId> buffers;
+  std::vector<Address> pointers;
   std::vector<TensorMap> maps;
 };
 

@@ -42,8 +42,8 @@ bool isKernel(Handle node) {
 class Arguments {
 public:
   Arguments(Site &site, const cuda::KernelLaunch &kernel) {
-    for (const cuda::BufferId buffer : kernel.buffers)
-      pointers_.push_back(site.addresses.of({buffer}));
+    for (const cuda::Address &pointer : kernel.pointers)
+      pointers_.push_back(site.addresses.of(pointer));
     for (const cuda::TensorMap &map : kernel.maps)
       maps_.push_back(encode(map, site.addresses));
     parameters_.push_back(pointers_.data());
@@ -222,7 +222,6 @@ private:
   }
 
   Nodes setCondition(uint64_t handle, cuda::Address condition, bool wanted, const Nodes &after) {
-
     DevicePointer address = site_.addresses.of(condition);
     std::array<void *, 3> parameters{&handle, &address, &wanted};
     return add(KernelNodeParams{.func = site_.kernels.function(conditionKernel()),

@@ -144,7 +144,6 @@ Handle Kernels::function(const cuda::Source &source, int64_t sharedBytes) {
                                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, sharedBytes),
           loading);
   // Kernels can only overlap on a multiprocessor if they divide its memory in the same way.
-
   check(driver().cuFuncSetAttribute(kernel.function,
                                     CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100),
         loading);

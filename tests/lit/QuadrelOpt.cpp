@@ -44,6 +44,7 @@ int main(int argc, char **argv) {
                        },
                        true};
   traits.longestLine = 1024;
+  traits.mostUnrolledOps = 100;
   mlir::DialectRegistry registry;
   registerAll(registry, options, traits);
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Quadrel's passes", registry));

@@ -78,6 +78,14 @@ template <class T> DEVICE T narrow(Wide<T> x) {
   }
 }
 
+/// A value that is a T already, or is carried wide, as a T.
+template <class T, class From> DEVICE T asStored(From x) {
+  if constexpr (same<T, From>)
+    return x;
+  else
+    return narrow<T>(x);
+}
+
 /// Two 16-bit floats in one word.
 template <class T> DEVICE u32 narrowPair(f32 low, f32 high) {
 #if __CUDA_ARCH__ >= 800

@@ -1,7 +1,5 @@
 #include "compiler/cuda/shard/Collectives.hpp"
 
-#include "compiler/cuda/Anchors.hpp"
-
 #include <span>
 
 namespace quadrel::compiler::gpu {

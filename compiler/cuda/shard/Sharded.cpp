@@ -1,30 +1,8 @@
 #include "compiler/cuda/shard/Sharded.hpp"
 
-#include "compiler/cuda/Anchors.hpp"
-#include "lib/support/Overloaded.hpp"
-
 #include <algorithm>
 
 namespace quadrel::compiler::gpu {
-namespace {
-
-/// The multiply-adds for each element of the result.
-int64_t depthOf(const Kernel &kernel) {
-  const auto shape = [&](size_t input) { return kernel.inputs[input].view.shape(); };
-  if (std::holds_alternative<ir::Contract>(kernel.anchor))
-    return shape(0)[2];
-  if (std::holds_alternative<ir::Convolve>(kernel.anchor))
-    return elementCount(shape(1)) / shape(1)[0];
-  return std::holds_alternative<ir::Attention>(kernel.anchor) ? 2 * shape(1)[1] : 0;
-}
-
-} // namespace
-
-TensorId addTensor(KernelProgram &program, TensorInfo tensor) {
-  program.tensors.push_back(std::move(tensor));
-  return static_cast<TensorId>(program.tensors.size() - 1);
-}
-
 void RankProgram::add(cuda::Transfer transfer) {
   if (transfer.to < 0)
     transfer.to = addTensor(kernels, {{kernels.tensors[transfer.from].type.dtype, {1}}, "receipt"});
@@ -46,28 +24,6 @@ int64_t batchOf(const KernelProgram &program) {
   return std::ranges::max_element(bytes, {}, [](const auto &entry) { return entry.second; })->first;
 }
 
-void forEachOperand(const Step &step, const std::function<void(const Operand &)> &visit) {
-  const auto visitBlock = [&](const Block &block) {
-    for (const Step &inner : block.steps)
-      forEachOperand(inner, visit);
-    std::ranges::for_each(block.yields, visit);
-  };
-  std::visit(Overloaded{[&](const Kernel &kernel) {
-                          std::ranges::for_each(kernel.inputs, visit);
-                          std::ranges::for_each(kernel.extras, visit);
-                        },
-                        [&](const Branch &branch) {
-                          visit(branch.condition);
-                          visitBlock(branch.thenBlock);
-                          visitBlock(branch.elseBlock);
-                        },
-                        [&](const Loop &loop) {
-                          std::ranges::for_each(loop.initial, visit);
-                          visitBlock(loop.body);
-                        }},
-             step);
-}
-
 double secondsOf(const KernelProgram &program, const Step &step) {
   constexpr double launchSeconds = 2e-6;
   constexpr double bytesPerSecond = 2e12;
@@ -80,7 +36,7 @@ double secondsOf(const KernelProgram &program, const Step &step) {
   if (const auto *kernel = std::get_if<Kernel>(&step)) {
     const double macsPerSecond = isHalf(kernel->anchorType) ? 250e12 : 20e12;
     bytes += elementCount(kernel->shape) * sizeOf(kernel->anchorType);
-    arithmetic = elementCount(kernel->shape) / macsPerSecond * depthOf(*kernel);
+    arithmetic = multiplyAddsOf(*kernel) / macsPerSecond;
   }
   return launchSeconds + std::max(arithmetic, bytes / bytesPerSecond);
 }

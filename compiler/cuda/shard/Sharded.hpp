@@ -3,8 +3,8 @@
 #pragma once
 
 #include "compiler/cuda/Placement.hpp"
+#include "compiler/cuda/Steps.hpp"
 #include "compiler/cuda/shard/Split.hpp"
-#include "compiler/kernel/Kernel.hpp"
 #include "lib/cuda/Program.hpp"
 
 #include <map>
@@ -56,9 +56,6 @@ RankProgram programOfRank(ShardedProgram program, const Placement &placement);
 /// One rank's stages of a pipeline, through which the batch passes in `microBatches` parts.
 RankProgram stageOfRank(KernelProgram program, int64_t microBatches, const Placement &placement);
 
-TensorId addTensor(KernelProgram &program, TensorInfo tensor);
-/// Those of nested blocks too.
-void forEachOperand(const Step &step, const std::function<void(const Operand &)> &visit);
 /// A rough time on a data-centre GPU, the same on every rank.
 double secondsOf(const KernelProgram &program, const Step &step);
 

@@ -1,4 +1,3 @@
-#include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/shard/Sharded.hpp"
 #include "compiler/cuda/shard/Ways.hpp"
 #include "lib/graph/Ops.hpp"
@@ -69,30 +68,6 @@ std::vector<View> withinParts(std::vector<View> views, const Split &split) {
     views[shard] = *view;
   }
   return views;
-}
-
-/// The kernel's body alone, with the anchor's elements read from `sums`.
-Kernel epilogueOf(Kernel kernel, TensorId sums) {
-  using Kind = Instruction::Kind;
-  const DType wide = accumulatorOf(kernel.anchorType);
-  const Instruction load{Kind::Extra, wide, {}, {static_cast<std::int32_t>(kernel.extras.size())}};
-  std::vector<Instruction> &instructions = kernel.body.instructions;
-  for (Instruction &instruction : instructions) {
-    if (instruction.kind == Kind::Apply)
-      for (std::int32_t &operand : instruction.operands)
-        ++operand;
-    if (instruction.kind == Kind::Anchor)
-      instruction = wide == kernel.anchorType
-                        ? load
-                        : Instruction{Kind::Apply, kernel.anchorType, ir::Pointwise::Convert, {0}};
-  }
-  instructions.insert(instructions.begin(), load);
-  for (std::int32_t &result : kernel.body.results)
-    ++result;
-  kernel.anchor = Elementwise();
-  kernel.inputs.clear();
-  kernel.extras.push_back({sums, View::contiguous(kernel.shape)});
-  return kernel;
 }
 
 class Splitter {
@@ -311,7 +286,7 @@ private:
     sharded_.steps.push_back({std::move(allReduce), std::nullopt, origin_});
     for (const Operand &extra : kernel.extras)
       gather(extra.tensor);
-    sharded_.steps.push_back({epilogueOf(kernel, sums), std::nullopt, origin_});
+    sharded_.steps.push_back({bodyOn(kernel, sums), std::nullopt, origin_});
   }
 
   Shard kind_;

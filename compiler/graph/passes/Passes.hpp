@@ -17,6 +17,7 @@ void narrowProducers(FuncOp function);
 void foldScales(FuncOp function);
 void mergeContractions(FuncOp function, const BackEndTraits &traits);
 void lowerPrecision(FuncOp function, const Options &options);
+void unrollLoops(FuncOp function, const BackEndTraits &traits);
 void expandComposites(FuncOp function, const BackEndTraits &traits);
 /// Rebuilds each op whose line is longer than the back end takes from ops on shorter ones.
 void splitLongLines(FuncOp function, const BackEndTraits &traits);

@@ -96,6 +96,16 @@ TEST(Program, HasOneKernelForAConvolutionWithItsBiasResidualAndActivation) {
     EXPECT_EQ(launchesOf(compile(name, "sm_90")), 1) << name;
 }
 
+TEST(Program, SharesOneKernelAmongSlicesOfATensor) {
+  CaseBuilder b;
+  const ir::Value x = b.input({DType::F32, {5, 64}});
+  for (int64_t row = 0; row < 5; ++row)
+    b.output(ir::softmax(ir::sliceAxis(x, 0, row, 1), -1), {});
+  const cuda::Program program = compile(b.function(), "sm_90");
+  EXPECT_EQ(launchesOf(program), 5);
+  EXPECT_EQ(program.sources.size(), 1);
+}
+
 TEST(Program, KeepsF32OffTheTensorCoresUnlessAsked) {
   const auto usesTensorCores = [](const cuda::Program &program) {
     return std::ranges::any_of(program.sources, [](const cuda::Source &source) {

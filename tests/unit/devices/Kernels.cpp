@@ -20,7 +20,8 @@ Backend interpreted(std::string name, const compiler::BackEndTraits &traits) {
 
 std::vector<Backend> backends() {
   const auto always = [](const ir::Op &, const std::vector<TensorType> &) { return true; };
-  return {interpreted("Decomposed", {}), interpreted("Whole", {always, true, true})};
+  return {interpreted("Decomposed", {}),
+          interpreted("Whole", {always, true, true, INT64_MAX, 10000})};
 }
 
 } // namespace quadrel::test

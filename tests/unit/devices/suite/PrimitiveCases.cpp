@@ -184,6 +184,35 @@ void control(CaseBuilder &b, DType type) {
          loop({body}, {map(Pointwise::Lt, {zero, limit}), zero, x, b.weight(square), limit}))
       b.output(result);
   }
+  const Value sum = reshape(reduce(Combine::Sum, b.weight({type, {2000}}), {0}), {});
+  b.output(branch(map(Pointwise::Lt, {sum, scalarLike(sum, 0)}), {odd, even}, {x})[0]);
+}
+
+/// A recurrent layer, whose stack is filled by the trips, and one whose stack is not.
+void countedLoop(CaseBuilder &b, DType type) {
+  constexpr int64_t trips = 35;
+  const TensorType row{type, {1, 3, 8}};
+  const TensorType rows{type, {trips, 3, 8}};
+  const TensorType moreRows{type, {trips + 1, 3, 8}};
+  const auto body = std::make_shared<Function>();
+  body->addParameter({Bool, {}});
+  const Value trip = body->addParameter({I64, {}});
+  const Value product =
+      matmul(body->addParameter(row), constant(*body, b.random.array({type, {8, 8}}, 0.2)));
+  const Value filled = body->addParameter(rows);
+  const Value unfilled = body->addParameter(moreRows);
+  const Value state = product + dynamicSlice(body->addParameter(rows), trip, 0, 1);
+  const Value next = trip + scalarLike(trip, 1);
+  for (const Value result :
+       {map(Pointwise::Lt, {next, scalarLike(next, trips)}), next, state,
+        dynamicUpdate(filled, state, trip, 0), dynamicUpdate(unfilled, state, next, 0)})
+    body->addOutput(result);
+
+  const Value zero = constant(b.function(), Scalar::ofInteger(I64, 0));
+  for (const Value result :
+       loop({body, trips}, {map(Pointwise::Eq, {zero, zero}), zero, b.input(row), b.input(rows),
+                            b.input(moreRows), b.input(rows)}))
+    b.output(result);
 }
 
 } // namespace
@@ -209,6 +238,7 @@ std::vector<NamedCase> primitiveCases() {
   add("Attention", attentions, {F16, BF16, F32});
   add("RandomValues", randomValues, {U64});
   add("Control", control, {I32, F32});
+  add("CountedLoop", countedLoop, {F32});
   return cases;
 }
 
