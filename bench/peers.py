@@ -32,10 +32,13 @@ def take_turns_to_tune(lock: Path) -> None:
 
     measure = benchmarker.benchmark_gpu
 
-    def alone(*arguments: Any, **options: Any) -> Any:
+    def alone(kernel: Callable[[], object], *arguments: Any, **options: Any) -> Any:
+        # The first call loads the kernel, which takes far longer than timing it.
+        kernel()
+        torch.cuda.synchronize()
         with lock.open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            return measure(*arguments, **options)
+            return measure(kernel, *arguments, **options)
 
     benchmarker.benchmark_gpu = alone
 

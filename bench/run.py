@@ -10,7 +10,7 @@ import json
 import os
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,10 +88,15 @@ def on_simulator(options: argparse.Namespace, repeats: Repeats, scratch: Path) -
     return trials
 
 
-def compile_peer(name: str, pairs: list[tuple[Trial, Worker]]) -> None:
-    started = [(trial, worker.start("compile", name)) for trial, worker in pairs]
-    for trial, future in started:
-        trial.record(name, outcome(future))
+def compile_peer(name: str, pairs: list[tuple[Trial, Worker]], limit: float | None) -> None:
+    futures = [worker.start("compile", name) for _, worker in pairs]
+    late = wait(futures, limit).not_done
+    for (trial, worker), future in zip(pairs, futures, strict=True):
+        if future in late:
+            worker.stop()
+            trial.record(name, {"failure": f"it did not compile in {limit} s"})
+        else:
+            trial.record(name, outcome(future))
 
 
 def on_gpu(options: argparse.Namespace, repeats: Repeats, scratch: Path) -> list[Trial]:
@@ -112,7 +117,7 @@ def on_gpu(options: argparse.Namespace, repeats: Repeats, scratch: Path) -> list
     # Eager goes first, so that cuDNN chooses its algorithms while the GPU is quiet.
     for name in (name for name in PEERS if name in options.peers):
         if name in MODES:
-            compile_peer(name, pairs)
+            compile_peer(name, pairs, options.compile_limit)
         for trial, worker in pairs:
             if "failure" not in trial.row.get(name, {}):
                 trial.record(
@@ -129,6 +134,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--target", default="gc200", help="the simulated chip: a name or a JSON file")
     add("--precisions", nargs="+", choices=DTYPES)
     add("--peers", nargs="*", choices=PEERS, default=PEERS[:2], help="PyTorch's; may be empty")
+    add("--compile-limit", type=float, metavar="S", help="give up on a peer after this long")
     add("--iterations", type=int, metavar="N", help="on the simulator, 0 checks errors alone")
     add("--warmup", type=int, metavar="N")
     add("--json", type=Path, metavar="FILE", help="also write every figure here")

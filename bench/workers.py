@@ -1,6 +1,8 @@
 """Keeps each Peer in a process of its own, so that many compile at once."""
 
 import multiprocessing
+import os
+import signal
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -30,11 +32,16 @@ def _call(method: str, *arguments: Any) -> Any:
 class Worker:
     def __init__(self, model: Model, batch: int, precision: str, lock: Path) -> None:
         self.process = processes(1)
+        self.pid = self.process.submit(os.getpid)
         self.created = self.process.submit(_create, lock, model, batch, precision, "cuda")
 
     def start(self, method: str, *arguments: Any) -> Future[Any]:
         """Calls a method of the Peer, after those started before."""
         return self.process.submit(_call, method, *arguments)
+
+    def stop(self) -> None:
+        """Ends what it is doing. Its calls then fail."""
+        os.kill(self.pid.result(), signal.SIGKILL)
 
 
 def outcome(future: Future[Any]) -> Figures:
