@@ -76,6 +76,21 @@ std::string nameOfKernel(Handle node) {
   return name;
 }
 
+/// Under CUPTI the host hands over a graph so slowly that its first kernels would wait for the
+/// rest. This keeps the stream busy meanwhile.
+void holdBack(Site &site, const CudaGraph &graph) {
+  static const cuda::Source source{"holdBack", R"(
+extern "C" __global__ void holdBack(i64 cycles) {
+  for (const i64 start = clock64(); clock64() - start < cycles;) {}
+}
+)"};
+  int64_t cycles = 4'000'000 + (20'000 * graph.kernelCount());
+  void *parameter = &cycles;
+  check(driver().cuLaunchKernel(site.kernels.function(source), 1, 1, 1, 1, 1, 1, 0,
+                                site.stream.handle(), &parameter, nullptr),
+        "time kernels");
+}
+
 int64_t bytesOf(const cuda::Program &program, const cuda::Task &task) {
   std::set<cuda::BufferId> buffers(task.inputs.begin(), task.inputs.end());
   buffers.insert(task.results.begin(), task.results.end());
@@ -105,6 +120,7 @@ std::vector<cuda::KernelTime> timeKernels(Site &site, GraphRecipe recipe,
   std::vector<cuda::KernelTime> kernels;
   for (int run = 0; run < 2; ++run) {
     reset();
+    holdBack(site, graph);
     graph.launch(site.stream);
     site.stream.synchronize();
     kernels = recorder.take();
