@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
         const auto k = read<ALONG>(a.k, a.k.row(batch, key, group), d);
         UNROLL for (int i = 0; i < ALONG; ++i) { score = multiplyAdd(q[i], k[i], score); }
       }
-      score = score * Value(SCALE) + biasAt<1>(a, batch, head, query, key)[0];
+      score = score * Value(SCALE) + asBias(biasAt<1>(a, batch, head, query, key).at[0]);
     }
     Value raised = max(greatest, score);
     UNROLL for (int mask = 16; mask > 0; mask /= 2) {

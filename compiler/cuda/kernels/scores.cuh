@@ -86,7 +86,8 @@ DEVICE void adjust(Running::Scores &scores, const Biases &biases, Index query, I
   if constexpr (!SCALES_LATE)
     eachScore([&](f32 &x, int r, int i) {
       const int j = i % 2;
-      x = fmaf(x, f32(SCALE), KEYS % 2 == 0 ? biases[r][i / 2][0][j] : biases[r][i / 2][j][0]);
+      x = fmaf(x, f32(SCALE),
+               asBias(KEYS % 2 == 0 ? biases[r][i / 2][0].at[j] : biases[r][i / 2][j].at[0]));
     });
   const Index last = key + WARP_KEYS - 1;
   if ((KEYS % WARP_KEYS != 0 && last >= KEYS) || (CAUSAL && last + QUERIES > query + KEYS))

@@ -102,6 +102,21 @@ TEST_F(Gpu, RunsUntunedAndTunesOnlyOnce) {
   EXPECT_EQ(trials, first);
 }
 
+TEST_F(Gpu, WeighsAllKeysAlikeInHalfPrecisionWhereTheLeastFloatMasksThem) {
+  for (const int64_t depth : {64, 5}) {
+    CaseBuilder b;
+    const TensorType heads{DType::F32, {1, 40, 2, depth}};
+    const ir::Value keep = b.input({DType::F32, {1, 1, 40, 1}});
+    const ir::Value zero = ir::scalarLike(keep, 0);
+    const ir::Value mask = ir::map(ir::Pointwise::Select,
+                                   {ir::map(ir::Pointwise::Lt, {keep, zero}), zero,
+                                    ir::scalarLike(keep, std::numeric_limits<float>::lowest())});
+    b.output(ir::attention(b.input(heads), b.input(heads), b.input(heads), mask, {.scale = 0.3}),
+             {});
+    EXPECT_LT(errorOf(*load(b.built(), {}, compiler::Precision::F16), b.built()), 3e-3) << depth;
+  }
+}
+
 TEST_F(Gpu, KeepsStateThroughTuningAndProfiling) {
   CaseBuilder b;
   const ir::Value x = b.input({DType::F32, {96, 64}});
