@@ -17,19 +17,21 @@ int64_t powerAbove(int64_t count) { return std::bit_ceil(static_cast<uint64_t>(c
 /// Enough threads to keep the whole GPU busy.
 int64_t fullLoad(const Context &context) { return context.gpu().multiprocessors * 512; }
 
-cuda::Candidate rowCandidate(Context &context, const Kernel &kernel, int64_t width, int64_t lanes) {
+cuda::Candidate rowCandidate(Context &context, const Kernel &kernel, int64_t width, int64_t lanes,
+                             bool startsNext) {
   const auto *norm = std::get_if<ir::Norm>(&kernel.anchor);
   const int64_t rows = kernel.shape[0];
   const int64_t threads = std::max(lanes, rows * lanes >= fullLoad(context) ? blockThreads : 32);
   Writer writer(context);
   writer.integer("THREADS", threads);
   writer.integer("LANES", lanes);
+  writer.flag("STARTS_NEXT_AT_ONCE", startsNext);
   writer.flag("SOFTMAX", norm == nullptr);
   writer.flag("CENTRED", norm != nullptr && norm->centred);
   writer.real("EPSILON", norm != nullptr ? norm->epsilon : 0);
   writer.operand("x", kernel.inputs[0]);
   writer.epilogue(kernel, width);
-  return {fmt::format("{} threads a row", lanes),
+  return {fmt::format("{} threads a row{}", lanes, startsNext ? ", starting the next" : ""),
           {writer.finish("rows", ceilDiv(rows, threads / lanes), threads)}};
 }
 
@@ -92,9 +94,18 @@ Candidates rowCandidates(Context &context, const Kernel &kernel) {
   int64_t second = std::min(powerAbove(ceilDiv(packs, 4)), mostThreads);
   if (kernel.shape[0] * first > fullLoad(context))
     std::swap(first, second);
-  Candidates candidates{rowCandidate(context, kernel, width, first)};
-  if (first != second && elementCount(kernel.shape) >= smallTensor)
-    candidates.push_back(rowCandidate(context, kernel, width, second));
+  // A short kernel does not cover the time in which the next one fetches its weights, so that one
+  // may start while the one before still runs. It pays with few rows; with more, only a trial
+  // tells.
+  const bool mayStartNext = context.gpu().arch >= 90 && kernel.shape[0] * first < fullLoad(context);
+  const bool startsNext = mayStartNext && kernel.shape[0] <= 8;
+  Candidates candidates{rowCandidate(context, kernel, width, first, startsNext)};
+  if (elementCount(kernel.shape) < smallTensor)
+    return candidates;
+  if (mayStartNext)
+    candidates.push_back(rowCandidate(context, kernel, width, first, !startsNext));
+  if (first != second)
+    candidates.push_back(rowCandidate(context, kernel, width, second, startsNext));
   return candidates;
 }
 

@@ -13,12 +13,21 @@ Turn turnOf(const Kernel &kernel) {
   return {};
 }
 
+/// A small kernel with a long body takes as long as one thread does, so each gets less to do.
+int64_t widthOfMap(const Context &context, const Kernel &kernel, Turn turn) {
+  constexpr size_t longBody = 16;
+  int64_t width = widthFor(context, kernel, turn.rows > 1 ? turn.columns : kernel.shape.back());
+  while (turn.rows == 1 && width > 1 && kernel.body.instructions.size() >= longBody &&
+         elementCount(kernel.shape) / width < context.gpu().multiprocessors * 64)
+    width /= 2;
+  return width;
+}
+
 /// Starts a kernel for kernels/map.cuh. The caller defines its `anchor`.
 class MapWriter : public Writer {
 public:
   MapWriter(Context &context, const Kernel &kernel, Turn turn = {})
-      : Writer(context),
-        width(widthFor(context, kernel, turn.rows > 1 ? turn.columns : kernel.shape.back())) {
+      : Writer(context), width(widthOfMap(context, kernel, turn)) {
     const int64_t size = elementCount(kernel.shape);
     threads_ = size / width >= context.gpu().multiprocessors * 512 ? 256 : 64;
     // Narrow packs need company, to keep enough bytes in flight.

@@ -176,13 +176,20 @@ template <class T> DEVICE T shuffleXor(T x, int mask) {
   return T(__shfl_xor_sync(~0u, Either<(sizeof(T) < 4), int, T>(x), mask));
 }
 
+/// Lets the next kernel start. That one still waits for the whole of this one, in awaitInputs().
+DEVICE void startNext() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /// Waits for the kernels before this one, and lets the next one start. A kernel may begin while
 /// they still run, so until this call it must write nothing, and read only weights.
 DEVICE void awaitInputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+  startNext();
 }
 
 DEVICE void prefetch(const void *address) {

@@ -38,6 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   };
   const auto clamped = [&](int item) { return isInside(item) ? columnOf(item) : 0; };
 
+  if constexpr (STARTS_NEXT_AT_ONCE)
+    startNext();
   if constexpr (!EXTRAS_ARE_WEIGHTS)
     awaitInputs();
   Extras extras[HELD];
