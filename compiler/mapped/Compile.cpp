@@ -4,7 +4,7 @@
 #include "compiler/mapped/Libraries.hpp"
 #include "compiler/mapped/Schedule.hpp"
 #include "compiler/mapped/Supersteps.hpp"
-#include "lib/mapped/Clock.hpp"
+#include "lib/mapped/Prices.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/tile/Clock.hpp"
 

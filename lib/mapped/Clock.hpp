@@ -1,18 +1,11 @@
-// What an Executable's steps cost. All the chips of a target take each step together.
 #pragma once
 
 #include "lib/mapped/Executable.hpp"
 
 namespace quadrel::mapped {
 
-/// The cycles of moves between tiles and within them. Adds their exchange code to `codeBytes`.
-Cycles priceExchange(const std::vector<Move> &moves, const Target &target, Axes &codeBytes);
-/// One tile tells all the others which way to go.
-Cycles priceDecision(const Target &target);
-Cycles priceHostCopy(int64_t bytes, const Target &target);
-Cycles priceRemoteCopy(int64_t bytes, const Target &target);
-
-/// Counts the steps that runs take. `check` and the engine both use it.
+/// Counts how often runs take each step, whose price the compiler has put in the executable's
+/// report. `check` and the engine both use it. A library call's price comes from a tile::Clock.
 class Clock {
 public:
   explicit Clock(const Executable &executable)

@@ -1,228 +1,12 @@
 #include "quadrel/graph/ElementWise.hpp"
 
-#include "session/graph/library/Call.hpp"
-
-#include <numbers>
+#include "session/graph/library/Expressions.hpp"
 
 namespace quadrel::ops {
 
 using namespace detail;
 
 namespace {
-
-using enum ir::Pointwise;
-using expr::BinaryOpType;
-using expr::UnaryOpType;
-using ir::scalarLike;
-
-#define QUADREL_NAME(Class, ENUMERATOR, function) #function,
-constexpr const char *unaryNames[] = {QUADREL_UNARY_OPERATIONS(QUADREL_NAME)};
-constexpr const char *binaryNames[] = {QUADREL_BINARY_OPERATIONS(QUADREL_NAME)};
-#undef QUADREL_NAME
-
-DType integerType(Value x, bool isSigned) {
-  if (!isInteger(x.dtype()))
-    fail("expected integers, found {}", toString(x.dtype()));
-  return isSigned == isSignedInteger(x.dtype())
-             ? x.dtype()
-             : static_cast<DType>(static_cast<int>(x.dtype()) + (isSigned ? -1 : 1));
-}
-
-Value shiftRight(Value x, Value count, bool extendsSign) {
-  const DType as = integerType(x, extendsSign);
-  if (count.dtype() != x.dtype())
-    fail("expected one type, found {} and {}", toString(x.dtype()), toString(count.dtype()));
-  return ir::bitcast(compute(Shr, ir::bitcast(x, as), ir::bitcast(count, as)), x.dtype());
-}
-
-/// Adds neighbouring fields of 1, 2, 4 and more bits.
-Value countOnes(Value x) {
-  const int64_t bits = sizeOf(integerType(x, false)) * 8;
-  const auto number = [&](uint64_t value) {
-    return ir::constant(*x.function, Scalar{x.dtype(), value >> (64 - bits)});
-  };
-  for (int64_t width = 1; width < bits; width *= 2) {
-    const Value mask = number(~uint64_t{0} / ((uint64_t{1} << width) + 1));
-    x = compute(And, x, mask) + compute(And, shiftRight(x, scalarLike(x, width), false), mask);
-  }
-  return x;
-}
-
-Value isNegative(Value x) {
-  const Value bits = ir::bitcast(ir::convert(x, DType::F32), DType::I32);
-  return compute(Lt, bits, scalarLike(bits, 0));
-}
-
-Value withSignOf(Value x, Value size) { return ir::select(isNegative(x), -size, size); }
-
-Value angleOf(Value y, Value x) {
-  const Value a = compute(Abs, y);
-  const Value b = compute(Abs, x);
-  const Value zero = scalarLike(x, 0);
-  const Value tangent = ir::select(compute(Eq, a, b), compute(Sign, a), a / b);
-  const Value acute = compute(Atan, ir::select(compute(Eq, tangent, zero), zero, tangent));
-  return withSignOf(y, ir::select(isNegative(x), scalarLike(x, std::numbers::pi) - acute, acute));
-}
-
-Value truth(Value x) {
-  if (x.dtype() != DType::Bool)
-    fail("expected bools, found {}", toString(x.dtype()));
-  return x;
-}
-
-Value unary(UnaryOpType type, Value x) {
-  using T = UnaryOpType;
-  static const std::map<T, ir::Pointwise> direct{
-      {T::ABSOLUTE, Abs},    {T::ASIN, Asin},     {T::BITWISE_NOT, Not},
-      {T::CEIL, Ceil},       {T::COS, Cos},       {T::ERF, Erf},
-      {T::EXPONENT, Exp},    {T::FLOOR, Floor},   {T::EXPONENT_MINUS_ONE, Expm1},
-      {T::GELU_ERF, Gelu},   {T::LOGARITHM, Log}, {T::LOGARITHM_ONE_PLUS, Log1p},
-      {T::NEGATE, Neg},      {T::RELU, Relu},     {T::RSQRT, Rsqrt},
-      {T::SIGMOID, Sigmoid}, {T::SIGNUM, Sign},   {T::SIN, Sin},
-      {T::TAN, Tan},         {T::TANH, Tanh}};
-  const auto infinity = [&] { return scalarLike(x, HUGE_VAL); };
-  const auto whole = [&] { return compute(Floor, compute(Abs, x)); };
-  switch (type) {
-  case T::CBRT: {
-    const Value size = compute(Abs, widen(x));
-    return withSignOf(x, ir::convert(compute(Pow, size, scalarLike(size, 1.0 / 3)), x.dtype()));
-  }
-  case T::INVERSE:
-    return scalarLike(x, 1) / x;
-  case T::IS_FINITE:
-    return compute(Lt, whole(), infinity());
-  case T::IS_INF:
-    return compute(Eq, whole(), infinity());
-  case T::IS_NAN:
-    return compute(Ne, x, x);
-  case T::LOGICAL_NOT:
-    return compute(Not, truth(x));
-  case T::POPCOUNT:
-    return countOnes(x);
-  case T::ROUND: {
-    // A tie goes away from zero.
-    const Value down = whole();
-    const Value goesUp = compute(Le, scalarLike(x, 0.5), compute(Abs, x) - down);
-    return withSignOf(x, down + ir::convert(goesUp, x.dtype()));
-  }
-  case T::SQRT:
-    return isFloat(x.dtype()) ? compute(Sqrt, x)
-                              : ir::convert(compute(Sqrt, ir::convert(x, DType::F64)), x.dtype());
-  case T::SQUARE:
-    return x * x;
-  case T::TRUNC:
-    return withSignOf(x, whole());
-  default:
-    return compute(direct.at(type), x);
-  }
-}
-
-Value binary(BinaryOpType type, Value a, Value b) {
-  using T = BinaryOpType;
-  static const std::map<T, ir::Pointwise> direct{
-      {T::ADD, Add},     {T::BITWISE_AND, And},    {T::BITWISE_OR, Or},  {T::BITWISE_XOR, Xor},
-      {T::DIVIDE, Div},  {T::LESS_THAN_EQUAL, Le}, {T::EQUAL, Eq},       {T::LESS_THAN, Lt},
-      {T::MAXIMUM, Max}, {T::MINIMUM, Min},        {T::MULTIPLY, Mul},   {T::NOT_EQUAL, Ne},
-      {T::POWER, Pow},   {T::REMAINDER, Rem},      {T::SHIFT_LEFT, Shl}, {T::SUBTRACT, Sub}};
-  if (a.dtype() != b.dtype())
-    fail("expected operands of one type, found {} and {}", mapped::cppNameOf(a.dtype()),
-         mapped::cppNameOf(b.dtype()));
-  switch (type) {
-  case T::ATAN2:
-    return ir::convert(angleOf(widen(a), widen(b)), a.dtype());
-  case T::BITWISE_XNOR:
-    return compute(Not, compute(Xor, a, b));
-  case T::GREATER_THAN:
-    return compute(Lt, b, a);
-  case T::GREATER_THAN_EQUAL:
-    return compute(Le, b, a);
-  case T::LOGICAL_AND:
-    return compute(And, truth(a), b);
-  case T::LOGICAL_OR:
-    return compute(Or, truth(a), b);
-  case T::SHIFT_RIGHT:
-  case T::SHIFT_RIGHT_SIGN_EXTEND:
-    return shiftRight(a, b, type != T::SHIFT_RIGHT);
-  default:
-    return compute(direct.at(type), a, b);
-  }
-}
-
-/// Turns an expression into values.
-class Evaluator {
-public:
-  Evaluator(Call &call, const std::vector<Tensor> &tensors)
-      : call_(call), tensors_(tensors), values_(tensors.size()) {}
-
-  /// `wanted` is the type of numbers that meet no tensor; without it they keep their own.
-  Value evaluate(const Term &term, std::optional<DType> wanted) {
-    const auto &operands = term.operands;
-    if (term.kind == Term::Kind::PlaceHolder)
-      return tensor(term.which);
-    if (term.kind == Term::Kind::Const)
-      return number(term.value, wanted);
-    if (term.kind == Term::Kind::Cast)
-      return ir::convert(evaluate(*operands[0], {}), dtypeOf(term.type));
-    if (term.kind == Term::Kind::Unary)
-      return unary(UnaryOpType(term.which), evaluate(*operands[0], wanted));
-
-    std::vector<Value> values(operands.size());
-    for (const bool typed : {true, false})
-      for (size_t i = 0; i < typedOperands(term); ++i)
-        if (hasType(*operands[i]) == typed)
-          wanted = (values[i] = evaluate(*operands[i], wanted)).dtype();
-    if (term.kind == Term::Kind::Binary)
-      return binary(BinaryOpType(term.which), values[0], values[1]);
-    if (typedOperands(term) == 2)
-      return ir::select(truth(evaluate(*operands[2], DType::Bool)), values[0], values[1]);
-    return compute(Min, compute(Max, values[0], values[1]), values[2]);
-  }
-
-private:
-  /// A Select's condition says nothing of its type.
-  static size_t typedOperands(const Term &term) {
-    const bool selects = term.kind == Term::Kind::Ternary &&
-                         expr::TernaryOpType(term.which) == expr::TernaryOpType::SELECT;
-    return selects ? 2 : term.operands.size();
-  }
-
-  static bool hasType(const Term &term) {
-    return term.kind == Term::Kind::PlaceHolder || term.kind == Term::Kind::Cast ||
-           std::any_of(term.operands.begin(), term.operands.begin() + typedOperands(term),
-                       [](const auto &operand) { return hasType(*operand); });
-  }
-
-  Value tensor(unsigned place) {
-    if (place == 0 || place > tensors_.size())
-      fail("the expression uses _{}, and is given {} tensors", place, tensors_.size());
-    std::optional<Value> &value = values_[place - 1];
-    if (!value)
-      value = call_.read(tensors_[place - 1]);
-    return *value;
-  }
-
-  Value number(const Number &given, std::optional<DType> wanted) {
-    const double real = scalarOf(given, DType::F64).real();
-    const Numbers::Kind kind = given.numbers().kind;
-    const DType whole = kind == Numbers::Kind::Signed ? DType::I32 : DType::U32;
-    const DType type = wanted.value_or(kind == Numbers::Kind::Real ? DType::F32 : whole);
-    if (!isFloat(type) && real != std::floor(real))
-      fail("the number {} meets {}, and is not whole", real, mapped::cppNameOf(type));
-    return ir::constant(call_.function(), scalarOf(given, type));
-  }
-
-  Call &call_;
-  const std::vector<Tensor> &tensors_;
-  std::vector<std::optional<Value>> values_;
-};
-
-std::string_view nameOf(const Term &term) {
-  if (std::ranges::any_of(term.operands, [](const auto &each) { return !each->operands.empty(); }))
-    return "map";
-  if (term.kind == Term::Kind::Unary || term.kind == Term::Kind::Binary)
-    return term.kind == Term::Kind::Unary ? unaryNames[term.which] : binaryNames[term.which];
-  return term.kind == Term::Kind::Cast ? "cast" : "map";
-}
 
 Shape shapeOfAll(const std::vector<Tensor> &tensors) {
   Shape shape;
@@ -234,7 +18,7 @@ Shape shapeOfAll(const std::vector<Tensor> &tensors) {
 void combine(Graph &graph, ir::Pointwise sign, const Tensor &a, const Operand &scaleA,
              const Tensor &b, const Operand &scaleB, program::Sequence &program,
              const DebugContext &debugContext) {
-  const char *name = sign == Add ? "scaledAddTo" : "scaledSubtractFrom";
+  const char *name = sign == ir::Pointwise::Add ? "scaledAddTo" : "scaledSubtractFrom";
   Call::append(graph, program, debugContext, name, [&](Call &call) {
     const Value own = call.read(a);
     const DType type = accumulatorOf(own.dtype());
@@ -255,19 +39,17 @@ void combine(Graph &graph, ir::Pointwise sign, const Tensor &a, const Operand &s
 
 Tensor map(Graph &graph, const expr::Expr &expression, const std::vector<Tensor> &tensors,
            program::Sequence &program, const DebugContext &debugContext, const OptionFlags &) {
-  const Term &term = Access::term(expression);
-  return Call::append(graph, program, debugContext, nameOf(term), [&](Call &call) {
-    return call.result(Evaluator(call, tensors).evaluate(term, {}), tensors);
+  return Call::append(graph, program, debugContext, nameOf(expression), [&](Call &call) {
+    return call.result(evaluate(call, expression, tensors), tensors);
   });
 }
 
 void mapWithOutput(Graph &graph, const expr::Expr &expression, const std::vector<Tensor> &tensors,
                    const Tensor &output, program::Sequence &program,
                    const DebugContext &debugContext, const OptionFlags &) {
-  const Term &term = Access::term(expression);
-  Call::append(graph, program, debugContext, nameOf(term), [&](Call &call) {
+  Call::append(graph, program, debugContext, nameOf(expression), [&](Call &call) {
     const View &view = viewOf(output);
-    const Value value = Evaluator(call, tensors).evaluate(term, view.type);
+    const Value value = evaluate(call, expression, tensors, view.type);
     call.write(output,
                value.type().size() < view.size() ? ir::broadcast(value, view.shape()) : value);
   });
@@ -276,13 +58,13 @@ void mapWithOutput(Graph &graph, const expr::Expr &expression, const std::vector
 void scaledAddTo(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
                  const Operand &scaleB, program::Sequence &program,
                  const DebugContext &debugContext, const OptionFlags &) {
-  combine(graph, Add, a, scaleA, b, scaleB, program, debugContext);
+  combine(graph, ir::Pointwise::Add, a, scaleA, b, scaleB, program, debugContext);
 }
 
 void scaledSubtractFrom(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
                         const Operand &scaleB, program::Sequence &program,
                         const DebugContext &debugContext, const OptionFlags &) {
-  combine(graph, Sub, a, scaleA, b, scaleB, program, debugContext);
+  combine(graph, ir::Pointwise::Sub, a, scaleA, b, scaleB, program, debugContext);
 }
 
 void fill(Graph &graph, const Tensor &tensor, program::Sequence &program, const Number &value,
