@@ -9,9 +9,27 @@
 #include <optional>
 #include <variant>
 
+using AnyNumber = std::variant<std::int64_t, std::uint64_t, double>;
+using TensorOrNumber = std::variant<quadrel::Tensor, std::int64_t, std::uint64_t, double>;
+
 namespace pybind11::detail {
 
 // NOLINTBEGIN(readability-identifier-naming)
+/// A number that is no integer is a double. pybind11 would truncate NumPy's float32 to an integer.
+template <typename Variant> struct NumberCaster : variant_caster<Variant> {
+  bool load(handle source, bool /*convert*/) {
+    if (variant_caster<Variant>::load(source, false))
+      return true;
+    make_caster<double> real;
+    if (!real.load(source, true))
+      return false;
+    this->value = cast_op<double>(real);
+    return true;
+  }
+};
+template <> struct type_caster<AnyNumber> : NumberCaster<AnyNumber> {};
+template <> struct type_caster<TensorOrNumber> : NumberCaster<TensorOrNumber> {};
+
 /// Makes a `To` from what pybind11 reads as a `From`, which lives as long as it does.
 template <typename To, typename From> class ReadAs {
 public:
@@ -51,11 +69,9 @@ template <>
 class type_caster<quadrel::OptionFlags>
     : public ReadAs<quadrel::OptionFlags, std::map<std::string, std::string>> {};
 template <>
-class type_caster<quadrel::detail::Number>
-    : public ReadAs<quadrel::detail::Number, std::variant<std::int64_t, std::uint64_t, double>> {};
+class type_caster<quadrel::detail::Number> : public ReadAs<quadrel::detail::Number, AnyNumber> {};
 template <>
-class type_caster<quadrel::ops::Operand>
-    : public ReadAs<quadrel::ops::Operand, std::variant<quadrel::Tensor, std::int64_t, double>> {};
+class type_caster<quadrel::ops::Operand> : public ReadAs<quadrel::ops::Operand, TensorOrNumber> {};
 
 } // namespace pybind11::detail
 

@@ -50,7 +50,8 @@ void bindBinary(py::module_ &module, py::class_<Expr> &expressions, const std::s
   static const std::map<std::string, std::string> symbols{
       {"add", "add"}, {"sub", "sub"},         {"mul", "mul"},       {"div", "truediv"},
       {"pow", "pow"}, {"bitwise_and", "and"}, {"bitwise_or", "or"}, {"bitwise_xor", "xor"},
-      {"lt", "lt"},   {"lteq", "le"},         {"gt", "gt"},         {"gteq", "ge"}};
+      {"lt", "lt"},   {"lteq", "le"},         {"gt", "gt"},         {"gteq", "ge"},
+      {"eq", "eq"},   {"neq", "ne"}};
   if (const auto symbol = symbols.find(name); symbol != symbols.end()) {
     expressions.def(("__" + symbol->second + "__").c_str(), apply, py::is_operator());
     expressions.def(("__r" + symbol->second + "__").c_str(),
@@ -79,8 +80,12 @@ void define(py::module_ &module, const char *name, Function function,
 
 void bindElementWise(py::module_ &module) {
   py::class_<Expr> expressions(module, "Expr");
-  expressions.def(py::init<std::int64_t>())
-      .def(py::init<double>())
+  const auto make = [](const AnyNumber &number) {
+    return std::visit([](auto value) { return Expr(value); }, number);
+  };
+  // It hashes by identity, which defining __eq__ would otherwise stop.
+  expressions.def(py::init(make))
+      .def("__hash__", [](const Expr &a) { return std::hash<const Expr *>()(&a); })
       .def("__neg__", [](const Expr &a) -> Expr { return -a; })
       .def("__invert__", [](const Expr &a) -> Expr { return ~a; })
       .def("__bool__",
@@ -95,8 +100,7 @@ void bindElementWise(py::module_ &module) {
       .def("select", [](const Expr &condition, const Expr &a, const Expr &b) -> Expr {
         return expr::Select(a, b, condition);
       });
-  py::implicitly_convertible<py::int_, Expr>();
-  py::implicitly_convertible<py::float_, Expr>();
+  py::implicitly_convertible<AnyNumber, Expr>();
   module.def("placeholder", [](unsigned index) -> Expr { return expr::PlaceHolder(index); });
 #define UNARY(Class, ENUMERATOR, function)                                                         \
   bindUnary(module, expressions, snakeCase(#function), expr::UnaryOpType::ENUMERATOR);

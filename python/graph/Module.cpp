@@ -36,12 +36,17 @@ py::dtype dtypeOf(Type type) {
   return py::dtype(std::string(1, codes[static_cast<int>(type.id())]));
 }
 
+py::array numbersIn(const py::object &values) {
+  py::array array = py::module_::import("numpy").attr("asarray")(values);
+  if (std::string_view("biuf").find(array.dtype().kind()) == std::string_view::npos)
+    throw TypeError("expected numbers, found " + std::string(py::str(array.dtype())));
+  return array;
+}
+
 /// A dense array of a type, from anything whose values that type holds, or rounds if it is a float.
 py::array arrayOf(const py::object &values, Type type) {
   const py::module_ numpy = py::module_::import("numpy");
-  const py::array given = numpy.attr("asarray")(values);
-  if (std::string_view("biuf").find(given.dtype().kind()) == std::string_view::npos)
-    throw TypeError("expected numbers, found " + std::string(py::str(given.dtype())));
+  const py::array given = numbersIn(values);
   py::array array = given.attr("astype")(dtypeOf(type), "order"_a = "C", "copy"_a = false);
   if (!type.isFloatingPoint() && !numpy.attr("array_equal")(given, array).cast<bool>())
     throw TypeError("the values do not all fit " + type.toString());
@@ -50,7 +55,7 @@ py::array arrayOf(const py::object &values, Type type) {
 
 /// Calls `use` with one number, or with a list of them.
 template <typename Use> auto withNumbers(const py::object &values, const Use &use) {
-  const py::array given = py::module_::import("numpy").attr("asarray")(values);
+  const py::array given = numbersIn(values);
   const auto as = [&]<typename T>(T) {
     const py::array_t<T, py::array::c_style | py::array::forcecast> array(given);
     return array.ndim() == 0 ? use(*array.data()) : use(ArrayRef<T>(array.data(), array.size()));
@@ -151,9 +156,14 @@ py::object reportOf(Report report) {
 
 /// NumPy's integers and slices.
 Tensor subscript(Tensor tensor, const py::object &key) {
+  const py::tuple keys =
+      py::isinstance<py::tuple>(key) ? py::tuple(key) : py::make_tuple(key).cast<py::tuple>();
+  if (keys.size() > tensor.rank())
+    throw IndexError("a tensor of shape " + tensor.shapeToString() + " takes at most " +
+                     std::to_string(tensor.rank()) + " indices, and is given " +
+                     std::to_string(keys.size()));
   unsigned axis = 0;
-  for (const py::handle &each :
-       py::isinstance<py::tuple>(key) ? py::tuple(key) : py::make_tuple(key).cast<py::tuple>()) {
+  for (const py::handle &each : keys) {
     const auto size = static_cast<py::ssize_t>(tensor.dim(axis));
     if (!py::isinstance<py::slice>(each)) {
       const auto index = py::module_::import("operator").attr("index")(each).cast<py::ssize_t>();
@@ -239,14 +249,17 @@ void bindDevices(py::module_ &module) {
 
 using Mapping = std::vector<std::vector<std::pair<size_t, size_t>>>;
 
-void connect(Graph &graph, const FieldRef &field, const py::handle &to) {
+void connect(Graph &graph, const FieldRef &field, const py::handle &to) try {
   if (py::isinstance<Tensor>(to))
     graph.connect(field, to.cast<Tensor>());
   else if (py::isinstance<py::sequence>(to))
     graph.connect(field, ArrayRef<Tensor>(to.cast<std::vector<Tensor>>()));
   else
     std::visit([&](auto value) { graph.connect(field, quadrel::detail::Number(value)); },
-               to.cast<std::variant<std::int64_t, double>>());
+               to.cast<AnyNumber>());
+} catch (const py::cast_error &) {
+  throw TypeError("a field is connected to a tensor, a list of tensors or a number, not " +
+                  std::string(py::repr(to)) + ": set_initial_value gives a plain field its values");
 }
 
 void bindVariables(py::class_<PyGraph, Graph> &graph) {

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from small_models import ROOT
+from small_models import BUILD, ROOT
 
 import quadrel
 from quadrel import graph as qg
@@ -106,6 +106,42 @@ def test_library_operations_agree_with_numpy():
     )
 
 
+def test_numbers_of_numpys_types_keep_their_values():
+    bench = Bench()
+    graph, steps = bench.graph, bench.steps
+    x = bench.tensor([1, 2, 0])
+    first = qg.placeholder(1)
+    half = np.float32(0.5)
+    wide = qg.add(graph, bench.tensor([1], qg.UNSIGNED_LONGLONG), 2**63 + 1, steps)
+    bench.verify(
+        [
+            (qg.mul(graph, x, half, steps), [0.5, 1, 0]),
+            (qg.mul(graph, x, np.array(0.5), steps), [0.5, 1, 0]),
+            (qg.pad(graph, x, [1], [0], np.float16(0.5)), [0.5, 1, 2, 0]),
+            (qg.map(graph, first + qg.Expr(half), [x], steps), [1.5, 2.5, 0.5]),
+            (qg.map(graph, (first > half) & (first != 2), [x], steps), [1, 0, 0]),
+            (qg.map(graph, (first > half) & (first == 2), [x], steps), [0, 1, 0]),
+            (qg.bitwise_and(graph, wide, 255, steps), [2]),
+        ]
+    )
+
+
+def test_a_field_takes_a_number_of_numpys():
+    bench = Bench()
+    graph = bench.graph
+    graph.add_codelets(BUILD / "bin/test_api.gp")
+    x = bench.tensor([2, 4])
+    work = graph.add_compute_set()
+    vertex = graph.add_vertex(
+        work, "kernels::Scale<float,Sign::Plus>", values=x, factor=np.float32(0.5), count=np.int8(2)
+    )
+    graph.set_tile_mapping(vertex, 0)
+    bench.steps.add(qg.Execute(work))
+    bench.verify([(x, [1, 2])])
+    with pytest.raises(quadrel.InputError, match=r"or a number, not \[1, 2\]"):
+        graph.connect(vertex["count"], [1, 2])
+
+
 def test_streams_buffers_and_control():
     bench = Bench()
     graph = bench.graph
@@ -155,6 +191,10 @@ def test_misuse_raises_quadrels_errors():
     graph = bench.graph
     with pytest.raises(quadrel.InputError, match="do not all fit int"):
         graph.add_constant(qg.INT, [1], [0.5])
+    with pytest.raises(quadrel.InputError, match="expected numbers, found object"):
+        graph.set_initial_value(bench.tensor([1]), None)
+    with pytest.raises(quadrel.InputError, match="at most 1 indices, and is given 2"):
+        bench.tensor([1])[0, 0]
     with pytest.raises(quadrel.InputError, match="'most' is none of add"):
         qg.reduce(graph, bench.tensor([1]), [0], "most", bench.steps)
     with pytest.raises(quadrel.InputError, match="'loose' is not mapped"):
