@@ -91,7 +91,7 @@ struct Term {
 
 namespace expr {
 
-/// A number takes the type of the tensor that it meets, and must be whole if that type is.
+/// A number is cast to the type of the tensor that it meets, and must be whole if that type is.
 class Expr {
 public:
   template <typename T, typename = typename std::enable_if<std::is_arithmetic<T>::value>::type>

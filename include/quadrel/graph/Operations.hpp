@@ -68,7 +68,8 @@ inline Tensor allTrue(Graph &graph, const Tensor &in, program::Sequence &program
   return reduce(graph, in.flatten(), {0}, Operation::LOGICAL_AND, program, debugContext);
 }
 
-/// `sizes[i]` indices of dimension `dimensions[i]`, from `offsets[i]` on. They wrap around its end.
+/// `sizes[i]` indices of dimension `dimensions[i]`, from `offsets[i]` on. They wrap around at both
+/// ends.
 QUADREL_API Tensor dynamicSlice(Graph &graph, const Tensor &tensor, const Tensor &offsets,
                                 const std::vector<std::size_t> &dimensions,
                                 const std::vector<std::size_t> &sizes, program::Sequence &program,

@@ -1,6 +1,7 @@
 // Random tensors, with the shape and the mapping of `reference`. A seed is two UNSIGNED_INTs; with
 // one, the values depend on it, on `modifier` and on their indices alone. With a null seed they
-// come from the graph's own generator, which each such step advances.
+// come from the graph's own generator, which each such step advances. It starts alike in every
+// replica: for values that differ, put the replica's index in a seed.
 #pragma once
 
 #include "quadrel/graph/Graph.hpp"

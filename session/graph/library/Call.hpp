@@ -57,6 +57,11 @@ Tensor createLike(Graph &graph, Type type, const Shape &shape, const std::vector
                   const std::string &name);
 
 inline Value widen(Value x) { return ir::convert(x, accumulatorOf(x.dtype())); }
+/// The type in which to work out a result that is scaled by, or summed with, another type. An
+/// integer that meets a float is a double until the end, so that no fraction is dropped early.
+inline DType workingType(DType result, DType other) {
+  return isFloat(other) && !isFloat(result) ? DType::F64 : accumulatorOf(result);
+}
 inline Value compute(ir::Pointwise kind, auto... operands) { return ir::map(kind, {operands...}); }
 /// Bools of [indices, classes]. An index that is out of range has a row with none set.
 Value oneHot(Call &call, const Tensor &indices, size_t classes);

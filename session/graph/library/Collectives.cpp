@@ -47,10 +47,14 @@ public:
 
   /// Each sum goes once round, and ends at its own rank.
   Tensor reduceScatter(Tensor data, Op op) {
+    const Type type = data.elementType();
+    const bool isWholeMean = op == Op::MEAN && !type.isFloatingPoint();
     if (op == Op::SQUARE_ADD)
       data = ops::square(graph_, data, program_, name_);
-    // Dividing first keeps halves from overflowing.
-    if (op == Op::MEAN && data.elementType().isFloatingPoint())
+    // So that a mean does not overflow, integers are widened, and floats divided first.
+    if (isWholeMean && type.size() < LONGLONG.size())
+      data = ops::cast(graph_, data, LONGLONG, program_, name_);
+    else if (op == Op::MEAN && !isWholeMean)
       data = ops::div(graph_, data, size_, program_, name_);
     const Tensor rows = split(data);
     Tensor sum = create(rows[0]);
@@ -69,9 +73,9 @@ public:
       if (size_ > 1)
         program_.add(combine);
     }
-    if (op == Op::MEAN && !data.elementType().isFloatingPoint())
-      ops::divInPlace(graph_, sum, size_, program_, name_);
-    return sum;
+    return isWholeMean
+               ? ops::map(graph_, expr::Cast(expr::_1 / size_, type), {sum}, program_, name_)
+               : sum;
   }
 
   /// In each step, a rank passes on what it got in the last.

@@ -21,16 +21,19 @@ void combine(Graph &graph, ir::Pointwise sign, const Tensor &a, const Operand &s
   const char *name = sign == ir::Pointwise::Add ? "scaledAddTo" : "scaledSubtractFrom";
   Call::append(graph, program, debugContext, name, [&](Call &call) {
     const Value own = call.read(a);
-    const DType type = accumulatorOf(own.dtype());
-    const auto scaled = [&](Value x, const Operand &scale) {
-      std::vector<Tensor> tensors;
-      const expr::Expr factor = scale.bind(tensors);
-      Value value = Evaluator(call, tensors).evaluate(Access::term(factor), type);
+    std::vector<Tensor> tensors{b};
+    const expr::Expr factorA = scaleA.bind(tensors);
+    const expr::Expr factorB = scaleB.bind(tensors);
+    DType type = own.dtype();
+    for (const Tensor &tensor : tensors)
+      type = workingType(type, viewOf(tensor).type);
+    const auto scaled = [&](Value x, const expr::Expr &factor) {
+      Value value = evaluate(call, factor, tensors, type);
       if (value.type().size() == 1)
         value = ir::reshape(value, {});
       return ir::convert(x, type) * ir::convert(value, type);
     };
-    const Value sum = compute(sign, scaled(own, scaleA), scaled(call.read(b), scaleB));
+    const Value sum = compute(sign, scaled(own, factorA), scaled(call.read(b), factorB));
     call.write(a, ir::convert(sum, own.dtype()));
   });
 }

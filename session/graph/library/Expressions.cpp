@@ -143,28 +143,66 @@ Value binary(BinaryOpType type, Value a, Value b) {
   }
 }
 
-/// Turns an expression into values.
+bool compares(const Term &term) {
+  using enum BinaryOpType;
+  const auto type = BinaryOpType(term.which);
+  return term.kind == Term::Kind::Binary &&
+         (type == EQUAL || type == NOT_EQUAL || type == LESS_THAN || type == LESS_THAN_EQUAL ||
+          type == GREATER_THAN || type == GREATER_THAN_EQUAL);
+}
+
+/// How many of the first operands share a type. A Select's condition has its own.
+size_t typedOperands(const Term &term) {
+  const bool selects = term.kind == Term::Kind::Ternary &&
+                       expr::TernaryOpType(term.which) == expr::TernaryOpType::SELECT;
+  return selects ? 2 : term.operands.size();
+}
+
+/// A float, or an integer of 32 bits if those hold it.
+DType ownTypeOf(const Number &number) {
+  using enum DType;
+  if (number.numbers().kind == Numbers::Kind::Real)
+    return F32;
+  const double real = scalarOf(number, F64).real();
+  if (number.numbers().kind == Numbers::Kind::Signed)
+    return real < INT32_MIN || real > INT32_MAX ? I64 : I32;
+  return real > UINT32_MAX ? U64 : U32;
+}
+
+/// Terms may share operands, so it remembers what it has found of each.
 class Evaluator {
 public:
   Evaluator(Call &call, const std::vector<Tensor> &tensors)
-      : call_(call), tensors_(tensors), values_(tensors.size()) {}
+      : call_(call), tensors_(tensors), read_(tensors.size()) {}
 
-  /// `wanted` is the type of numbers that meet no tensor; without it they keep their own.
   Value evaluate(const Term &term, std::optional<DType> wanted) {
+    const std::optional<DType> own = typeOfNumbers(term);
+    if (!own || !wanted || compares(term))
+      wanted = own;
+    const auto [entry, isNew] = values_.try_emplace({&term, wanted});
+    if (isNew)
+      entry->second = apply(term, wanted);
+    return entry->second;
+  }
+
+private:
+  /// `wanted` is set if the term is made of numbers alone.
+  Value apply(const Term &term, std::optional<DType> wanted) {
     const auto &operands = term.operands;
     if (term.kind == Term::Kind::PlaceHolder)
       return tensor(term.which);
     if (term.kind == Term::Kind::Const)
-      return number(term.value, wanted);
+      return number(term.value, *wanted);
     if (term.kind == Term::Kind::Cast)
       return ir::convert(evaluate(*operands[0], {}), dtypeOf(term.type));
     if (term.kind == Term::Kind::Unary)
       return unary(UnaryOpType(term.which), evaluate(*operands[0], wanted));
 
+    // Operands that have a type go first, and give it to the numbers.
     std::vector<Value> values(operands.size());
-    for (const bool typed : {true, false})
+    for (const bool areNumbers : {false, true})
       for (size_t i = 0; i < typedOperands(term); ++i)
-        if (hasType(*operands[i]) == typed)
+        if (typeOfNumbers(*operands[i]).has_value() == areNumbers)
           wanted = (values[i] = evaluate(*operands[i], wanted)).dtype();
     if (term.kind == Term::Kind::Binary)
       return binary(BinaryOpType(term.which), values[0], values[1]);
@@ -173,34 +211,36 @@ public:
     return compute(Min, compute(Max, values[0], values[1]), values[2]);
   }
 
-private:
-  /// A Select's condition says nothing of its type.
-  static size_t typedOperands(const Term &term) {
-    const bool selects = term.kind == Term::Kind::Ternary &&
-                         expr::TernaryOpType(term.which) == expr::TernaryOpType::SELECT;
-    return selects ? 2 : term.operands.size();
-  }
-
-  static bool hasType(const Term &term) {
-    return term.kind == Term::Kind::PlaceHolder || term.kind == Term::Kind::Cast ||
-           std::any_of(term.operands.begin(), term.operands.begin() + typedOperands(term),
-                       [](const auto &operand) { return hasType(*operand); });
+  /// The widest own type of a term's numbers; none if a tensor or a Cast gives it a type.
+  std::optional<DType> typeOfNumbers(const Term &term) {
+    if (term.kind == Term::Kind::PlaceHolder || term.kind == Term::Kind::Cast)
+      return {};
+    if (term.kind == Term::Kind::Const)
+      return ownTypeOf(term.value);
+    const auto [entry, isNew] = types_.try_emplace(&term);
+    std::optional<DType> &widest = entry->second;
+    const auto width = [](DType type) { return std::pair(isFloat(type), sizeOf(type)); };
+    for (size_t i = 0; isNew && i < typedOperands(term); ++i) {
+      const std::optional<DType> own = typeOfNumbers(*term.operands[i]);
+      if (!own)
+        return widest = own;
+      if (!widest || width(*own) > width(*widest))
+        widest = own;
+    }
+    return widest;
   }
 
   Value tensor(unsigned place) {
     if (place == 0 || place > tensors_.size())
       fail("the expression uses _{}, and is given {} tensors", place, tensors_.size());
-    std::optional<Value> &value = values_[place - 1];
+    std::optional<Value> &value = read_[place - 1];
     if (!value)
       value = call_.read(tensors_[place - 1]);
     return *value;
   }
 
-  Value number(const Number &given, std::optional<DType> wanted) {
+  Value number(const Number &given, DType type) {
     const double real = scalarOf(given, DType::F64).real();
-    const Numbers::Kind kind = given.numbers().kind;
-    const DType whole = kind == Numbers::Kind::Signed ? DType::I32 : DType::U32;
-    const DType type = wanted.value_or(kind == Numbers::Kind::Real ? DType::F32 : whole);
     if (!isFloat(type) && real != std::floor(real))
       fail("the number {} meets {}, and is not whole", real, mapped::cppNameOf(type));
     return ir::constant(call_.function(), scalarOf(given, type));
@@ -208,7 +248,9 @@ private:
 
   Call &call_;
   const std::vector<Tensor> &tensors_;
-  std::vector<std::optional<Value>> values_;
+  std::vector<std::optional<Value>> read_;
+  std::map<const Term *, std::optional<DType>> types_;
+  std::map<std::pair<const Term *, std::optional<DType>>, Value> values_;
 };
 
 } // namespace

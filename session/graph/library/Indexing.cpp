@@ -27,13 +27,15 @@ std::vector<Value> windowsOf(Call &call, const Tensor &tensor, const Tensor &off
       fail("dimension {} has {} indices, and no slice of {}", dimensions[i], extent, sizes[i]);
     Value start = call.read(offsets.flatten()[i]);
     ir::checkType("the offsets", start.dtype(), ir::TypeClass::Integer);
-    start = ir::convert(start, DType::U32);
+    if (sizeOf(start.dtype()) < 4)
+      start = ir::convert(start, DType::I32);
+    start = ir::convert(compute(Rem, start, scalarLike(start, extent)), DType::U32);
     const Value length = scalarLike(start, extent);
     const Value counts =
         ir::iota(call.function(), DType::U32,
                  ir::withExtent(Shape(tensor.rank(), 1), dimensions[i], sizes[i]), dimensions[i]);
-    windows.push_back(
-        ir::convert(compute(Rem, compute(Rem, start, length) + counts, length), DType::I32));
+    // A negative offset has a negative remainder, which one more length makes positive.
+    windows.push_back(ir::convert(compute(Rem, start + length + counts, length), DType::I32));
   }
   return windows;
 }
@@ -74,9 +76,9 @@ void updateRows(Graph &graph, const Tensor &tensor, const Tensor &updates, const
     requireShape(updates, shape, "the updates");
     Value given = call.read(updates.squeeze({dimensions[0] + 1}).dimRoll(0, axis));
     if (scale != nullptr) {
-      const Value wide = widen(given);
-      given = ir::convert(wide * ir::convert(ir::reshape(call.read(*scale), {}), wide.dtype()),
-                          given.dtype());
+      const Value factor = ir::reshape(call.read(*scale), {});
+      const DType type = workingType(given.dtype(), factor.dtype());
+      given = ir::convert(ir::convert(given, type) * ir::convert(factor, type), given.dtype());
     }
     call.write(tensor, ir::scatter(call.read(tensor), rows, given, axis,
                                    scale != nullptr ? Combine::Sum : Combine::Replace));
@@ -149,8 +151,10 @@ void iota(Graph &graph, const Tensor &tensor, const Number &start, program::Sequ
           const DebugContext &debugContext) {
   Call::append(graph, program, debugContext, "iota", [&](Call &call) {
     const View &view = viewOf(tensor);
-    const Value counts = ir::iota(call.function(), view.type, {view.size()}, 0);
-    call.write(tensor, counts + ir::constant(call.function(), scalarOf(start, view.type)));
+    const DType type = accumulatorOf(view.type);
+    const Value counts = ir::iota(call.function(), type, {view.size()}, 0);
+    const Value first = ir::constant(call.function(), scalarOf(start, type));
+    call.write(tensor, ir::convert(counts + first, view.type));
   });
 }
 

@@ -11,9 +11,11 @@ namespace {
 
 using Sizes = std::vector<size_t>;
 
-/// A wider result must not be rounded to the operands' type first.
+/// A wider result must not be rounded to the operands' type first, nor a float to an integer.
 Value operand(Call &call, const Tensor &tensor, Type outputType) {
   const Value x = call.read(tensor);
+  if (isFloat(x.dtype()) != outputType.isFloatingPoint())
+    return ir::convert(x, DType::F32);
   return outputType.size() > tensor.elementType().size() ? ir::convert(x, dtypeOf(outputType)) : x;
 }
 

@@ -1,5 +1,6 @@
 #include "quadrel/graph/Neural.hpp"
 
+#include "lib/graph/Checks.hpp"
 #include "session/graph/library/Call.hpp"
 
 #include <numbers>
@@ -19,6 +20,7 @@ Value activate(NonLinearityType type, Value x) {
   case SIGMOID:
     return compute(Sigmoid, x);
   case HARD_SIGMOID:
+    ir::checkType("a hard sigmoid", x.dtype(), ir::TypeClass::Float);
     return compute(Min, compute(Relu, x * scalarLike(x, 0.2) + scalarLike(x, 0.5)),
                    scalarLike(x, 1));
   case RELU:
@@ -43,6 +45,7 @@ Value inputGradient(NonLinearityType type, Value x, Value gradient) {
   case SIGMOID:
     return gradient * x * (n(1) - x);
   case HARD_SIGMOID:
+    ir::checkType("a hard sigmoid", x.dtype(), ir::TypeClass::Float);
     return ir::select(compute(Le, compute(Abs, x), n(2.5)), gradient * n(0.2), n(0));
   case RELU:
     return ir::select(compute(Lt, n(0), x), gradient, n(0));
@@ -122,7 +125,7 @@ program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tensor &exp
   program::Sequence program;
   Call::append(graph, program, debugContext, "calcLoss", [&](Call &call) {
     requireRows(outputs, expected);
-    const Value x = widen(call.read(outputs));
+    const Value x = ir::convert(call.read(outputs), DType::F32);
     const Value isExpected = oneHot(call, expected, outputs.dim(1));
     const Value zero = scalarLike(x, 0);
     const Value delta = ir::select(ir::reduce(Combine::Max, isExpected, {1}),

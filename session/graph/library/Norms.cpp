@@ -106,7 +106,7 @@ TensorPair gn::groupNormalise(Graph &graph, const Tensor &activations, const Ten
                               program::Sequence &program, const DebugContext &debugContext,
                               const OptionFlags &options) {
   return Call::append(graph, program, debugContext, "groupNormalise", [&](Call &call) {
-    const size_t groups = mean.numElements() / std::max<size_t>(activations.dim(0), 1);
+    const size_t groups = activations.dim(0) > 0 ? mean.numElements() / activations.dim(0) : 1;
     return normalise(call, activations, {activations, groups, options}, gamma, beta, mean,
                      invStdDev);
   });

@@ -147,7 +147,8 @@ Tensor dropout(Graph &graph, const Tensor *seed, std::uint32_t modifier, const T
   return generate(graph, seed, modifier, reference, in.elementType(), program, debugContext,
                   "dropout", [&](Call &call, Value key, const Shape &shape) {
                     requireShape(in, reference.shape(), "the input");
-                    const Value x = widen(call.read(in));
+                    const Value x =
+                        ir::convert(call.read(in), workingType(viewOf(in).type, DType::F32));
                     return ir::select(chance(key, shape, keepProbability), x * scalarLike(x, scale),
                                       scalarLike(x, 0));
                   });

@@ -14,6 +14,17 @@ using enum ir::Pointwise;
 using ir::Combine;
 using Sizes = std::vector<size_t>;
 
+/// Whether the result is one of the elements, which are then compared in their own type.
+bool chooses(Operation op) {
+  return op == Operation::MIN || op == Operation::MAX || op == Operation::LOGICAL_AND ||
+         op == Operation::LOGICAL_OR;
+}
+
+/// Sums and products of integers are carried in the result's type, and those of halves in floats.
+DType partialType(Operation op, DType in, DType out) {
+  return accumulatorOf(chooses(op) || isFloat(in) || out == DType::Bool ? in : out);
+}
+
 Value logSum(Value x, const Axes &axes) {
   const Value most = ir::reduce(Combine::Max, x, axes);
   const Value isFinite = compute(Lt, compute(Abs, most), scalarLike(x, HUGE_VAL));
@@ -41,12 +52,14 @@ Value reduced(Call &call, const Tensor &in, DType type, const Sizes &dimensions,
       shape.push_back(x.shape()[axis]);
   if (shape.size() + distinct.size() != x.rank())
     fail("a tensor of shape {} has no dimension {}", in.shapeToString(), *distinct.rbegin());
-  const DType working = accumulatorOf(isFloat(x.dtype()) || type == DType::Bool ? x.dtype() : type);
-  Value value = ir::reshape(
-      reduceAxes(params.op, ir::convert(x, working), {distinct.begin(), distinct.end()}), shape);
+  const Value terms = ir::convert(x, partialType(params.op, x.dtype(), type));
+  Value value =
+      ir::reshape(reduceAxes(params.op, terms, {distinct.begin(), distinct.end()}), shape);
+  if (!isFloat(value.dtype()) && type != DType::Bool)
+    value = ir::convert(value, accumulatorOf(type));
   if (params.useScale) {
     const Value scale = ir::reshape(call.read(params.scale), {});
-    const DType common = isFloat(scale.dtype()) && !isFloat(working) ? DType::F64 : working;
+    const DType common = workingType(value.dtype(), scale.dtype());
     value = compute(params.op == Operation::LOG_ADD ? Add : Mul, ir::convert(value, common),
                     ir::convert(scale, common));
   }
@@ -89,9 +102,7 @@ Tensor reduceParts(Graph &graph, const Tensor &in, Type outType, const Sizes &di
     }
     return concat(slices, axis);
   };
-  Type partial = in.elementType().isFloatingPoint() ? FLOAT : outType;
-  if (partial == HALF || outType == BOOL)
-    partial = outType == BOOL ? in.elementType() : FLOAT;
+  const DType partial = partialType(params.op, viewOf(in).type, dtypeOf(outType));
   Sizes kept = shape;
   for (const size_t each : dimensions)
     kept[each] = 1;
@@ -99,8 +110,8 @@ Tensor reduceParts(Graph &graph, const Tensor &in, Type outType, const Sizes &di
   partials.reserve(parts);
   for (size_t part = 0; part < parts; ++part)
     partials.push_back(Call::append(graph, program, debugContext, "reduce", [&](Call &call) {
-      const Value value = reduced(call, partOf(part % chips, part / chips), dtypeOf(partial),
-                                  dimensions, params.op, {});
+      const Value value =
+          reduced(call, partOf(part % chips, part / chips), partial, dimensions, params.op, {});
       return call.result(value).reshape(kept);
     }));
   if (params.op == Operation::SQUARE_ADD)

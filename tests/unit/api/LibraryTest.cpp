@@ -102,11 +102,61 @@ TEST_F(Library, Reductions) {
   verify();
 }
 
+TEST_F(Library, OperandsAreNotConvertedToTheResultsTypeEarly) {
+  using ops::Operation;
+  const Tensor x = tensor(INT, {2}, Ints{-1, 5});
+  const Tensor fractions = tensor(FLOAT, {1, 2}, Floats{0.5, 1.5});
+  expect(ops::reduce(graph, x, UNSIGNED_INT, {0}, Operation::MAX, steps), {5});
+  expect(ops::reduce(graph, x.reinterpret(UNSIGNED_INT), INT, {0}, Operation::MIN, steps), {5});
+  expect(ops::reduce(graph, ops::gt(graph, x, 0, steps), INT, {0}, Operation::LOGICAL_OR, steps),
+         {1});
+  const Tensor halves = tensor(HALF, {1, 2}, Floats{1.5, 1.5});
+  expect(linear::matMul(graph, halves, halves.transpose(), steps, INT), {4});
+  const Tensor large = tensor(INT, {1, 1}, Ints{1 << 20});
+  expect(linear::matMul(graph, large, large, steps, FLOAT), {0x1p40});
+
+  const Tensor sums = tensor(INT, {3, 1}, Ints{1, 1, 1});
+  const Tensor ten = tensor(INT, {1, 1, 1}, Ints{10});
+  ops::scaledAddTo(graph, sums[0], ten, fractions[0][0], steps);
+  ops::scaledAddTo(graph, sums[1], fractions[0][1], 2, steps);
+  ops::multiUpdateAdd(graph, sums, ten, tensor(UNSIGNED_INT, {1, 1}, Ints{2}), fractions[0][1], {0},
+                      {1}, steps);
+  expect(sums, {6, 4, 16});
+  expect(rng::dropout(graph, nullptr, 0, ten, ten, 1, 1.5, steps), {15});
+
+  const Tensor counted = graph.addVariable(HALF, {2050}, VariableMappingMethod::LINEAR);
+  ops::iota(graph, counted, 1, steps);
+  expect(counted[2049], {2050});
+  EXPECT_FAILS(OperationError,
+               nn::nonLinearity(graph, nn::NonLinearityType::HARD_SIGMOID, x, steps),
+               "hard sigmoid", "i32");
+  verify();
+}
+
+TEST_F(Library, NumbersThatMeetNoTensorKeepTheirValues) {
+  const Tensor flags = tensor(BOOL, {2}, Ints{1, 0});
+  expect(ops::map(graph, Select(1, 0.5, _1), {flags}, steps), {1, 0.5});
+  expect(ops::map(graph, _1 && Const(2) < Const(3), {flags}, steps), {1, 0});
+  expect(ops::map(graph, Cast(Const(int64_t{1} << 40), FLOAT), {}, steps), {0x1p40});
+  verify();
+}
+
+TEST_F(Library, AnOperandThatIsUsedTwiceIsWorkedOutOnce) {
+  Expr root = _1;
+  for (int step = 0; step < 40; ++step)
+    root = (root + _1 / root) / 2;
+  expect(ops::map(graph, root, {tensor(FLOAT, {2}, Floats{9, 1e6})}, steps), {3, 1000}, 1e-6);
+  verify();
+}
+
 TEST_F(Library, SlicesAndUpdatesAtOffsetsFromData) {
   const Tensor x = tensor(INT, {3, 3}, Ints{0, 1, 2, 3, 4, 5, 6, 7, 8});
   const Tensor at = tensor(UNSIGNED_INT, {2}, Ints{2, 1});
   const Tensor corner = ops::dynamicSlice(graph, x, at, {0, 1}, {2, 2}, steps);
   expect(corner, {7, 8, 1, 2});
+  expect(ops::dynamicSlice(graph, x[0], tensor(INT, {1}, Ints{-4}), {0}, {2}, steps), {2, 0});
+  const Tensor far = tensor(LONGLONG, {1}, std::vector{(int64_t{1} << 32) + 1});
+  expect(ops::dynamicSlice(graph, x[0], far, {0}, {1}, steps), {2});
   const Tensor columns = ops::multiSlice(graph, x, at.expand({1}), {1}, {1}, steps);
   EXPECT_EQ(columns.shape(), (Sizes{2, 3, 1}));
   expect(columns, {2, 5, 8, 1, 4, 7});

@@ -72,6 +72,8 @@ TEST_F(Replicas, EachCollectiveInEachKindOfGroup) {
   }
   expect(allReduceCrossReplica(graph, index, Op::MAX, steps), Doubles(count, 5));
   expect(allReduceCrossReplica(graph, index, Op::SQUARE_ADD, steps), Doubles(count, 55));
+  const Tensor large = tensor(INT, {}, Ints{2000000000});
+  expect(allReduceCrossReplica(graph, large, Op::MEAN, steps), Doubles(count, 2e9));
   verify();
   if (!isOnGpu())
     EXPECT_EQ(engine->report().cycles.total(), checkGraph(graph, {steps}).cycles.total());
