@@ -1,18 +1,28 @@
 #include "lib/mapped/Clock.hpp"
 
+#include "lib/support/Fail.hpp"
 #include "lib/support/Overloaded.hpp"
 #include "lib/tile/Clock.hpp"
-
-#include <fmt/core.h>
 
 #include <algorithm>
 
 namespace quadrel::mapped {
+namespace {
+
+/// sum + count * times. Loops that stand for "for ever" can pass what a report's integers hold.
+int64_t addRepeated(int64_t sum, int64_t count, int64_t times) {
+  if (static_cast<double>(sum) + (static_cast<double>(count) * times) > 0x1p62)
+    fail<Unsupported>("the program repeats too often for its cycles and operations to be counted: "
+                      "give its Repeat a smaller count");
+  return sum + (count * times);
+}
+
+} // namespace
 
 void Clock::charge(const Step &step, int64_t times) {
   for (Index op = step.firstOp; op < step.firstOp + step.ops; ++op) {
     times_[op] += times;
-    total_ += executable_->report.ops[op].cycles.total() * times;
+    total_ = addRepeated(total_, executable_->report.ops[op].cycles.total(), times);
   }
 }
 
@@ -35,21 +45,22 @@ void Clock::chargeAssumed(Index block, int64_t times) {
       assume("takes its dearest branch");
     };
     charge(step, times);
-    std::visit(
-        Overloaded{[&](const step::Repeat &loop) { chargeAssumed(loop.body, times * loop.count); },
-                   [&](const step::While &loop) {
-                     charge(step, times);
-                     chargeAssumed(loop.test, 2 * times);
-                     chargeAssumed(loop.body, times);
-                     assume("has a trip count of 1");
-                   },
-                   takeDearest,
-                   [&](const step::Timed &timed) {
-                     if (timed.body)
-                       chargeAssumed(*timed.body, times);
-                   },
-                   [](const auto &) {}},
-        step.action);
+    std::visit(Overloaded{[&](const step::Repeat &loop) {
+                            chargeAssumed(loop.body, addRepeated(0, loop.count, times));
+                          },
+                          [&](const step::While &loop) {
+                            charge(step, times);
+                            chargeAssumed(loop.test, addRepeated(0, 2, times));
+                            chargeAssumed(loop.body, times);
+                            assume("has a trip count of 1");
+                          },
+                          takeDearest,
+                          [&](const step::Timed &timed) {
+                            if (timed.body)
+                              chargeAssumed(*timed.body, times);
+                          },
+                          [](const auto &) {}},
+               step.action);
   }
 }
 
@@ -67,7 +78,7 @@ Report Clock::report() const {
       continue;
     const OpReport &once = executable_->report.ops[index];
     OpReport &op = report.ops.emplace_back(once);
-    op.flops *= times_[index];
+    op.flops = addRepeated(0, once.flops, times_[index]);
     tile::addCycles(op.cycles, once.cycles, times_[index] - 1);
     tile::addCycles(report.cycles, op.cycles);
   }

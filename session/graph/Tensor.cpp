@@ -227,6 +227,9 @@ Tensor Tensor::dimShufflePartial(ArrayRef<unsigned> from, ArrayRef<unsigned> to)
   std::vector<unsigned> permutation(rank(), rank());
   for (size_t i = 0; i < from.size(); ++i) {
     requireDimension(*this, std::max(from[i], to[i]), "dimShufflePartial");
+    if (std::ranges::count(from, from[i]) > 1 || std::ranges::count(to, to[i]) > 1)
+      fail<IndexError>("dimShufflePartial: {} or {} has a dimension twice", listText(from),
+                       listText(to));
     permutation[to[i]] = from[i];
   }
   for (unsigned axis = 0; axis < rank(); ++axis)

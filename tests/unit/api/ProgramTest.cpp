@@ -167,6 +167,8 @@ TEST_F(Programs, MisuseIsNamed) {
   EXPECT_FAILS(RunError,
                Engine(graph, Switch::switchWithBoundsChecking(c[0], {})).loadAndRun(device),
                "no case");
+  EXPECT_FAILS(Unsupported, checkGraph(graph, {Repeat(~0U, Repeat(1 << 24, Copy(c, t)))}),
+               "repeats too often");
 }
 
 TEST_F(Programs, AnUnmappedTensorIsNamed) {

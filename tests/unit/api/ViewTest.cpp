@@ -116,6 +116,7 @@ TEST_F(Views, RefuseWhatIsOutOfRange) {
   EXPECT_FAILS(IndexError, t[2], "index 2", "{2,3}");
   EXPECT_FAILS(IndexError, t.slice(1, 4, 1), "[1, 4)", "dimension 1");
   EXPECT_FAILS(IndexError, t.dimShuffle({0, 0}), "not a permutation");
+  EXPECT_FAILS(IndexError, t.dimShufflePartial({0, 0}, {0, 1}), "{0,0}", "twice");
   EXPECT_FAILS(TensorError, t.reshape({4}), "{2,3} has 6", "{4} has 4");
   EXPECT_FAILS(TensorError, concat(t, t.transpose()), "{2,3} and {3,2}");
   EXPECT_FAILS(TypeError, concat(t, t.reinterpret(INT)), "float and of int");
