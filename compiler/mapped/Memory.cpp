@@ -82,18 +82,28 @@ void Memory::place(Index index, const std::function<int64_t(Index, int64_t, int6
   }
 }
 
+const Memory::Piece &Memory::pieceAt(Index variable, int64_t element) const {
+  const int64_t size = graph_.variables[variable].size;
+  const std::vector<Piece> &pieces = pieces_[variable];
+  // Pieces are often of one length, and a search of very many misses the cache at each step.
+  if (!pieces.empty())
+    if (const Piece &guess = pieces[element / ceilDiv(size, std::ssize(pieces))];
+        guess.start <= element && element < guess.end)
+      return guess;
+  const auto piece = std::ranges::upper_bound(pieces, element, {}, &Piece::end);
+  if (piece == pieces.end() || piece->start > element)
+    fail<MappingError>("tensor '{}' is not mapped to tiles: element {} of {} has none",
+                       graph_.variables[variable].name, element, size);
+  return *piece;
+}
+
 void Memory::locate(const std::vector<Run> &runs, std::vector<Span> &spans) const {
   for (Run run : runs) {
-    const std::vector<Piece> &pieces = pieces_[run.variable];
     const int64_t elementBytes = sizeOf(graph_.variables[run.variable].type);
     while (run.count > 0) {
-      const auto piece = std::ranges::upper_bound(pieces, run.start, {}, &Piece::end);
-      if (piece == pieces.end() || piece->start > run.start)
-        fail<MappingError>("tensor '{}' is not mapped to tiles: element {} of {} has none",
-                           graph_.variables[run.variable].name, run.start,
-                           graph_.variables[run.variable].size);
-      const Span span{piece->tile, piece->address + ((run.start - piece->start) * elementBytes),
-                      countWithin(run, piece->start, piece->end), run.stride * elementBytes};
+      const Piece &piece = pieceAt(run.variable, run.start);
+      const Span span{piece.tile, piece.address + ((run.start - piece.start) * elementBytes),
+                      countWithin(run, piece.start, piece.end), run.stride * elementBytes};
       if (Span *last = spans.empty() ? nullptr : &spans.back();
           last == nullptr || last->tile != span.tile ||
           !extend(last->address, last->count, last->step, span.address, span.count, span.step))

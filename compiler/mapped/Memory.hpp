@@ -1,7 +1,6 @@
 // Where everything lies on the tiles, and what each tile holds. From the top of a tile down:
 //
-//   stacks | variables | results that live a while | the weights of library calls | one step's
-//   copies ...
+//   stacks | variables | results that live a while | library calls' weights | one step's copies
 //
 // A library call's temporaries start at address 0. Code and vertex state are counted, and have no
 // address. Nothing is run unless all of it fits, so until then an address may be negative.
@@ -63,6 +62,7 @@ private:
   /// `take` is given a tile, a number of bytes and an alignment, and returns an address.
   void place(Index variable, const std::function<int64_t(Index, int64_t, int64_t)> &take);
   void placeResults(const std::map<Index, Lifetime> &lifetimes);
+  const Piece &pieceAt(Index variable, int64_t element) const;
   std::vector<NamedBytes> partsOf(Index tile) const;
   std::vector<Contents> contents() const;
   Failure explain(Index tile) const;

@@ -26,6 +26,7 @@ public:
     std::ranges::sort(writes_, {}, [](const Write &write) {
       return std::tuple(write.variable, write.start, write.vertex);
     });
+    // Each write that overlaps the last one kept is merged into it.
     size_t kept = 0;
     for (const Write &write : writes_) {
       Write *last = kept > 0 ? &writes_[kept - 1] : nullptr;
@@ -132,18 +133,24 @@ public:
         writers_(graph, set), scratch_(memory, set.name), step_(result_.step) {}
 
   LoweredComputeSet run() {
-    std::vector<Index> order = set_.vertices;
-    const auto tileOf = [&](Index vertex) { return graph_.vertices[vertex].tile; };
-    std::ranges::stable_sort(order, {}, tileOf);
-    if (tileOf(order.front()) == noTile)
-      fail<MappingError>("{} is not mapped to a tile", graph_.describeVertex(order.front()));
+    std::vector<std::pair<Index, Index>> order;
+    order.reserve(set_.vertices.size());
+    size_t connections = 0;
+    for (const Index vertex : set_.vertices) {
+      order.emplace_back(graph_.vertices[vertex].tile, vertex);
+      connections += graph_.vertices[vertex].connections.size();
+    }
+    std::ranges::sort(order);
+    if (const auto [tile, vertex] = order.front(); tile == noTile)
+      fail<MappingError>("{} is not mapped to a tile", graph_.describeVertex(vertex));
     result_.cost.name = step_.name = set_.name;
     step_.calls.reserve(order.size());
+    step_.pointers.reserve(connections);
     for (auto next = order.begin(); next != order.end();) {
       copies_.clear();
       workers_.assign(target_.workers, 0);
-      for (const Index tile = tileOf(*next); next != order.end() && tileOf(*next) == tile; ++next)
-        add(*next);
+      for (const Index tile = next->first; next != order.end() && next->first == tile; ++next)
+        add(next->second);
       // Workers take turns, so an instruction costs its worker as many cycles as there are workers.
       int64_t &cycles = result_.cost.cycles.compute;
       cycles = std::max(cycles, target_.vertexCallCycles + std::ranges::max(workers_));

@@ -15,8 +15,9 @@ using mapped::Index;
 struct VertexProgram::State {
   struct Class {
     std::unique_ptr<Estimator> estimator;
-    int64_t workers = 0;
-    /// By the vertex's state, which holds the sizes of its fields and none of their addresses.
+    const mapped::VertexClass *description = nullptr;
+    /// By the vertex's state, which holds the sizes of its fields and none of their addresses. Its
+    /// floats are left out, since estimates follow only integers.
     std::unordered_map<std::string, Estimate> known;
   };
 
@@ -40,7 +41,7 @@ VertexProgram::VertexProgram(const mapped::Graph &graph, const std::set<Index> &
   for (const Index index : classes)
     state_->classes[index] = {
         std::make_unique<Estimator>(*state_->module->getFunction(entryOf(index)), graph.target),
-        graph.classes[index].workers};
+        &graph.classes[index]};
 }
 
 VertexProgram::~VertexProgram() = default;
@@ -52,11 +53,15 @@ VertexProgram::Size VertexProgram::sizeOf(Index vertexClass) const {
 VertexProgram::Estimate VertexProgram::estimate(Index vertexClass, std::string_view state,
                                                 std::span<const mapped::Pointer> pointers) {
   State::Class &type = state_->classes.at(vertexClass);
-  std::string bytes(state);
-  const auto [entry, isNew] = type.known.try_emplace(bytes);
+  std::string key(state);
+  for (const mapped::Field &field : type.description->fields)
+    if (isFloat(field.type))
+      std::fill_n(key.begin() + field.offset, field.ownElements * quadrel::sizeOf(field.type), 0);
+  const auto [entry, isNew] = type.known.try_emplace(std::move(key));
   Estimate &all = entry->second;
   if (!isNew)
     return all;
+  std::string bytes(state);
   int64_t longest = 1;
   uint64_t unused = Estimator::stateAddress;
   for (const mapped::Pointer &pointer : pointers) {
@@ -68,7 +73,7 @@ VertexProgram::Estimate VertexProgram::estimate(Index vertexClass, std::string_v
     std::memcpy(&bytes[pointer.slot], &reference, sizeof reference);
     longest = std::max<int64_t>(longest, reference.size);
   }
-  const int64_t workers = std::max<int64_t>(type.workers, 1);
+  const int64_t workers = std::max<int64_t>(type.description->workers, 1);
   for (int64_t worker = 0; worker < workers; ++worker) {
     const Estimate own = type.estimator->estimate(bytes, worker, ceilDiv(longest, workers));
     all = {std::max(all.slots, own.slots), all.flops + own.flops, all.isAssumed || own.isAssumed};

@@ -7,18 +7,21 @@
 namespace quadrel::mapped {
 
 void Variable::map(int64_t start, int64_t end, Index tile) {
+  // Cuts the piece that straddles an element, and returns the first piece from there on.
   const auto split = [&](int64_t at) {
-    auto next = pieces.lower_bound(at);
+    // Elements are mostly mapped in order, which needs no search.
+    auto next =
+        pieces.empty() || pieces.rbegin()->first < at ? pieces.end() : pieces.lower_bound(at);
     if (next == pieces.begin() || std::prev(next)->second.end <= at)
       return next;
     const Piece whole = std::prev(next)->second;
     std::prev(next)->second.end = at;
     return pieces.emplace_hint(next, at, whole);
   };
-  const auto first = split(start);
-  auto next = split(end);
-  if (first != pieces.end() && first->first < end)
-    next = pieces.erase(pieces.lower_bound(start), next);
+  split(end);
+  auto next = split(start);
+  while (next != pieces.end() && next->first < end)
+    next = pieces.erase(next);
   if (next != pieces.end() && next->first == end && next->second.tile == tile) {
     end = next->second.end;
     next = pieces.erase(next);

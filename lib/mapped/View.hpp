@@ -1,6 +1,14 @@
 // A view is a strided pattern over a row of elements: those of one variable, or those of other
 // views, joined. Indexing, slicing, transposing and broadcasting change only the pattern. A
 // concatenation, or a reshape that strides cannot express, starts a new pattern over a Joined.
+//
+// For a variable `a` of shape {2, 3}, with each dimension as (size, stride):
+//
+//   a.transpose()             offset 0, (3, 1) (2, 3)    elements 0 3 1 4 2 5 of a
+//   a.reverse(1)[1]           offset 5, (3, -1)          elements 5 4 3
+//   concat(a, a.slice(0, 1, 1), 1)
+//                             offset 0, (2, 4) (4, 1)    over a Joined whose starts are {0, 3, 4},
+//                                                        so elements 0 1 2 0 3 4 5 3
 #pragma once
 
 #include "lib/support/Types.hpp"

@@ -79,9 +79,10 @@ public:
   size_t size() const {
     if (field->ownElements > 0)
       return field->ownElements;
-    for (const mapped::Vertex::Connection &connection : vertex_.connections)
-      if (!isWholeList() && connection.field == index_ && connection.entry == entry_)
-        return connection.view.size() / field->lanes;
+    if (!isWholeList())
+      for (const mapped::Vertex::Connection &connection : vertex_.connections)
+        if (connection.field == index_ && connection.entry == entry_)
+          return connection.view.size() / field->lanes;
     const mapped::Vertex::Setting *own = entry_ < 0 ? vertex_.find(index_) : nullptr;
     return own != nullptr ? own->size : 0;
   }
