@@ -80,9 +80,9 @@ QUADREL_MATH_2(pow)
 #undef QUADREL_MATH_1
 #undef QUADREL_MATH_2
 
-                                namespace ipu {
-  template <typename T> T rsqrt(T a) { return 1 / ipu::sqrt(a); }
-  template <typename T> T sigmoid(T a) { return 1 / (1 + ipu::exp(-a)); }
+namespace ipu {
+template <typename T> T rsqrt(T a) { return 1 / ipu::sqrt(a); }
+template <typename T> T sigmoid(T a) { return 1 / (1 + ipu::exp(-a)); }
 } // namespace ipu
 
 #endif
