@@ -103,7 +103,7 @@ def on_gpu(options: argparse.Namespace, repeats: Repeats, scratch: Path) -> list
     """Prepares in parallel. Whatever times or tunes has the GPU to itself."""
     # The workers build their modules while the models are exported.
     keys = itertools.product(models.chosen_models(options), options.batches, options.precisions)
-    workers = {key: Worker(*key, scratch / "gpu.lock") for key in keys if options.peers}
+    workers = {key: Worker(scratch / "gpu.lock", *key) for key in keys if options.peers}
     trials = prepare(options, scratch)
     pairs = []
     for trial in trials if workers else []:

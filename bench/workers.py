@@ -30,7 +30,7 @@ def _call(method: str, *arguments: Any) -> Any:
 
 
 class Worker:
-    def __init__(self, model: Model, batch: int, precision: str, lock: Path) -> None:
+    def __init__(self, lock: Path, model: Model, batch: int, precision: str) -> None:
         self.process = processes(1)
         self.pid = self.process.submit(os.getpid)
         self.created = self.process.submit(_create, lock, model, batch, precision, "cuda")
