@@ -47,7 +47,10 @@ Value shapeReduce(Builder &builder, ReduceOp op) {
                                 builder.reshape(x, shape), dtypeOf(x), {shape[0], 1, shape[2]});
   if (isMean) {
     result = builder.convert(result, accumulatorOf(dtypeOf(x)));
-    result = builder.map(Kind::Mul, {result, builder.literalLike(result, 1.0 / shape[1])});
+    // With an inexact reciprocal, the mean of 41 ones would be less than 1.
+    result = llvm::isPowerOf2_64(shape[1])
+                 ? builder.map(Kind::Mul, {result, builder.literalLike(result, 1.0 / shape[1])})
+                 : builder.map(Kind::Div, {result, builder.literalLike(result, shape[1])});
   }
   return builder.convert(result, dtypeOf(op.getResult()));
 }

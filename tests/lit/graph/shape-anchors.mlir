@@ -17,3 +17,12 @@ func.func @mean_of_two_axes(%x: tensor<2x3x4x5xf32>) -> tensor<1x3x1x5xf32> {
   %0 = graph.reduce mean %x {axes = array<i64: 0, 2>} : (tensor<2x3x4x5xf32>) -> tensor<1x3x1x5xf32>
   return %0 : tensor<1x3x1x5xf32>
 }
+
+// A third is not exact.
+// CHECK-LABEL: @mean_of_three
+// CHECK: graph.literal(3.000000e+00 : f32)
+// CHECK-NEXT: graph.map div
+func.func @mean_of_three(%x: tensor<3xf32>) -> tensor<1xf32> {
+  %0 = graph.reduce mean %x {axes = array<i64: 0>} : (tensor<3xf32>) -> tensor<1xf32>
+  return %0 : tensor<1xf32>
+}
