@@ -38,20 +38,20 @@ Chain chainAfter(Value product, Constants &constants) {
   const int64_t channels = shapeOf(product).back();
   Chain chain;
   SmallVector<ChannelOp> pending;
+  const DType type = dtypeOf(product);
   for (Value value = product;;) {
-    const std::optional<ChannelOp> step = nextChannelOp(value, channels, constants);
-    if (step && isModerate(*step)) {
+    mlir::OpOperand *use = soleUse(value);
+    MapOp next = use ? dyn_cast<MapOp>(use->getOwner()) : MapOp();
+    if (!next)
+      return chain;
+    const DType nextType = dtypeOf(next.getResult());
+    if (const auto step = nextChannelOp(value, channels, constants); step && isModerate(*step))
       pending.push_back(*step);
-    } else if (step || !soleUse(value)) {
+    else if (next.getKind() != Kind::Convert ||
+             (nextType != type && nextType != accumulatorOf(type)))
       return chain;
-    }
-    value = soleUse(value)->getOwner()->getNumResults() == 1
-                ? soleUse(value)->getOwner()->getResult(0)
-                : Value();
-    if (!step && !(value && mapOf(value, Kind::Convert) &&
-                   accumulatorOf(dtypeOf(value)) == accumulatorOf(dtypeOf(product))))
-      return chain;
-    if (dtypeOf(value) == dtypeOf(product)) {
+    value = next;
+    if (nextType == type) {
       chain.steps.append(std::exchange(pending, {}));
       chain.result = value;
     }
