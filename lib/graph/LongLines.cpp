@@ -149,6 +149,13 @@ private:
 
 using Windows = std::vector<Window>;
 
+double tapsOf(const Windows &window) {
+  double taps = 1;
+  for (const Window &axis : window)
+    taps *= axis.size;
+  return taps;
+}
+
 /// Halves a window until its parts are narrow, and combines their results.
 class WindowSplitter {
 public:
@@ -231,14 +238,13 @@ Value inShortLines(const Scatter &op, Value data, Value indices, Value updates, 
 
 bool isTooWide(const Windows &window, int64_t longest) {
   double spanned = 1;
-  double taps = 1;
-  for (const Window &axis : window) {
+  for (const Window &axis : window)
     spanned *= axis.span();
-    taps *= axis.size;
-  }
   // Each tap has a weight for several pairs of channels.
-  return spanned > longest || 4 * taps > longest;
+  return spanned > longest || 4 * tapsOf(window) > longest;
 }
+
+bool hasManyTaps(const Windows &window) { return tapsOf(window) > 64; }
 
 Value inShortLines(const Convolve &op, Value x, Value weights, int64_t longest) {
   const auto apply = [&](Value covered, const Windows &part, const Axes &first) {

@@ -17,6 +17,9 @@ Value inShortLines(const Sort &op, Value x, int64_t count, int64_t longest);
 Value inShortLines(const Scatter &op, Value data, Value indices, Value updates, int64_t longest);
 
 bool isTooWide(const std::vector<Window> &window, int64_t longest);
+/// A Sum over such a window may be split, and is then stored before it is divided. F16 cannot be
+/// trusted to hold it.
+bool hasManyTaps(const std::vector<Window> &window);
 Value inShortLines(const Convolve &op, Value x, Value weights, int64_t longest);
 Value inShortLines(const Pool &op, Value x, int64_t longest);
 

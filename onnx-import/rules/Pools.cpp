@@ -1,3 +1,4 @@
+#include "lib/graph/LongLines.hpp"
 #include "onnx-import/Limits.hpp"
 #include "onnx-import/rules/Indexing.hpp"
 #include "onnx-import/rules/Rules.hpp"
@@ -22,6 +23,8 @@ Pooling readPooling(Operation &op, Value x) {
   for (size_t i = 0; op.flag("ceil_mode") && i < windows.size(); ++i) {
     ir::Window &window = windows[i];
     const int64_t room = input[i] + window.padLow + window.padHigh - window.span();
+    if (room <= -window.stride)
+      continue;
     int64_t lastStart = ceilDiv(room, window.stride) * window.stride;
     // A window may not start in the padding at the end.
     if (lastStart >= input[i] + window.padLow)
@@ -40,13 +43,13 @@ Value poolOf(Combine combine, Value x, const Windows &windows) {
     spanned *= window.span();
   if (spanned <= mostSpanned)
     return channelsFirst(ir::pool(combine, channelsLast(x), windows));
-  Value y = channelsLast(combine == Combine::Sum ? widen(x) : x);
+  Value y = channelsLast(x);
   for (size_t i = 0; i < windows.size(); ++i) {
     Windows one(windows.size());
     one[i] = windows[i];
     y = ir::pool(combine, y, one);
   }
-  return ir::convert(channelsFirst(y), x.dtype());
+  return channelsFirst(y);
 }
 
 /// How many elements of each window along one axis count towards its average.
@@ -146,7 +149,8 @@ template <bool global> Results lpPool(Operation &op) {
 
 Value averagePool(Operation &op, Value x) {
   const Pooling pooling = readPooling(op, x);
-  const Value sums = widen(poolOf(Combine::Sum, x, pooling.windows));
+  const Value terms = ir::hasManyTaps(pooling.windows) ? widen(x) : x;
+  const Value sums = widen(poolOf(Combine::Sum, terms, pooling.windows));
   Value divisor = ir::scalarLike(sums, 1);
   for (int64_t axis = 2; axis < x.rank(); ++axis) {
     std::vector<double> counts = countsAlong(pooling.declared[axis - 2], x.shape()[axis],

@@ -8,6 +8,7 @@
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
+#include "lib/graph/LongLines.hpp"
 #include "lib/support/NodePattern.hpp"
 
 namespace quadrel::compiler::graph {
@@ -15,9 +16,29 @@ namespace {
 
 bool isF32(Value value) { return dtypeOf(value) == DType::F32; }
 
+PoolOp sumPoolOf(Operation *op) {
+  auto pool = dyn_cast<PoolOp>(op);
+  return pool && pool.getCombine() == ir::Combine::Sum ? pool : PoolOp();
+}
+
+/// The x * x that a pool sums, as in a local response norm, or null.
+Value squaresPooledBy(Operation *op) {
+  if (!sumPoolOf(op))
+    return {};
+  Value terms = op->getOperand(0);
+  peelViews(terms);
+  MapOp product = mapOf(terms, Kind::Mul);
+  return product && product.getOperand(0) == product.getOperand(1) ? terms : Value();
+}
+
+bool poolsLargeSums(Operation *op) {
+  return sumPoolOf(op) &&
+         (squaresPooledBy(op) || ir::hasManyTaps(std::get<ir::Pool>(*primitiveOf(op)).window));
+}
+
 /// The ops that a lower precision exists for. A matmul of at most four terms moves coordinates.
 bool isHeavy(Operation *op) {
-  return isa<ConvolveOp, PoolOp, AttentionOp>(op) ||
+  return (isa<ConvolveOp, PoolOp, AttentionOp>(op) && !poolsLargeSums(op)) ||
          (isa<ContractOp>(op) && shapeOf(op->getOperand(0)).back() > 4);
 }
 
@@ -26,7 +47,7 @@ bool accumulates(Operation *op) {
     return kind != ir::Combine::Min && kind != ir::Combine::Max;
   };
   return (isa<ReduceOp>(op) && grows(cast<ReduceOp>(op).getCombine())) ||
-         (isa<ScanOp>(op) && grows(cast<ScanOp>(op).getCombine()));
+         (isa<ScanOp>(op) && grows(cast<ScanOp>(op).getCombine())) || poolsLargeSums(op);
 }
 
 bool needsExactOperands(Operation *op) {
@@ -75,6 +96,8 @@ private:
             bulk_.insert(base);
         }
       }
+      if (const Value squares = squaresPooledBy(op))
+        pooledSquares_.insert(squares);
       for (mlir::Region &region : op->getRegions())
         wide_.insert_range(region.getArguments());
     }
@@ -103,6 +126,8 @@ private:
     auto map = dyn_cast<MapOp>(op);
     if (!map)
       return accumulates(op);
+    if (pooledSquares_.contains(map))
+      return true;
     const DType from = dtypeOf(map.getOperand(0));
     switch (map.getKind()) {
     case Kind::Convert:
@@ -126,6 +151,12 @@ private:
     }
   }
 
+  /// Such as the fraction of a coordinate, of which halves would leave little.
+  bool subtractsExactValues(Operation *op) const {
+    return mapOf(op->getResult(0), Kind::Sub) &&
+           llvm::all_of(op->getOperands(), [&](Value operand) { return exact_.contains(operand); });
+  }
+
   void visit(Operation *op) {
     const Value result = op->getResult(0);
     const auto any = [&](auto holds) { return llvm::any_of(op->getOperands(), holds); };
@@ -133,10 +164,11 @@ private:
     const bool readsWide =
         !isHeavy(op) && any([&](Value operand) { return wide_.contains(operand); });
     const bool starts = startsWide(op);
-    const bool keeps = isView(op) ? !readsHalves
-                                  : starts || readsWide || (!isF32(result) && !readsHalves) ||
-                                        (exact_.contains(result) && !isHeavy(op)) ||
-                                        needsExactOperands(op) || isNamed(op);
+    const bool keeps = isView(op)
+                           ? !readsHalves
+                           : starts || readsWide || (!isF32(result) && !readsHalves) ||
+                                 (exact_.contains(result) && !isHeavy(op)) ||
+                                 needsExactOperands(op) || subtractsExactValues(op) || isNamed(op);
     if (!keeps)
       return lower(op);
     if (!isF32(result))
@@ -220,6 +252,7 @@ private:
   llvm::DenseSet<Value> exact_;
   llvm::DenseSet<Value> wide_;
   llvm::DenseSet<Value> bulk_;
+  llvm::DenseSet<Value> pooledSquares_;
   /// F32 values made from a literal beyond the half's range.
   llvm::DenseSet<Value> masks_;
   /// The twin under each cast back to f32.
