@@ -13,9 +13,11 @@ double scaleOf(const Heads &heads) {
   return heads.scale != 0 ? heads.scale : 1 / std::sqrt(std::max<int64_t>(heads.q.shape()[3], 1));
 }
 
-void applyMask(Heads &heads, Value mask) {
-  const int64_t missing = mask.rank() > 0 ? heads.k.shape()[1] - mask.shape().back() : 0;
-  if (missing > 0)
+/// From opset 24 on, a short mask hides the keys after it. Before, a mask of one key broadcasts.
+void applyMask(Heads &heads, Value mask, int64_t opset) {
+  const bool broadcasts = mask.rank() == 0 || (opset < 24 && mask.shape().back() == 1);
+  if (const int64_t missing = broadcasts ? 0 : heads.k.shape()[1] - mask.shape().back();
+      missing > 0)
     mask = padAxis(mask, -1, 0, missing, isFloat(mask.dtype()) ? -infinity : 0);
   if (mask.dtype() == DType::Bool)
     heads.hideUnless(mask);
@@ -74,7 +76,7 @@ Results attention(Operation &op) {
   if (op.isSet("scale") && heads.scale == 0)
     heads.q = heads.q * 0;
   if (op.has(3))
-    applyMask(heads, op.in(3));
+    applyMask(heads, op.in(3), op.opset());
   limitKeys(op, heads);
 
   const auto laidOut = [&](Value y) {

@@ -230,8 +230,9 @@ Results groupQueryAttention(Operation &op) {
 
   const bool interleaved = op.flag("rotary_interleaved");
   Value places = placesOf(heads.q) + squeeze(cached, {2, 3});
+  // A first prompt counts on from the first of its positions.
   if (op.has(9))
-    places = op.in(9, 2);
+    places = total == fresh ? places + pick(flatten(op.in(9, 2)), 0, 0) : op.in(9, 2);
   op.item(7);
   op.item(8);
   if (op.flag("do_rotary"))

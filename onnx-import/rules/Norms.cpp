@@ -42,8 +42,7 @@ Results batchNorm(Operation &op) {
   const Moments used = training ? momentsOf(x, spliced(axisRange(0, x.rank()), 1, 2, {})) : running;
   const Value scale = parameter(1) / sqrt(used.variance + op.real("epsilon"));
   const Value shift = parameter(2) - (used.mean * scale);
-  const Value y = ir::reshape((x * ir::convert(scale, x.dtype())) + ir::convert(shift, x.dtype()),
-                              given.shape());
+  const Value y = ir::reshape(ir::convert((widen(x) * scale) + shift, x.dtype()), given.shape());
   if (!training)
     return y;
   const double momentum = op.real("momentum");
@@ -88,6 +87,23 @@ Results groupNormalisation(Operation &op) {
     return perChannel(op.opset() < 21 ? repeatElements(given, 0, x.shape()[1] / groups) : given, x);
   };
   return (y * parameter(1)) + parameter(2);
+}
+
+/// Before opset 29, the standard's body takes the variance as a difference of squares, which
+/// cancels.
+Results meanVarianceNorm(Operation &op) {
+  const Value x = widen(op.in(0));
+  Axes axes = normaliseAxes(op.integers("axes"), x.rank());
+  if (axes.empty())
+    axes = axisRange(0, x.rank());
+  // The epsilon is too small to hide the rounding of a mean. Less the first, equal values are 0.
+  Value first = x;
+  for (const int64_t axis : axes)
+    first = ir::sliceAxis(first, axis, 0, std::min<int64_t>(x.shape()[axis], 1));
+  const Value shifted = x - first;
+  const Moments moments = momentsOf(shifted, axes);
+  const Value spread = sqrt(moments.variance) + op.real("epsilon", 1e-9F);
+  return ir::convert((shifted - moments.mean) / spread, op.in(0).dtype());
 }
 
 Results lpNorm(Operation &op) {
@@ -161,6 +177,7 @@ Rules normRules() {
       {"LayerNormalization", layerNorm},
       {"LogSoftmax", rowWise<logSoftmax>},
       {"LpNormalization", lpNorm},
+      {"MeanVarianceNormalization", meanVarianceNorm},
       {"RMSNormalization", rmsNorm},
       {"Softmax", rowWise<ir::softmax>},
       {"ort.LayerNormalization", layerNorm},

@@ -74,7 +74,10 @@ Results clip(Operation &op) {
 }
 
 Results isInfinite(Operation &op) {
-  const Value x = decode(op.tensor(0));
+  Value x = decode(op.tensor(0));
+  // A kernel carries a half in f32, where it has yet to overflow. A bitcast rounds it.
+  if (isHalf(x.dtype()))
+    x = ir::bitcast(ir::bitcast(x, DType::U16), x.dtype());
   const bool negative = op.flag("detect_negative");
   if (negative == op.flag("detect_positive"))
     return negative ? equal(abs(x), infinity) : less(x, x);
@@ -102,6 +105,13 @@ Results shrink(Operation &op) {
   return ir::convert(where(less(x, -limit), x + bias, where(less(limit, x), x - bias, 0)), type);
 }
 
+/// The standard's body is wrong for a negative alpha.
+Results celu(Operation &op) {
+  const Value x = op.in(0);
+  const double alpha = op.real("alpha");
+  return where(less(x, 0), unary(Expm1, x / alpha) * alpha, x);
+}
+
 Results gelu(Operation &op) {
   return unary(op.choice("approximate", {"none", "tanh"}) == "tanh" ? GeluTanh : Gelu, op.in(0));
 }
@@ -125,6 +135,7 @@ Rules pointwiseRules() {
       {"BitwiseOr", mapTwo<Or>},
       {"BitwiseXor", mapTwo<Xor>},
       {"Ceil", mapOne<Ceil>},
+      {"Celu", celu},
       {"Clip", clip},
       {"Cos", mapOne<Cos>},
       {"Cosh", mapOne<Cosh>},

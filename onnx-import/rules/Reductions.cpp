@@ -17,7 +17,8 @@ template <Combine combine> Value plain(Value x, const Axes &axes) {
 Value mean(Value x, const Axes &axes) {
   if (isFloat(x.dtype()))
     return ir::reduce(Combine::Mean, x, axes);
-  const Value sum = ir::reduce(Combine::Sum, ir::convert(x, DType::I64), axes);
+  const DType wide = x.dtype() == DType::U64 ? DType::U64 : DType::I64;
+  const Value sum = ir::reduce(Combine::Sum, ir::convert(x, wide), axes);
   const int64_t count = x.type().size() / std::max<int64_t>(sum.type().size(), 1);
   return sum / count;
 }

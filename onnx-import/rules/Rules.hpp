@@ -1,6 +1,6 @@
 // The rules, a file for each family. An operator with no rule is inlined from the standard's
-// function body; one that has a body gets a rule only where the body would lose structure or
-// accuracy, or older versions lack it.
+// function body; one that has a body gets a rule only where the body is wrong, or would lose
+// structure or accuracy, or older versions lack it.
 #pragma once
 
 #include "lib/support/Fail.hpp"

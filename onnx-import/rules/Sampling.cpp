@@ -54,9 +54,11 @@ Value combineTaps(Combine combine, Value samples) {
 /// The `count` whole positions around each coordinate, weighted by their distance from it.
 Taps tapsAround(Value coordinates, int64_t count, Value (*weigh)(Value)) {
   const Value x = unsqueeze(coordinates, -1);
+  const Value whole = floor(x);
   const int64_t below = (count / 2) - 1;
-  const Value near = floor(x) + (ir::iota(*x.function, x.dtype(), {count}, 0) - below);
-  return {ir::convert(near, DType::I64), weigh(abs(near - x))};
+  const Value offsets = ir::iota(*x.function, DType::I64, {count}, 0) - below;
+  return {ir::convert(whole, DType::I64) + offsets,
+          weigh(abs(ir::convert(offsets, x.dtype()) - (x - whole)))};
 }
 
 Taps linearTaps(Value coordinates) {
@@ -96,7 +98,10 @@ Results gridSample(Operation &op) {
   for (int64_t i = 0; i < count; ++i) {
     const int64_t size = x.shape()[2 + i];
     const Value unit = ir::convert(pick(grid, -1, count - 1 - i), working) + 1;
-    const Value at = aligned ? unit / 2 * (size - 1) : ((unit * size) - 1) / 2;
+    // A projection that divides by nearly 0 gives points at any distance, or at infinity.
+    constexpr double farOutside = 0x1p48;
+    const Value at =
+        clamp(aligned ? unit / 2 * (size - 1) : ((unit * size) - 1) / 2, -farOutside, farOutside);
     Taps taps = mode == "nearest"         ? singleTap(round(at), working)
                 : mode.ends_with("cubic") ? cubicTaps(at)
                                           : linearTaps(at);
@@ -115,6 +120,26 @@ Results gridSample(Operation &op) {
     taps.weights = ir::convert(taps.weights, x.dtype() == DType::Bool ? DType::U8 : x.dtype());
   return ir::convert(channelsFirst(squeeze(weightedSamples(channelsLast(x), axes), {-2})),
                      x.dtype());
+}
+
+/// The standard's body fails for a batch of one. As in PyTorch, an axis of one point is at 0.
+Results affineGrid(Operation &op) {
+  const Shape image = op.knownIntegers(1);
+  checkShape(image);
+  if (image.size() != 4 && image.size() != 5)
+    fail("expected the size of a batch of 2-D or 3-D images, found {}", toString(image));
+  const int64_t count = std::ssize(image) - 2;
+  expectShape(op.in(0), {image[0], count, count + 1}, "theta");
+  const Value theta =
+      ir::reshape(widen(op.in(0)), spliced(op.in(0).shape(), 1, 1, Shape(count, 1)));
+  Value grid = pick(theta, -1, count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t size = image[2 + i];
+    const Value unit = ((ir::iota(op.function(), theta.dtype(), {size}, 0) * 2) - (size - 1)) /
+                       (op.flag("align_corners") ? std::max<int64_t>(size - 1, 1) : size);
+    grid = grid + (pick(theta, -1, count - 1 - i) * alongAxis(unit, 1 + i, count + 2));
+  }
+  return ir::convert(grid, op.in(0).dtype());
 }
 
 /// For image axis 0 or 1 of RoiAlign, [1, region, bin, sample * 2].
@@ -250,11 +275,9 @@ Results deformConv(Operation &op) {
 } // namespace
 
 Rules samplingRules() {
-  return {{"DeformConv", deformConv},
-          {"GridSample", gridSample},
-          {"MaxRoiPool", maxRoiPool},
-          {"RoiAlign", roiAlign},
-          {"com.microsoft.GridSample", gridSample}};
+  return {{"AffineGrid", affineGrid}, {"DeformConv", deformConv},
+          {"GridSample", gridSample}, {"MaxRoiPool", maxRoiPool},
+          {"RoiAlign", roiAlign},     {"com.microsoft.GridSample", gridSample}};
 }
 
 } // namespace quadrel::importer

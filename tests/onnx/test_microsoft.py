@@ -89,6 +89,16 @@ def test_group_query_attention(draw: Draw) -> None:
     )
 
 
+@seeded(2)
+def test_group_query_attention_at_given_positions(draw: Draw) -> None:
+    length, past = draw.cycle((3, 0), (1, 4))
+    inputs = [*draw.floats(3, 2, length, 16), *draw.floats(2, 2, 1, past, 16)]
+    inputs += [np.full(2, length + past - 1, np.int32), np.int32(length + past)]
+    inputs += [*angles(draw, 12, 16), draw.integers(0, 8, 2, length)]
+    options = {"num_heads": 1, "kv_num_heads": 1, "do_rotary": 1}
+    check("com.microsoft.GroupQueryAttention", inputs, outputs=3, **options)
+
+
 @seeded(4)
 def test_rotary_embedding(draw: Draw) -> None:
     x = draw.floats(*draw.cycle((2, 3, 16), (2, 2, 3, 8)))

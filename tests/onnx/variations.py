@@ -3,8 +3,9 @@
     python tests/onnx/variations.py [--match REGEX] [--kinds empty large] [--each 3]
 
 The suite has mostly small f32 inputs in the newest opset. This gives its nodes constants, other
-types, empty and scalar tensors, sizes that span many tiles, extreme values, and each older opset.
-A result must equal ONNX Runtime's or the reference evaluator's. What both refuse is skipped.
+types, empty and scalar tensors, axes of one element, sizes that span many tiles, extreme values,
+and each older opset. A result must equal ONNX Runtime's or the reference evaluator's. What both
+refuse is skipped.
 """
 
 import argparse
@@ -123,6 +124,15 @@ def scalar(trial: Trial) -> Iterator[Trial]:
         yield trial.changed("scalar", lambda x: x.flat[0] if x.shape == first.shape else x)
 
 
+def single(trial: Trial) -> Iterator[Trial]:
+    """Cuts every axis of one size down to 1, in all the inputs."""
+    for size in sorted(set(trial.first.shape) - {0, 1}):
+        yield trial.changed(
+            f"1 for {size}",
+            lambda x, size=size: x[tuple(slice(1 if n == size else n) for n in x.shape)],
+        )
+
+
 def large(trial: Trial) -> Iterator[Trial]:
     first = trial.first
     for axis in sorted({0, first.ndim - 1} if first.ndim and first.size else ()):
@@ -148,7 +158,9 @@ def older(trial: Trial) -> Iterator[Trial]:
         yield replace(trial, name=f"{trial.name} (opset {opset})", opset=opset)
 
 
-KINDS = {kind.__name__: kind for kind in (constant, types, empty, scalar, large, extreme, older)}
+KINDS = {
+    kind.__name__: kind for kind in (constant, types, empty, scalar, single, large, extreme, older)
+}
 
 
 def originals(pattern: str, each: int, seed: int) -> Iterator[Trial]:
