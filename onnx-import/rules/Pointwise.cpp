@@ -43,7 +43,9 @@ Results power(Operation &op) {
   const DType type = base.dtype();
   if (isInteger(type) && isInteger(exponent.dtype()))
     return integerPower(base, exponent);
-  DType working = isFloat(type) ? accumulatorOf(type) : DType::F64;
+  // F32 would round a large odd exponent to an even one.
+  const bool isLong = isInteger(exponent.dtype()) && sizeOf(exponent.dtype()) > 2;
+  DType working = isFloat(type) && !isLong ? accumulatorOf(type) : DType::F64;
   if (exponent.dtype() == type)
     working = type;
   // The compiler finds norms by their squares, so an exponent that the base's type holds takes it.

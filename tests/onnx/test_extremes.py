@@ -82,6 +82,11 @@ def test_the_mean_of_large_unsigned_integers() -> None:
     expect("ReduceMean", [np.uint64([2**63, 2])], np.uint64([2**62 + 1]))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_large_odd_power_keeps_its_sign(dtype: Any) -> None:
+    check("Pow", [np.float32([-1, -1, -2]), dtype([2**24 + 1, 2**24 + 2, 3])])
+
+
 def test_a_pool_that_rounds_up_to_no_window() -> None:
     check("MaxPool", [Draw(0).floats(1, 1, 2)], kernel_shape=[4], strides=[2], ceil_mode=1)
 
