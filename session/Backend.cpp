@@ -1,6 +1,7 @@
 #include "session/Backend.hpp"
 
 #include "compiler/cuda/Compile.hpp"
+#include "lib/support/Parallel.hpp"
 #include "lib/tile/Measure.hpp"
 #include "runtime/cuda/CudaDevice.hpp"
 #include "runtime/cuda/Probe.hpp"
@@ -10,8 +11,6 @@
 #include "session/report/Profile.hpp"
 #include "simulator/Jit.hpp"
 #include "simulator/SystemSimulator.hpp"
-
-#include <tbb/parallel_for_each.h>
 
 #include <numeric>
 
@@ -122,9 +121,8 @@ bool precompile(const importer::Segment &segment, const States &states,
   if (!tile::describe(*system).fits())
     return false;
   for (const tile::Program &program : system->chips)
-    tbb::parallel_for_each(program.codelets, [&](const tile::Codelet &codelet) {
-      simulator::objectFileOf(codelet, cache);
-    });
+    inParallel(program.codelets.size(),
+               [&](size_t index) { simulator::objectFileOf(program.codelets[index], cache); });
   return true;
 }
 

@@ -2,10 +2,9 @@
 
 #include "lib/mapped/Frame.hpp"
 #include "lib/support/Pages.hpp"
+#include "lib/support/Parallel.hpp"
 #include "simulator/Jit.hpp"
 #include "simulator/Simulator.hpp"
-
-#include <tbb/parallel_for.h>
 
 #include <csetjmp>
 #include <cstring>
@@ -128,14 +127,14 @@ public:
 
   void read(Index exchange, std::byte *host) override {
     const std::vector<mapped::Move> &moves = executable_.exchanges[exchange].moves;
-    const auto apply = [&](const tbb::blocked_range<size_t> &range) {
-      for (size_t index = range.begin(); index < range.end(); ++index)
+    const auto apply = [&](size_t first, size_t last) {
+      for (size_t index = first; index < last; ++index)
         copy(moves[index], host);
     };
     if (exchangeWork_[exchange] < parallelBytes)
-      apply({0, moves.size()});
+      apply(0, moves.size());
     else
-      tbb::parallel_for(tbb::blocked_range<size_t>(0, moves.size()), apply);
+      inParallelRanges(moves.size(), 1, apply);
   }
 
   void compute(Index superstep) override {
@@ -148,8 +147,8 @@ public:
       first = runVertices(*code_, frames);
     } else {
       std::mutex mutex;
-      tbb::parallel_for(tbb::blocked_range<size_t>(0, frames.size()), [&](const auto &range) {
-        const Fault fault = runVertices(*code_, frames.subspan(range.begin(), range.size()));
+      inParallelRanges(frames.size(), 1, [&](size_t begin, size_t end) {
+        const Fault fault = runVertices(*code_, frames.subspan(begin, end - begin));
         if (fault.site < 0)
           return;
         const std::scoped_lock lock(mutex);

@@ -2,9 +2,6 @@
 
 #include "lib/support/Interrupt.hpp"
 
-#include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
-
 #include <atomic>
 #include <cstring>
 #include <map>
@@ -95,35 +92,23 @@ private:
 
 } // namespace
 
-struct SuperstepRunner::Threads {
-  tbb::task_arena arena;
-};
-
 SuperstepRunner::SuperstepRunner(const tile::Program &program, const TileMemory &memory,
                                  int threads, const Cache &cache)
-    : program_(program), memory_(memory), threads_(std::make_unique<Threads>(tbb::task_arena(
-                                              threads > 0 ? threads : tbb::task_arena::automatic))),
-      codelets_(program.codelets.size()) {
-  threads_->arena.execute([&] {
-    tbb::parallel_for(size_t{0}, codelets_.size(), [&](size_t index) {
+    : program_(program), memory_(memory), threads_(threads), codelets_(program.codelets.size()) {
+  threads_.run([&] {
+    inParallel(codelets_.size(), [&](size_t index) {
       checkInterrupt();
       codelets_[index] = NativeCodelet::compile(program.codelets[index], cache);
     });
   });
 }
 
-SuperstepRunner::~SuperstepRunner() = default;
-
-void SuperstepRunner::forEachTile(int64_t tiles,
-                                  const std::function<void(int64_t, int64_t)> &work) {
+void SuperstepRunner::forEachTile(int64_t tiles, const std::function<void(size_t, size_t)> &work) {
   if (tiles == 1) {
     work(0, 1);
     return;
   }
-  threads_->arena.execute([&] {
-    tbb::parallel_for(tbb::blocked_range<int64_t>(0, tiles, ceilDiv(tiles, 256)),
-                      [&](const auto &range) { work(range.begin(), range.end()); });
-  });
+  threads_.run([&] { inParallelRanges(tiles, ceilDiv(tiles, 256), work); });
 }
 
 void SuperstepRunner::call(const tile::Vertex &vertex, const tile::Layout &grid, int64_t tile,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/support/Parallel.hpp"
 #include "simulator/Jit.hpp"
 #include "simulator/TileMemory.hpp"
 
@@ -13,7 +14,6 @@ public:
   /// Compiles the program's codelets. `threads` is 0 for one on each core.
   SuperstepRunner(const tile::Program &program, const TileMemory &memory, int threads,
                   const Cache &cache);
-  ~SuperstepRunner();
 
   /// Returns the bytes that its exchange copied.
   int64_t run(const tile::Superstep &step);
@@ -21,16 +21,14 @@ public:
   void scatter(const std::byte *source, const tile::Transfer &transfer, tile::BufferId buffer);
 
 private:
-  struct Threads;
-
   /// Calls `work(first, last)` on ranges that together make up [0, tiles).
-  void forEachTile(int64_t tiles, const std::function<void(int64_t, int64_t)> &work);
+  void forEachTile(int64_t tiles, const std::function<void(size_t, size_t)> &work);
 
   void call(const tile::Vertex &vertex, const tile::Layout &grid, int64_t tile, Axes &state) const;
 
   const tile::Program &program_;
   const TileMemory &memory_;
-  std::unique_ptr<Threads> threads_;
+  Threads threads_;
   std::vector<std::shared_ptr<const NativeCodelet>> codelets_;
 };
 

@@ -3,9 +3,8 @@
 #include "lib/storage/AtomicFile.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Parallel.hpp"
 #include "lib/support/Types.hpp"
-
-#include <tbb/parallel_for.h>
 
 #include <array>
 #include <bit>
@@ -112,7 +111,7 @@ std::string checksumOf(std::string_view bytes) {
     digest(bytes.substr(block * blockBytes, blockBytes))
         .copy(&digests[block * digestLength], digestLength);
   };
-  tbb::parallel_for(size_t{0}, blocks, hash);
+  inParallel(blocks, hash);
   return digest(digests);
 }
 

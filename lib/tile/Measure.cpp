@@ -1,10 +1,9 @@
 #include "lib/tile/Measure.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Parallel.hpp"
 #include "lib/tile/Clock.hpp"
 #include "lib/tile/Footprint.hpp"
-
-#include <oneapi/tbb/parallel_for.h>
 
 namespace quadrel::tile {
 namespace {
@@ -54,7 +53,7 @@ Report describe(const System &system) {
                      {"micro_batches", sharding.microBatches},
                      {"replicas", sharding.replicas}};
   std::vector<Report> chips(system.chips.size());
-  tbb::parallel_for(size_t{0}, chips.size(), [&](size_t chip) {
+  inParallel(chips.size(), [&](size_t chip) {
     describeMemory(system.chips[chip], chips[chip]);
     chips[chip].streamingBytes = streamingBytesOf(system.chips[chip]);
   });

@@ -1,8 +1,7 @@
 #include "lib/tile/Timeline.hpp"
 
+#include "lib/support/Parallel.hpp"
 #include "lib/tile/Links.hpp"
-
-#include <oneapi/tbb/parallel_for.h>
 
 #include <cmath>
 #include <map>
@@ -183,8 +182,7 @@ std::vector<Clock::Price> assumedPrices(const Program &program) {
 
 SystemPrices assumedPrices(const System &system) {
   SystemPrices prices(system.chips.size());
-  tbb::parallel_for(size_t{0}, prices.size(),
-                    [&](size_t chip) { prices[chip] = assumedPrices(system.chips[chip]); });
+  inParallel(prices.size(), [&](size_t chip) { prices[chip] = assumedPrices(system.chips[chip]); });
   return prices;
 }
 

@@ -2,7 +2,7 @@
 
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Fail.hpp"
-#include "runtime/cuda/Parallel.hpp"
+#include "lib/support/Parallel.hpp"
 #include "runtime/cuda/api/Nvrtc.hpp"
 
 #include <filesystem>

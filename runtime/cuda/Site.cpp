@@ -1,6 +1,6 @@
 #include "runtime/cuda/Site.hpp"
 
-#include "runtime/cuda/Parallel.hpp"
+#include "lib/support/Parallel.hpp"
 
 #include <algorithm>
 

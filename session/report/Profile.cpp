@@ -1,10 +1,9 @@
 #include "session/report/Profile.hpp"
 
+#include "lib/support/Parallel.hpp"
 #include "lib/tile/Footprint.hpp"
 #include "lib/tile/Lifetimes.hpp"
 #include "session/ModelState.hpp"
-
-#include <tbb/parallel_for.h>
 
 #include <cmath>
 #include <numeric>
@@ -221,7 +220,7 @@ SystemProfile systemOf(const Report &report) {
       roles.push_back(own);
   }
   system.chips.resize(roles.size());
-  tbb::parallel_for(size_t{0}, roles.size(), [&](size_t device) {
+  inParallel(roles.size(), [&](size_t device) {
     ChipProfile &profile = system.chips[device];
     for (size_t i = 0; i < segments.size(); ++i) {
       const int64_t chip = roles[device][i];

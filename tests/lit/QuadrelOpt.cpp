@@ -47,5 +47,10 @@ int main(int argc, char **argv) {
   traits.mostUnrolledOps = 100;
   mlir::DialectRegistry registry;
   registerAll(registry, options, traits);
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Quadrel's passes", registry));
+  // The compiler, too, runs its passes on one thread.
+  std::string oneThread = "--mlir-disable-threading";
+  std::vector<char *> arguments(argv, argv + argc);
+  arguments.insert(arguments.begin() + 1, oneThread.data());
+  return mlir::asMainReturnCode(
+      mlir::MlirOptMain(argc + 1, arguments.data(), "Quadrel's passes", registry));
 }
