@@ -75,6 +75,10 @@ class type_caster<quadrel::ops::Operand> : public ReadAs<quadrel::ops::Operand, 
 
 } // namespace pybind11::detail
 
+/// For a member function with no named argument. With no annotation at all, pybind11 takes None for
+/// `self`, and calls the function on a null pointer.
+constexpr pybind11::pos_only checkedSelf;
+
 /// The enumerator whose name this is; `names` are in the order of the enumeration.
 template <typename Enum>
 Enum choose(const std::string &name, std::initializer_list<std::string_view> names) {

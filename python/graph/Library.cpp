@@ -338,7 +338,7 @@ void bindPrograms(py::module_ &module) {
   };
   py::class_<Sequence, Program>(module, "Sequence")
       .def(py::init(join), "programs"_a = py::tuple())
-      .def("add", &Sequence::add);
+      .def("add", &Sequence::add, checkedSelf);
   py::class_<Copy, Program>(module, "Copy")
       .def(py::init<T, T>())
       .def(py::init<const DataStream &, T>())

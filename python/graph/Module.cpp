@@ -190,8 +190,8 @@ Tensor subscript(Tensor tensor, const py::object &key) {
 
 void bindTensors(py::module_ &module) {
   py::class_<Type>(module, "Type")
-      .def("__repr__", &Type::toString)
-      .def("__eq__", &Type::operator==, py::is_operator())
+      .def("__repr__", &Type::toString, checkedSelf)
+      .def("__eq__", &Type::operator==, py::is_operator(), checkedSelf)
       .def("__hash__", [](Type type) { return static_cast<int>(type.id()); })
       .def_property_readonly("dtype", &dtypeOf);
   int id = 0;
@@ -201,26 +201,26 @@ void bindTensors(py::module_ &module) {
     module.attr(name) = Type(static_cast<Type::Id>(id++));
 
   py::class_<Tensor>(module, "Tensor")
-      .def_property_readonly("element_type", &Tensor::elementType)
+      .def_property_readonly("element_type", &Tensor::elementType, checkedSelf)
       .def_property_readonly("shape",
                              [](const Tensor &t) { return py::tuple(py::cast(t.shape())); })
-      .def_property_readonly("num_elements", &Tensor::numElements)
+      .def_property_readonly("num_elements", &Tensor::numElements, checkedSelf)
       .def("__getitem__", &subscript)
       .def("__len__", [](const Tensor &t) { return t.dim(0); })
       .def("__repr__",
            [](const Tensor &t) { return t.elementType().toString() + t.shapeToString(); })
       .def("slice", py::overload_cast<size_t, size_t, unsigned>(&Tensor::slice, py::const_),
            "begin"_a, "end"_a, "dimension"_a = 0)
-      .def("sub_sample", &Tensor::subSample)
-      .def("reverse", &Tensor::reverse)
-      .def("reshape", &Tensor::reshape)
-      .def("flatten", py::overload_cast<>(&Tensor::flatten, py::const_))
-      .def("expand", &Tensor::expand)
-      .def("squeeze", &Tensor::squeeze)
-      .def("broadcast", &Tensor::broadcast)
-      .def("dim_shuffle", &Tensor::dimShuffle)
-      .def("transpose", &Tensor::transpose)
-      .def("reinterpret", &Tensor::reinterpret);
+      .def("sub_sample", &Tensor::subSample, checkedSelf)
+      .def("reverse", &Tensor::reverse, checkedSelf)
+      .def("reshape", &Tensor::reshape, checkedSelf)
+      .def("flatten", py::overload_cast<>(&Tensor::flatten, py::const_), checkedSelf)
+      .def("expand", &Tensor::expand, checkedSelf)
+      .def("squeeze", &Tensor::squeeze, checkedSelf)
+      .def("broadcast", &Tensor::broadcast, checkedSelf)
+      .def("dim_shuffle", &Tensor::dimShuffle, checkedSelf)
+      .def("transpose", &Tensor::transpose, checkedSelf)
+      .def("reinterpret", &Tensor::reinterpret, checkedSelf);
   module.def("concat", py::overload_cast<ArrayRef<Tensor>, unsigned>(&concat), "tensors"_a,
              "dimension"_a = 0);
   module.def("append", &append, "first"_a, "second"_a, "dimension"_a = 0);
@@ -228,12 +228,14 @@ void bindTensors(py::module_ &module) {
 
 void bindDevices(py::module_ &module) {
   py::class_<DeviceTarget>(module, "Target")
-      .def_property_readonly("num_ipus", &DeviceTarget::getNumIPUs)
-      .def_property_readonly("tiles_per_ipu", &DeviceTarget::getTilesPerIPU)
-      .def_property_readonly("num_tiles", &DeviceTarget::getNumTiles)
-      .def_property_readonly("num_worker_contexts", &DeviceTarget::getNumWorkerContexts)
-      .def_property_readonly("bytes_per_tile", &DeviceTarget::getBytesPerTile)
-      .def_property_readonly("tile_clock_frequency", &DeviceTarget::getTileClockFrequency);
+      .def_property_readonly("num_ipus", &DeviceTarget::getNumIPUs, checkedSelf)
+      .def_property_readonly("tiles_per_ipu", &DeviceTarget::getTilesPerIPU, checkedSelf)
+      .def_property_readonly("num_tiles", &DeviceTarget::getNumTiles, checkedSelf)
+      .def_property_readonly("num_worker_contexts", &DeviceTarget::getNumWorkerContexts,
+                             checkedSelf)
+      .def_property_readonly("bytes_per_tile", &DeviceTarget::getBytesPerTile, checkedSelf)
+      .def_property_readonly("tile_clock_frequency", &DeviceTarget::getTileClockFrequency,
+                             checkedSelf);
   const auto make = [](const std::string &target, std::optional<unsigned> chips,
                        std::optional<unsigned> tiles) {
     IPUModel model(target.c_str());
@@ -244,7 +246,8 @@ void bindDevices(py::module_ &module) {
   py::class_<Device>(module, "Device")
       .def(py::init(make), "target"_a = "ipu2", "num_ipus"_a = py::none(),
            "tiles_per_ipu"_a = py::none())
-      .def_property_readonly("target", &Device::getTarget, py::return_value_policy::copy);
+      .def_property_readonly("target", &Device::getTarget, py::return_value_policy::copy,
+                             checkedSelf);
 }
 
 using Mapping = std::vector<std::vector<std::pair<size_t, size_t>>>;
@@ -307,17 +310,20 @@ void bindVariables(py::class_<PyGraph, Graph> &graph) {
           },
           "tensor"_a, name)
       .def("set_initial_value", setValue)
-      .def("set_tile_mapping", py::overload_cast<const Tensor &, unsigned>(&Graph::setTileMapping))
+      .def("set_tile_mapping", py::overload_cast<const Tensor &, unsigned>(&Graph::setTileMapping),
+           checkedSelf)
       .def("set_tile_mapping",
-           py::overload_cast<const VertexRef &, unsigned>(&Graph::setTileMapping))
+           py::overload_cast<const VertexRef &, unsigned>(&Graph::setTileMapping), checkedSelf)
       .def("set_tile_mapping", setMapping)
       .def("get_tile_mapping", getMapping)
-      .def("map_linearly", py::overload_cast<Graph &, const Tensor &>(&util::mapTensorLinearly));
+      .def("map_linearly", py::overload_cast<Graph &, const Tensor &>(&util::mapTensorLinearly),
+           checkedSelf);
 }
 
 void bindVertices(py::module_ &module, py::class_<PyGraph, Graph> &graph) {
-  py::class_<FieldRef>(module, "FieldRef").def("__getitem__", &FieldRef::operator[]);
-  py::class_<VertexRef>(module, "VertexRef").def("__getitem__", &VertexRef::operator[]);
+  py::class_<FieldRef>(module, "FieldRef").def("__getitem__", &FieldRef::operator[], checkedSelf);
+  py::class_<VertexRef>(module, "VertexRef")
+      .def("__getitem__", &VertexRef::operator[], checkedSelf);
   const auto addFile = [](Graph &self, const py::object &path, const std::string &flags) {
     self.addCodelets(py::module_::import("os").attr("fsencode")(path).cast<std::string>(), flags);
   };
@@ -337,12 +343,12 @@ void bindVertices(py::module_ &module, py::class_<PyGraph, Graph> &graph) {
       .def("add_compute_set", &Graph::addComputeSet, "name"_a = "")
       .def("add_vertex", addVertex)
       .def("connect", &connect)
-      .def("set_field_size", &Graph::setFieldSize)
+      .def("set_field_size", &Graph::setFieldSize, checkedSelf)
       .def("set_perf_estimate",
            py::overload_cast<const VertexRef &, std::uint64_t, std::uint64_t>(
                &Graph::setPerfEstimate),
            "vertex"_a, "cycles"_a, "flops"_a = 0)
-      .def("add_function", &Graph::addFunction);
+      .def("add_function", &Graph::addFunction, checkedSelf);
 }
 
 void bindEndings(py::class_<PyGraph, Graph> &graph) {
@@ -391,8 +397,9 @@ void bindGraphs(py::module_ &module) {
     return self.part(self.createVirtualGraph(lower, upper));
   };
   graph.def(py::init(make), "device"_a, "replicas"_a = 1)
-      .def_property_readonly("target", &Graph::getTarget, py::return_value_policy::copy)
-      .def_property_readonly("replication_factor", &Graph::getReplicationFactor)
+      .def_property_readonly("target", &Graph::getTarget, py::return_value_policy::copy,
+                             checkedSelf)
+      .def_property_readonly("replication_factor", &Graph::getReplicationFactor, checkedSelf)
       .def("create_virtual_graph", makePart);
   bindVariables(graph);
   bindVertices(module, graph);
@@ -423,9 +430,9 @@ void bindEngines(py::module_ &module) {
       .def("load", [](PyEngine &self, const Device &device) { self.engine.load(device); })
       .def("run", run, "program"_a = 0)
       .def("connect_stream", &PyEngine::connect, "handle"_a, "buffer"_a.noconvert())
-      .def("connect_stream_to_callback", &PyEngine::connectCallback)
-      .def("write_tensor", &PyEngine::write)
-      .def("read_tensor", &PyEngine::read)
+      .def("connect_stream_to_callback", &PyEngine::connectCallback, checkedSelf)
+      .def("write_tensor", &PyEngine::write, checkedSelf)
+      .def("read_tensor", &PyEngine::read, checkedSelf)
       .def("copy_to_remote_buffer", &PyEngine::store, "values"_a, "handle"_a, "row"_a,
            "replica"_a = 0)
       .def("copy_from_remote_buffer", &PyEngine::fetch, "handle"_a, "row"_a, "replica"_a = 0)

@@ -203,3 +203,23 @@ def test_misuse_raises_quadrels_errors():
     assert not qg.check_graph(graph, bench.steps).fits
     with pytest.raises(quadrel.DoesNotFit, match="'large'"):
         bench.engine()
+
+
+def test_none_is_no_object_to_call_a_method_on():
+    bench = Bench()
+    tensor = bench.tensor([1])
+    for method, *arguments in [
+        (qg.Type.__repr__,),
+        (qg.Tensor.flatten,),
+        (qg.Tensor.reinterpret, qg.INT),
+        (qg.Target.num_tiles.fget,),
+        (qg.Device.target.fget,),
+        (qg.Graph.replication_factor.fget,),
+        (qg.Graph.set_tile_mapping, tensor, 0),
+        (qg.FieldRef.__getitem__, 0),
+        (qg.VertexRef.__getitem__, "in"),
+        (qg.Sequence.add, bench.steps),
+        (qg.Engine.read_tensor, "out"),
+    ]:
+        with pytest.raises(TypeError):
+            method(None, *arguments)
