@@ -24,6 +24,7 @@ Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options
   if (options_.poison)
     memory_->poisonTemporaries();
   loadWeights();
+  memory_->allowHugePages();
 }
 
 Simulator::~Simulator() = default;

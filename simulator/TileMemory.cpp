@@ -32,10 +32,13 @@ bool meritsHugePages(const tile::Program &program, int64_t bytes) {
 // The spare line also keeps a codelet's last vector from reaching into the next tile.
 TileMemory::TileMemory(const tile::Program &program)
     : program_(program), stride_(roundUp(usedBytes(program), 2 * cacheLine) + cacheLine) {
-  const int64_t bytes = stride_ * program.target.tiles;
   base_ =
-      pages_.emplace(bytes, "the tiles of " + program.target.name, meritsHugePages(program, bytes))
-          .data();
+      pages_.emplace(stride_ * program.target.tiles, "the tiles of " + program.target.name).data();
+}
+
+void TileMemory::allowHugePages() const {
+  if (pages_ && meritsHugePages(program_, stride_ * program_.target.tiles))
+    pages_->allowHuge();
 }
 
 std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {

@@ -17,6 +17,10 @@ public:
   /// Where each of a buffer's blocks starts.
   std::vector<std::byte *> blocksOf(tile::BufferId buffer) const;
 
+  /// They make runs a few percent quicker. Load the weights first: a virtual machine may have to
+  /// get huge pages back from its host, and waiting for that doubles a start.
+  void allowHugePages() const;
+
   /// Sets every bit, which makes every float a NaN.
   void poison(tile::BufferId buffer) const;
   void poisonTemporaries() const;
