@@ -69,11 +69,13 @@ def test_lists_that_are_given_replace_the_saved_ones(command, source):
 
 
 def test_another_kind_of_device_drops_the_options_that_it_lacks(command, mlp):
+    # Unlike a checkout's command, the module finds NVRTC among this environment's packages.
+    gpu = command.folder / "gpu.qdx"
+    quadrel.compile(mlp, gpu, dims={"batch": 1}, arch="sm_80", weight_budget=1 << 30)
+    command("check", gpu)
+    command("run", gpu, "--device", "sim")
+    assert quadrel.check(gpu, device=None).fits
     compile = ["compile", mlp, "--dim", "batch=1"]
-    command(*compile, "--arch", "sm_80", "--weight-budget", "1G", "-o", "gpu.qdx")
-    command("check", "gpu.qdx")
-    command("run", "gpu.qdx", "--device", "sim")
-    assert quadrel.check(command.folder / "gpu.qdx", device=None).fits
     command(*compile, "--streaming", "all", "--devices", 2, "--pin", "matmul3=1", "-o", "sim.qdx")
     assert "GPU" in command.error(1, "run", "sim.qdx", "--device", "cuda")
 
