@@ -26,6 +26,14 @@ def drop_attention_mask(network: Any) -> None:
             module.config._attn_implementation = "unmasked"
 
 
+def share_one_assembler() -> None:
+    """PyTorch 2.11 gives its own ptxas to its compile workers alone. The main process then misses
+    their entries in Triton's cache, and compiles each of max-autotune's candidates again."""
+    from torch._inductor.runtime.compile_tasks import _set_triton_ptxas_path
+
+    _set_triton_ptxas_path()
+
+
 def take_turns_to_tune(lock: Path) -> None:
     """Peers compile side by side, but Inductor times a kernel only while it holds this lock."""
     from torch._inductor.runtime.benchmarking import benchmarker

@@ -116,11 +116,7 @@ def on_gpu(options: argparse.Namespace, repeats: Repeats, scratch: Path) -> list
         trial.measure("quadrel", repeats, device="cuda")
     # Eager goes first, so that cuDNN chooses its algorithms while the GPU is quiet.
     for name in (name for name in PEERS if name in options.peers):
-        if name == "max-autotune":
-            # Several of these on one GPU stall each other.
-            for pair in pairs:
-                compile_peer(name, [pair], options.compile_limit)
-        elif name in MODES:
+        if name in MODES:
             compile_peer(name, pairs, options.compile_limit)
         for trial, worker in pairs:
             if "failure" not in trial.row.get(name, {}):

@@ -9,7 +9,7 @@ from typing import Any
 
 from measure import Figures
 from models import Model
-from peers import Peer, take_turns_to_tune
+from peers import Peer, share_one_assembler, take_turns_to_tune
 
 _peer: Peer
 
@@ -21,6 +21,7 @@ def processes(count: int) -> ProcessPoolExecutor:
 
 def _create(lock: Path, *arguments: Any) -> None:
     global _peer
+    share_one_assembler()
     take_turns_to_tune(lock)
     _peer = Peer(*arguments)
 
