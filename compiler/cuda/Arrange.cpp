@@ -41,11 +41,8 @@ public:
          std::holds_alternative<ir::Softmax>(kernel.anchor)) &&
         elementCount(kernel.shape) >= 64 * smallTensor && turnOf(kernel.inputs[0].view).rows > 1)
       kernel.inputs[0] = dense(kernel.inputs[0], kernel.shape);
-    if (std::holds_alternative<ir::Attention>(kernel.anchor) && isHalf(kernel.anchorType) &&
-        elementCount(kernel.shape) >= smallTensor)
-      for (Operand &input : std::span(kernel.inputs).first(3))
-        if (runOf(input.view) < 8 && input.view.extent(3) % 8 == 0)
-          input = dense(input, input.view.shape());
+    if (std::holds_alternative<ir::Attention>(kernel.anchor) && isHalf(kernel.anchorType))
+      arrangeAttention(kernel);
   }
 
 private:
@@ -126,6 +123,44 @@ private:
     }
     const Operand copy = dense(operand, stored);
     return {copy.tensor, copy.view.broadcast(shape)};
+  }
+
+  void arrangeAttention(Kernel &kernel) {
+    if (elementCount(kernel.shape) >= smallTensor)
+      for (Operand &input : std::span(kernel.inputs).first(3))
+        if (runOf(input.view) < 8 && input.view.extent(3) % 8 == 0)
+          input = dense(input, input.view.shape());
+    if (kernel.shape[1] == 1)
+      groupHeads(kernel);
+  }
+
+  /// Where there is one query, the heads that share their keys become the queries of one head. A
+  /// block then reads those keys once for them all.
+  static void groupHeads(Kernel &kernel) {
+    const int64_t groups = kernel.inputs[1].view.extent(2);
+    const int64_t batch = kernel.shape[0] * groups;
+    const int64_t queries = kernel.shape[2] / groups;
+    Kernel grouped = kernel;
+    grouped.shape = {batch, queries, 1, kernel.shape[3]};
+    std::get<ir::Attention>(grouped.anchor).causal = false;
+    bool isPossible = queries > 1;
+    const auto reshape = [&](Operand &operand, int64_t second, int64_t third) {
+      const std::optional<View> view =
+          operand.view.reshaped({batch, second, third, operand.view.extent(3)});
+      isPossible &= view.has_value();
+      operand.view = view.value_or(operand.view);
+    };
+    reshape(grouped.inputs[0], queries, 1);
+    for (Operand &memory : std::span(grouped.inputs).subspan(1, 2)) {
+      memory = transposed(memory, {0, 2, 1, 3});
+      reshape(memory, memory.view.extent(2), 1);
+    }
+    if (grouped.inputs.size() > 3)
+      reshape(grouped.inputs[3], 1, queries);
+    for (Operand &extra : grouped.extras)
+      reshape(extra, queries, 1);
+    if (isPossible)
+      kernel = std::move(grouped);
   }
 
   void arrangeContraction(Kernel &kernel) {

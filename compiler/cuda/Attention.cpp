@@ -1,5 +1,6 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
+#include "compiler/cuda/KeyParts.hpp"
 #include "compiler/cuda/Wgmma.hpp"
 
 #include <fmt/core.h>
@@ -23,6 +24,7 @@ struct Problem {
   DType type;
   int64_t batch, queries, heads, columns, keys, depth;
 
+  int64_t rows() const { return batch * queries * heads; }
   bool isBiased() const { return kernel.inputs.size() > 3; }
   int64_t run() const {
     return std::min({runOf(kernel.inputs[0].view), runOf(kernel.inputs[1].view), chunkOf(type)});
@@ -54,6 +56,7 @@ struct Problem {
 /// One tiling for kernels/scores.cuh, which explains the words.
 struct Plan {
   int64_t queryWarps, keyWarps, slabs, warpKeys;
+  int64_t mostParts = 1;
 
   int64_t blockQueries() const { return 16 * slabs * queryWarps; }
   int64_t stepKeys() const { return keyWarps * warpKeys; }
@@ -61,10 +64,13 @@ struct Plan {
   int64_t blocks(const Problem &problem) const {
     return problem.batch * problem.heads * ceilDiv(problem.queries, blockQueries());
   }
+  KeyParts parts(const Problem &problem) const {
+    return {ceilDiv(problem.keys, stepKeys()), mostParts};
+  }
   bool operator==(const Plan &) const = default;
 
-  void write(Writer &writer, const Context &context, const Problem &problem, int64_t stages,
-             int64_t paddedColumns) const {
+  KeyParts write(Writer &writer, Context &context, const Problem &problem, int64_t stages,
+                 int64_t paddedColumns) const {
     writer.integer("QUERY_WARPS", queryWarps);
     writer.integer("KEY_WARPS", keyWarps);
     writer.integer("SLABS", slabs);
@@ -72,19 +78,41 @@ struct Plan {
     writer.integer("STAGES", stages);
     writer.integer("PADDED_COLUMNS", paddedColumns);
     problem.write(writer, widthFor(context, problem.kernel, problem.columns));
+    KeyParts keyParts = parts(problem);
+    keyParts.write(writer, context, problem.kernel);
     writer.include("scores");
+    return keyParts;
   }
 };
 
+/// Warps split the keys, and so do blocks if each would otherwise have much to read.
+std::vector<Plan> plansForFewQueries(const cuda::Gpu &gpu, const Problem &problem) {
+  std::vector<Plan> plans{{2, 2, 1, 64}, {2, 4, 1, 32}, {1, 4, 1, 32},
+                          {2, 4, 1, 64}, {1, 8, 1, 32}, {4, 1, 1, 32}};
+  if (problem.queries <= 16)
+    plans = {{1, 4, 1, 32}, {1, 8, 1, 32}, {1, 4, 1, 16}, {1, 2, 1, 32}};
+  // A block reads about this much in the time that a merge takes.
+  constexpr int64_t mergeBytes = 128 << 10;
+  const int64_t bytes = 2 * problem.keys * (problem.depth + problem.columns);
+  std::vector<Plan> parted;
+  for (auto [plan, residents] : {std::pair(plans.front(), 1), {{1, 4, 1, 16}, 2}}) {
+    plan.mostParts = residents * gpu.multiprocessors / plan.blocks(problem);
+    if (bytes >= mergeBytes && plan.parts(problem).count() > 1)
+      parted.push_back(plan);
+  }
+  plans.insert(plans.begin() + (bytes >= 2 * mergeBytes ? 0 : 1), parted.begin(), parted.end());
+  return plans;
+}
+
 std::vector<Plan> plansFor(const cuda::Gpu &gpu, const Problem &problem) {
-  // With few queries, warps split the keys so that more multiprocessors have work.
   if (problem.batch * problem.heads * ceilDiv(problem.queries, 64) < gpu.multiprocessors)
-    return {{2, 2, 1, 64}, {2, 4, 1, 32}, {1, 4, 1, 32},
-            {2, 4, 1, 64}, {1, 8, 1, 32}, {4, 1, 1, 32}};
+    return plansForFewQueries(gpu, problem);
   const auto evenly = [&](int64_t warpQueries) {
     const int64_t warps = ceilDiv(problem.queries, warpQueries);
     return ceilDiv(warps, ceilDiv(warps, 8));
   };
+  if (problem.queries <= 16)
+    return {{1, 4, 1, 32}, {1, 2, 1, 32}, {1, 4, 1, 16}, {1, 1, 1, 64}, {4, 1, 1, 64}};
   std::vector<Plan> plans{{4, 1, 1, 64}, {evenly(16), 1, 1, 64}, {4, 1, 1, 32}};
   if (problem.depth + problem.columns <= 128)
     plans.insert(plans.begin() + (problem.queries > 64 ? 0 : 1), {{4, 1, 2, 32}, {4, 1, 2, 64}});
@@ -97,18 +125,19 @@ std::optional<cuda::Candidate> flashCandidate(Context &context, const Problem &p
   const int64_t valuePitch = (2 * roundUp(problem.columns, 16)) + 16;
   const int64_t stageBytes = plan.stepKeys() * (keyPitch + valuePitch);
   const int64_t stages =
-      std::min(ceilDiv(problem.keys, plan.stepKeys()), std::max<int64_t>(2, 128 / plan.stepKeys()));
+      std::min(plan.parts(problem).stepsInEach(), std::max<int64_t>(2, 128 / plan.stepKeys()));
   const int64_t sharedBytes = std::max((plan.blockQueries() * keyPitch) + (stages * stageBytes),
                                        plan.keyWarps * plan.blockQueries() * 2 * valuePitch);
   if (sharedBytes > context.gpu().sharedBytes)
     return std::nullopt;
   Writer writer(context);
-  plan.write(writer, context, problem, stages, roundUp(problem.columns, 16));
+  const KeyParts parts = plan.write(writer, context, problem, stages, roundUp(problem.columns, 16));
   writer.include("warp");
-  return cuda::Candidate{
+  return parts.candidate(
+      context, problem.kernel,
       fmt::format("flash {}x{} warps of {}x{}", plan.queryWarps, plan.keyWarps, 16 * plan.slabs,
                   plan.warpKeys),
-      {writer.finish("flash", plan.blocks(problem), plan.threads(), sharedBytes)}};
+      writer.finish("flash", plan.blocks(problem) * parts.count(), plan.threads(), sharedBytes));
 }
 
 /// Queries, keys and values, if strides describe them all.
@@ -206,14 +235,16 @@ Candidates tensorCoreCandidates(Context &context, const Problem &problem) {
   return candidates;
 }
 
-cuda::Candidate plainCandidate(Context &context, const Problem &problem) {
+cuda::Candidate plainCandidate(Context &context, const Problem &problem, KeyParts parts) {
   constexpr int64_t warps = 4;
   Writer writer(context);
   writer.integer("THREADS", 32 * warps);
   writer.integer("ALONG", problem.run());
   problem.write(writer, 1);
-  const int64_t rows = problem.batch * problem.queries * problem.heads;
-  return {"a warp a query", {writer.finish("attention", ceilDiv(rows, warps), 32 * warps)}};
+  parts.write(writer, context, problem.kernel);
+  return parts.candidate(
+      context, problem.kernel, "a warp a query",
+      writer.finish("attention", ceilDiv(problem.rows() * parts.count(), warps), 32 * warps));
 }
 
 } // namespace
@@ -239,7 +270,11 @@ Candidates attentionCandidates(Context &context, const Kernel &kernel,
   if (isHalf(problem.type) && context.hasTensorCoresFor(problem.type) && isChunked &&
       problem.keys >= 16)
     candidates = tensorCoreCandidates(context, problem);
-  candidates.push_back(plainCandidate(context, problem));
+  const int64_t steps = ceilDiv(problem.keys, 32);
+  const KeyParts parts(steps, 16 * context.gpu().multiprocessors / problem.rows());
+  if (candidates.empty() && parts.count() > 2)
+    candidates.push_back(plainCandidate(context, problem, parts));
+  candidates.push_back(plainCandidate(context, problem, {steps, 1}));
   return candidates;
 }
 

@@ -1,17 +1,19 @@
-// Attention of any type through any views: a warp for each query, with a running softmax. A lane
-// scores one key of 32, and then sums every 32nd column of the result.
+// Attention of any type through any views: a warp for each query and part, with a running softmax.
+// In a step, a lane scores one key of 32, and then sums every 32nd column of the result.
 
 constexpr int HELD = (COLUMNS + 31) / 32;
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
-  const Index row = Index(blockIdx.x) * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
+  const Index warp = Index(blockIdx.x) * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
+  const Index row = warp / PARTS, part = warp % PARTS;
   awaitInputs();
   if (row >= ROWS)
     return;
   const Index batch = row / HEADS / QUERIES, query = row / HEADS % QUERIES, head = row % HEADS;
   const Index group = head / (HEADS / GROUPS);
   Value sums[HELD] = {}, greatest = -infinity(), total = 0;
-  for (Index first = 0; first < KEYS; first += 32) {
+  const Index start = part * PART_STEPS * 32, end = min(start + PART_STEPS * 32, KEYS);
+  for (Index first = start; first < end; first += 32) {
     const Index key = first + lane;
     Value score = -infinity();
     if (key < KEYS && (!CAUSAL || key + QUERIES <= query + KEYS)) {
@@ -44,8 +46,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   }
   UNROLL for (int i = 0; i < HELD; ++i) {
     const Index column = i * 32 + lane;
-    const Value values[1] = {ZERO_MASKED_ROWS && total == 0 ? 0 : sums[i] / total};
-    if (column < COLUMNS)
+    if (column >= COLUMNS)
+      break;
+    if constexpr (PARTS > 1) {
+      const Value values[1] = {sums[i]};
+      keepPart(a, row, part, column, values, greatest, total);
+    } else {
+      const Value values[1] = {ZERO_MASKED_ROWS && total == 0 ? 0 : sums[i] / total};
       finish(a, row, column, values, fetch(a, row, column));
+    }
   }
 }

@@ -57,13 +57,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   extern __shared__ __align__(1024) u8 memory[];
   const u32 queries = sharedAddress(memory), stages = queries + BLOCK_QUERIES * KEY_PITCH;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const auto [batch, head, firstQuery] = Assignment();
+  const Assignment work;
+  const Index batch = work.batch, head = work.head, firstQuery = work.firstQuery;
   const Index top = warp % QUERY_WARPS * SLABS * 16, query = firstQuery + top;
   const Index side = warp / QUERY_WARPS * WARP_KEYS;
-  const auto loadStep = [&, batch = batch, head = head, firstQuery = firstQuery](Index step) {
+  const auto firstKey = [&](Index step) { return (work.part * PART_STEPS + step) * STEP_KEYS; };
+  const auto hasStep = [&](Index step) {
+    return (PARTS == 1 || step < PART_STEPS) && isSeen(firstKey(step), firstQuery + BLOCK_QUERIES);
+  };
+  const auto loadStep = [&](Index step) {
     const u32 stage = stages + step % STAGES * STAGE_BYTES;
-    const Index group = head / (HEADS / GROUPS), first = step * STEP_KEYS;
-    if (isSeen(first, firstQuery + BLOCK_QUERIES)) {
+    const Index group = head / (HEADS / GROUPS), first = firstKey(step);
+    if (hasStep(step)) {
       loadRows<STEP_KEYS, KEY_PITCH, KEYS, DEPTH>(stage, a.k, batch, group, first);
       loadRows<STEP_KEYS, VALUE_PITCH, KEYS, COLUMNS>(stage + STEP_KEYS * KEY_PITCH, a.v, batch,
                                                       group, first);
@@ -79,8 +84,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
 
   Queries q;
 #pragma unroll 1
-  for (Index step = 0; isSeen(step * STEP_KEYS, firstQuery + BLOCK_QUERIES); ++step) {
-    const Index key = step * STEP_KEYS + side;
+  for (Index step = 0; hasStep(step); ++step) {
+    const Index key = firstKey(step) + side;
     Biases biases;
     fetchBiases(a, batch, head, query, key, biases);
     awaitCopies<STAGES - 1>();
@@ -99,9 +104,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
       running.weigh(scores);
       addValues(running, scores, stage + STEP_KEYS * KEY_PITCH + side * VALUE_PITCH);
     }
-    if constexpr (KEYS <= STEP_KEYS)
+    if constexpr (PART_STEPS == 1)
       break;
-    if constexpr (KEYS > STAGES * STEP_KEYS) {
+    if constexpr (PART_STEPS > STAGES) {
       __syncthreads();
       loadStep(step + STAGES);
     } else {
@@ -109,5 +114,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     }
   }
   awaitCopies<0>();
-  finishBlock(a, running, memory, batch, head, firstQuery);
+  finishBlock(a, running, memory, work);
 }

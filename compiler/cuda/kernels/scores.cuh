@@ -13,8 +13,9 @@ constexpr f32 UNIT = SCALES_LATE ? f32(SCALE * 1.4426950408889634) : LOG2_E;
 
 /// A block's queries. Under a causal mask the last ones have the most work, so they start first.
 struct Assignment {
-  Index batch = blockIdx.x / QUERY_BLOCKS / HEADS, head = blockIdx.x / QUERY_BLOCKS % HEADS;
-  Index firstQuery = (QUERY_BLOCKS - 1 - blockIdx.x % QUERY_BLOCKS) * BLOCK_QUERIES;
+  Index part = blockIdx.x % PARTS, block = blockIdx.x / PARTS;
+  Index batch = block / QUERY_BLOCKS / HEADS, head = block / QUERY_BLOCKS % HEADS;
+  Index firstQuery = (QUERY_BLOCKS - 1 - block % QUERY_BLOCKS) * BLOCK_QUERIES;
 };
 
 /// Whether any query before `end` sees this key.
@@ -100,8 +101,7 @@ DEVICE void adjust(Running::Scores &scores, const Biases &biases, Index query, I
 
 /// Each warp leaves its rows in shared memory, with their greatest score and total weight in the
 /// padding. The block then merges and finishes them.
-DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, Index batch, Index head,
-                        Index firstQuery) {
+DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, const Assignment &work) {
   auto &staged = *reinterpret_cast<f32(*)[KEY_WARPS][BLOCK_QUERIES][RESULT_PITCH]>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
@@ -120,7 +120,7 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, Index
 
   UNROLL for (int base = 0; base < BLOCK_QUERIES * COLUMNS; base += THREADS * WIDTH) {
     const Index at = base + threadIdx.x * WIDTH, query = at / COLUMNS, column = at % COLUMNS;
-    if (query >= BLOCK_QUERIES || firstQuery + query >= QUERIES)
+    if (query >= BLOCK_QUERIES || work.firstQuery + query >= QUERIES)
       break;
     f32 greatest = -infinity(), total = 0, values[WIDTH] = {};
     UNROLL for (int part = 0; part < KEY_WARPS; ++part) {
@@ -134,9 +134,14 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, Index
       total = fmaf(share, row[PADDED_COLUMNS + 1], total);
       UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] = fmaf(share, partial[i], values[i]); }
     }
+    const Index row = (work.batch * QUERIES + work.firstQuery + query) * HEADS + work.head;
+    if constexpr (PARTS > 1) {
+      keepPart(a, row, work.part, column, values, SCALES_LATE ? greatest * f32(SCALE) : greatest,
+               total);
+      continue;
+    }
     const f32 scale = ZERO_MASKED_ROWS && total == 0 ? 0 : fastReciprocal(total);
     UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] *= scale; }
-    const Index row = (batch * QUERIES + firstQuery + query) * HEADS + head;
     finish(a, row, column, values, fetch(a, row, column));
   }
 }

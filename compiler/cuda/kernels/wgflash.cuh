@@ -125,5 +125,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
     }
   }
   __syncthreads();
-  finishBlock(a, running, memory, work.batch, work.head, work.firstQuery);
+  finishBlock(a, running, memory, work);
 }

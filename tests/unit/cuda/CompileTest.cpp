@@ -51,6 +51,11 @@ TEST_P(EachArchitecture, CompilesDepthwiseConvolutions) {
   EXPECT_TRUE(compileFamilies(compile("ConvolutionDepthwise", GetParam())).contains("depthwise"));
 }
 
+TEST_P(EachArchitecture, CompilesAttentionInParts) {
+  for (const char *name : {"AttentionOverALongPast", "AttentionOverALongPastF32"})
+    EXPECT_TRUE(compileFamilies(compile(name, GetParam())).contains("merge")) << name;
+}
+
 INSTANTIATE_TEST_SUITE_P(Nvrtc, EachArchitecture,
                          testing::Values("sm_75", "sm_80", "sm_86", "sm_90"));
 
@@ -94,6 +99,15 @@ TEST(Program, HasAtMostSevenKernelsInAnEncoderLayer) {
 TEST(Program, HasOneKernelForAConvolutionWithItsBiasResidualAndActivation) {
   for (const char *name : {"Convolution", "ConvolutionStrided", "ConvolutionDepthwise"})
     EXPECT_EQ(launchesOf(compile(name, "sm_90")), 1) << name;
+}
+
+TEST(Program, SpreadsALongPastOverTheGpu) {
+  for (const char *name : {"AttentionOverALongPast", "AttentionOverALongPastF32"}) {
+    const cuda::Program program = compile(name, "sm_90");
+    const cuda::Candidate &guess = std::get<cuda::Task>(program.main[0].action).candidates[0];
+    EXPECT_GE(std::get<cuda::KernelLaunch>(guess.launches[0]).blocks, 32) << name;
+  }
+  EXPECT_EQ(launchesOf(compile("AttentionOfOneQuery", "sm_90")), 1);
 }
 
 TEST(Program, SharesOneKernelAmongSlicesOfATensor) {

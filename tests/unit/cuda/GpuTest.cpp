@@ -37,19 +37,7 @@ protected:
 
   static double errorOf(CudaDevice &device, const Case &test) {
     device.execute();
-    return errorOf(device.read(0), ir::evaluate(*test.function, test.inputs)[0]);
-  }
-
-  static double errorOf(const Array &result, const Array &reference) {
-    const std::vector<double> found = elementsOf<double>(result);
-    const std::vector<double> expected = elementsOf<double>(reference);
-    double error = 0;
-    double size = 0;
-    for (size_t i = 0; i < expected.size(); ++i) {
-      error += (found[i] - expected[i]) * (found[i] - expected[i]);
-      size += expected[i] * expected[i];
-    }
-    return std::sqrt(error / size);
+    return relativeError(device.read(0), ir::evaluate(*test.function, test.inputs)[0]);
   }
 
   static int64_t freeBytes() {
@@ -73,16 +61,7 @@ TEST_P(GpuLayer, EveryCandidateIsRight) {
   };
   const auto device = load(test, {.observe = observe}, layer.precision,
                            breadth != nullptr ? std::stoi(breadth) : compiler::defaultBreadth);
-  const DType type = test.inputs[0].type();
-  const bool isExact = type == DType::F32 && layer.precision == compiler::Precision::Model;
-  EXPECT_LT(errorOf(*device, test), isExact ? 1e-5 : type == DType::BF16 ? 1e-2 : 3e-3);
-}
-
-std::vector<std::string> layerNames() {
-  std::vector<std::string> names;
-  for (const Layer &layer : layers())
-    names.push_back(layer.name);
-  return names;
+  EXPECT_LT(errorOf(*device, test), boundOf(layer, test));
 }
 
 INSTANTIATE_TEST_SUITE_P(, GpuLayer, testing::ValuesIn(layerNames()),
@@ -137,7 +116,7 @@ TEST_F(Gpu, KeepsStateThroughTuningAndProfiling) {
     EXPECT_GT(device.profile().front().flops, 0);
   }
   for (size_t i = 0; i < state.size(); ++i)
-    EXPECT_LT(errorOf(device.read(i), state[i]), 1e-5);
+    EXPECT_LT(relativeError(device.read(i), state[i]), 1e-5);
 }
 
 TEST_F(Gpu, GoesOnAfterRunningOutOfMemory) {

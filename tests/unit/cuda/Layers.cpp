@@ -1,6 +1,7 @@
 #include "tests/unit/cuda/Layers.hpp"
 
 #include "lib/graph/Ops.hpp"
+#include "lib/support/Elements.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -135,6 +136,10 @@ const std::vector<Layer> &layers() {
       {"AttentionOfManyCausalHeads", attention(F16, {9, 130, 8, 32}, 130, 8, true, true)},
       {"AttentionOfManyKeys", attention(F16, {1, 300, 2, 64}, 700, 2, false, false)},
       {"AttentionOfOneQuery", attention(F16, {2, 1, 4, 64}, 70, 2, false, true)},
+      {"AttentionOverALongPast", attention(F16, {2, 1, 8, 64}, 2101, 2, true, true)},
+      {"AttentionOverALongPastF32", attention(F32, {1, 2, 4, 40}, 1100, 2, true, true)},
+      {"AttentionOfOneQueryForManyHeads", attention(F16, {17, 1, 24, 64}, 300, 8, false, false)},
+      {"AttentionOfOneCausalHead", attention(F16, {1, 600, 1, 128}, 600, 1, true, false)},
       {"AttentionOfDeepHeads", attention(F16, {3, 400, 12, 128}, 530, 4, true, false)},
       {"GatherOfManyElements",
        [](CaseBuilder &b) {
@@ -155,6 +160,31 @@ const std::vector<Layer> &layers() {
 
 const Layer &layerNamed(std::string_view name) {
   return layers().at(std::ranges::find(layers(), name, &Layer::name) - layers().begin());
+}
+
+std::vector<std::string> layerNames() {
+  std::vector<std::string> names;
+  for (const Layer &layer : layers())
+    names.push_back(layer.name);
+  return names;
+}
+
+double boundOf(const Layer &layer, const Case &test) {
+  const DType type = test.inputs[0].type();
+  const bool isExact = type == F32 && layer.precision == compiler::Precision::Model;
+  return isExact ? 1e-5 : type == BF16 ? 1e-2 : 3e-3;
+}
+
+double relativeError(const Array &result, const Array &reference) {
+  const std::vector<double> found = elementsOf<double>(result);
+  const std::vector<double> expected = elementsOf<double>(reference);
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += (found[i] - expected[i]) * (found[i] - expected[i]);
+    size += expected[i] * expected[i];
+  }
+  return std::sqrt(error / size);
 }
 
 Case caseOf(const Layer &layer) {

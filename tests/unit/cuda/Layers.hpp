@@ -14,7 +14,12 @@ struct Layer {
 
 const std::vector<Layer> &layers();
 const Layer &layerNamed(std::string_view name);
+std::vector<std::string> layerNames();
 Case caseOf(const Layer &layer);
+
+double relativeError(const Array &result, const Array &reference);
+/// What that must stay under.
+double boundOf(const Layer &layer, const Case &test);
 
 /// x [rows, depth] by a weight [depth, columns], plus a bias.
 ir::Value dense(CaseBuilder &builder, ir::Value x, int64_t columns);

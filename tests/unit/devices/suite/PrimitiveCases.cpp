@@ -144,6 +144,9 @@ void attentions(CaseBuilder &b, DType type) {
   b.output(attention(q, k, v, {}, {0.25, true}));
   b.output(attention(q, k, v, bias, {0.2, false, true}));
   b.output(attention(q, k, v, bias, {0.2}));
+  const Value last = sliceAxis(q, 1, 1, 1);
+  b.output(attention(last, k, v, sliceAxis(bias, -2, 0, 1), {0.2, true}) *
+           sliceAxis(last, 3, 0, 1));
   b.output(attention(q, sliceAxis(k, 1, 0, 4), sliceAxis(v, 1, 0, 4), {}, {0.25, true, true}));
 }
 
