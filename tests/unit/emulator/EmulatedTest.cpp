@@ -1,0 +1,48 @@
+#include "compiler/cuda/Compile.hpp"
+#include "lib/reference/Evaluate.hpp"
+#include "tests/unit/cuda/Layers.hpp"
+#include "tests/unit/devices/suite/Backends.hpp"
+#include "tests/unit/emulator/Emulator.hpp"
+
+#include <gtest/gtest.h>
+
+namespace quadrel::test {
+namespace {
+
+class EmulatedLayer : public testing::TestWithParam<std::string> {};
+
+TEST_P(EmulatedLayer, EveryCandidateIsRight) {
+  const Layer &layer = layerNamed(GetParam());
+  const Case test = caseOf(layer);
+  const Array expected = ir::evaluate(*test.function, test.inputs)[0];
+  const cuda::Program program =
+      compiler::compileForCuda(*test.function, emulator::gpu(), {.precision = layer.precision});
+  for (size_t candidate = 0; candidate < emulator::mostCandidates(program); ++candidate) {
+    const DevicePointer device = emulator::load(program, candidate);
+    for (size_t i = 0; i < test.inputs.size(); ++i)
+      device->write(i, test.inputs[i]);
+    device->execute();
+    EXPECT_LT(relativeError(device->read(0), expected), boundOf(layer, test)) << candidate;
+  }
+}
+
+std::string nameOf(const testing::TestParamInfo<std::string> &info) { return info.param; }
+
+INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
+                         testing::Values("MatmulOfOddSizes", "MatmulTf32", "ConvolutionDepthwise",
+                                         "AttentionMasked", "AttentionOverALongPast",
+                                         "AttentionOverALongPastF32", "RolledWindows",
+                                         "ResizeAndConcat", "EmbeddingAndNorm"),
+                         nameOf);
+// These take up to minutes each, and so run only on request.
+INSTANTIATE_TEST_SUITE_P(DISABLED_All, EmulatedLayer, testing::ValuesIn(layerNames()), nameOf);
+
+} // namespace
+
+std::vector<Backend> backends() {
+  return {{"Emulated", [](const ir::Function &function, const compiler::Options &options) {
+             return emulator::load(compiler::compileForCuda(function, emulator::gpu(), options));
+           }}};
+}
+
+} // namespace quadrel::test

@@ -1,0 +1,115 @@
+#include "tests/unit/emulator/Emulator.hpp"
+
+#include "lib/reference/Evaluate.hpp"
+#include "tests/unit/emulator/Module.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+namespace quadrel::emulator {
+namespace {
+
+std::vector<const cuda::Candidate *> generatedOf(const cuda::Task &task) {
+  std::vector<const cuda::Candidate *> generated;
+  for (const cuda::Candidate &candidate : task.candidates)
+    if (std::holds_alternative<cuda::KernelLaunch>(candidate.launches.front()))
+      generated.push_back(&candidate);
+  return generated;
+}
+
+class Emulator final : public runtime::Device {
+public:
+  Emulator(cuda::Program program, size_t candidate)
+      : program_(std::move(program)), candidate_(candidate), module_(program_, sources()),
+        arena_(DType::U8, {program_.arenaBytes}) {
+    std::memset(arena_.data(), 0xff, program_.arenaBytes);
+  }
+
+  void write(size_t input, const Array &array) override {
+    if (const std::optional<cuda::Address> &address = program_.inputs.at(input).address)
+      std::memcpy(at(*address), array.data(), array.byteSize());
+  }
+
+  void execute() override { run(program_.main); }
+
+  Array read(size_t output) override {
+    const cuda::Port &port = program_.outputs.at(output);
+    Array array(port.type.dtype, port.type.shape);
+    if (port.address)
+      std::memcpy(array.data(), at(*port.address), array.byteSize());
+    return array;
+  }
+
+private:
+  const std::vector<cuda::Launch> &launchesOf(const cuda::Task &task) const {
+    const std::vector<const cuda::Candidate *> generated = generatedOf(task);
+    return generated[std::min(candidate_, generated.size() - 1)]->launches;
+  }
+
+  std::set<std::int32_t> sources() const {
+    std::set<std::int32_t> sources;
+    forEachTask(program_.main, [&](const cuda::Task &task) {
+      for (const cuda::Launch &launch : launchesOf(task))
+        sources.insert(std::get<cuda::KernelLaunch>(launch).source);
+    });
+    return sources;
+  }
+
+  std::byte *at(cuda::Address address) {
+    const cuda::Buffer &buffer = program_.buffers[address.buffer];
+    const int64_t offset = address.offset * sizeOf(buffer.type);
+    if (!buffer.prepared)
+      return arena_.data() + buffer.offset + offset;
+    const auto [weight, isNew] = weights_.try_emplace(address.buffer);
+    if (isNew)
+      weight->second = ir::evaluateConstant(*program_.preparation, *buffer.prepared).clone();
+    return weight->second.data() + offset;
+  }
+
+  bool holds(cuda::Address condition) { return *at(condition) != std::byte(); }
+
+  void run(const cuda::Block &block) {
+    for (const cuda::Step &step : block)
+      if (const auto *branch = std::get_if<cuda::Branch>(&step.action)) {
+        run(holds(branch->condition) ? branch->thenBlock : branch->elseBlock);
+      } else if (const auto *loop = std::get_if<cuda::Loop>(&step.action)) {
+        while (holds(loop->condition))
+          run(loop->body);
+      } else {
+        for (const cuda::Launch &launch : launchesOf(std::get<cuda::Task>(step.action)))
+          run(std::get<cuda::KernelLaunch>(launch));
+      }
+  }
+
+  void run(const cuda::KernelLaunch &launch) {
+    std::vector<std::byte *> pointers;
+    pointers.reserve(launch.pointers.size());
+    for (const cuda::Address address : launch.pointers)
+      pointers.push_back(at(address));
+    module_.launch(launch, pointers);
+  }
+
+  cuda::Program program_;
+  size_t candidate_;
+  Module module_;
+  Array arena_;
+  std::map<cuda::BufferId, Array> weights_;
+};
+
+} // namespace
+
+cuda::Gpu gpu() { return cuda::Gpu::ofArchitecture("sm_80"); }
+
+std::unique_ptr<runtime::Device> load(cuda::Program program, size_t candidate) {
+  return std::make_unique<Emulator>(std::move(program), candidate);
+}
+
+size_t mostCandidates(const cuda::Program &program) {
+  size_t most = 0;
+  forEachTask(program.main,
+              [&](const cuda::Task &task) { most = std::max(most, generatedOf(task).size()); });
+  return most;
+}
+
+} // namespace quadrel::emulator

@@ -1,0 +1,136 @@
+#include "tests/unit/emulator/Instructions.hpp"
+
+#include "tests/unit/emulator/Threads.hpp"
+
+#include <Eigen/Core>
+#include <fmt/core.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <map>
+
+namespace quadrel::emulator {
+namespace {
+
+using Operands = void *const *;
+using Eigen::bfloat16;
+using Eigen::half;
+using std::uint32_t;
+
+template <typename T> T &as(void *operand) { return *static_cast<T *>(operand); }
+
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? 0 * x : x; }
+
+template <typename T> void narrow(Operands x) { as<T>(x[0]) = T(as<float>(x[1])); }
+
+template <typename T> void narrowPair(Operands x) {
+  as<uint32_t>(x[0]) = std::bit_cast<uint32_t>(std::array{T(as<float>(x[2])), T(as<float>(x[1]))});
+}
+
+void roundToTf32(Operands x) {
+  const auto bits = as<uint32_t>(x[1]);
+  as<uint32_t>(x[0]) =
+      std::isfinite(std::bit_cast<float>(bits)) ? (bits + 0x1000) & ~0x1fffU : bits;
+}
+
+void maximum(Operands x) {
+  if (const float other = as<float>(x[1]); std::isnan(other) || other > as<float>(x[0]))
+    as<float>(x[0]) = other;
+}
+
+/// A copy spoils its target at once, and lands as late as it may.
+struct Copy {
+  unsigned char *to;
+  std::array<unsigned char, 16> bytes{};
+};
+
+/// For each thread, its committed groups of copies, and then the open one.
+std::map<unsigned, std::deque<std::vector<Copy>>> copies;
+
+std::deque<std::vector<Copy>> &myCopies() {
+  return copies.try_emplace(hooks().thread, 1).first->second;
+}
+
+void startCopy(Operands x) {
+  Copy copy{hooks().shared + as<uint32_t>(x[0])};
+  if ((as<uint32_t>(x[0]) | as<std::uintptr_t>(x[1])) % copy.bytes.size() != 0)
+    __builtin_trap();
+  std::memcpy(copy.bytes.data(), as<const void *>(x[1]), as<int>(x[2]));
+  std::fill_n(copy.to, copy.bytes.size(), 0xff);
+  myCopies().back().push_back(copy);
+}
+
+void awaitCopies(Operands x) {
+  for (auto &groups = myCopies(); std::ssize(groups) > as<int>(x[0]) + 1; groups.pop_front())
+    for (const Copy &copy : groups.front())
+      std::ranges::copy(copy.bytes, copy.to);
+}
+
+template <bool Transposed> void loadMatrices(Operands x) {
+  const WarpWords &rows = shareInWarp({as<uint32_t>(x[4])});
+  const unsigned group = hooks().thread % warpSize / 4;
+  for (unsigned matrix = 0; matrix < 4; ++matrix)
+    for (unsigned i = 0; i < 2; ++i) {
+      const unsigned within = (hooks().thread % 4 * 2) + i;
+      const uint32_t row = rows[(8 * matrix) + (Transposed ? within : group)][0];
+      std::memcpy(static_cast<char *>(x[matrix]) + (2 * i),
+                  hooks().shared + row + (2 * (Transposed ? group : within)), 2);
+    }
+}
+
+template <typename T> void multiply(Operands x) {
+  using Word = std::array<T, sizeof(uint32_t) / sizeof(T)>;
+  Words mine;
+  for (size_t i = 0; i < mine.size(); ++i)
+    mine[i] = as<uint32_t>(x[4 + i]);
+  const WarpWords &lanes = shareInWarp(mine);
+  const unsigned lane = hooks().thread % warpSize;
+  for (unsigned sum = 0; sum < 4; ++sum)
+    for (unsigned k = 0; k < 8; ++k) {
+      const unsigned column = (lane % 4 * 2) + (sum % 2);
+      const auto left =
+          std::bit_cast<Word>(lanes[(lane / 4 * 4) + (k % 4)][(k / 4 * 2) + (sum / 2)]);
+      const auto right = std::bit_cast<Word>(lanes[(column * 4) + (k % 4)][4 + (k / 4)]);
+      for (size_t i = 0; i < left.size(); ++i)
+        as<float>(x[sum]) += static_cast<float>(left[i]) * static_cast<float>(right[i]);
+    }
+}
+
+} // namespace
+
+Instruction findInstruction(const char *text) {
+  static const std::map<std::string_view, Instruction> known{
+      {"cvt.f32.f16", [](Operands x) { as<float>(x[0]) = static_cast<float>(as<half>(x[1])); }},
+      {"cvt.rn.f16.f32", narrow<half>},
+      {"cvt.rn.bf16.f32", narrow<bfloat16>},
+      {"cvt.rn.f16x2.f32", narrowPair<half>},
+      {"cvt.rn.bf16x2.f32", narrowPair<bfloat16>},
+      {"cvt.rna.tf32.f32", roundToTf32},
+      {"ex2.approx.ftz.f32",
+       [](Operands x) { as<float>(x[0]) = flushed(std::exp2(as<float>(x[0]))); }},
+      {"rcp.approx.ftz.f32",
+       [](Operands x) { as<float>(x[0]) = flushed(1 / flushed(as<float>(x[0]))); }},
+      {"max.NaN.f32", maximum},
+      {"prefetch.global.L2", [](Operands) {}},
+      {"cp.async.cg.shared.global", startCopy},
+      {"cp.async.commit_group", [](Operands) { myCopies().emplace_back(); }},
+      {"cp.async.wait_group", awaitCopies},
+      {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", loadMatrices<false>},
+      {"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", loadMatrices<true>},
+      {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", multiply<half>},
+      {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", multiply<bfloat16>},
+      {"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", multiply<float>}};
+  const auto found = known.find({text, std::strcspn(text, " ;")});
+  if (found == known.end()) {
+    // No exception can leave a fibre.
+    fmt::print(stderr, "the emulator does not know '{}'\n", text);
+    std::abort();
+  }
+  return found->second;
+}
+
+void forgetCopies() { copies.clear(); }
+
+} // namespace quadrel::emulator
