@@ -13,8 +13,8 @@ constexpr int64_t smallTensor = int64_t{1} << 14;
 
 // Maps.cpp: a thread for a few elements of the result.
 cuda::KernelLaunch elementwiseKernel(Context &context, const Kernel &kernel);
-cuda::KernelLaunch assembleKernel(Context &context, const Kernel &kernel, const Assemble &assemble);
-cuda::KernelLaunch gatherKernel(Context &context, const Kernel &kernel);
+/// Assemble and Gather.
+cuda::KernelLaunch lookupKernel(Context &context, const Kernel &kernel);
 cuda::KernelLaunch poolKernel(Context &context, const Kernel &kernel, const ir::Pool &pool);
 cuda::KernelLaunch depthwiseKernel(Context &context, const Kernel &kernel,
                                    const ir::Convolve &convolve);

@@ -13,7 +13,11 @@ namespace {
 cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Options &options,
                              int64_t breadth, const Placement &placement) {
   const std::set<TensorId> tables = gpu::tablesOf(placed.program.kernels);
-  cuda::Program program = gpu::generate(std::move(placed.program.kernels), gpu, options, breadth);
+  std::set<TensorId> standIns;
+  for (const auto &[result, transfer] : placed.program.transfers)
+    standIns.insert(result);
+  cuda::Program program =
+      gpu::generate(std::move(placed.program.kernels), gpu, options, breadth, standIns);
   program.arrangement = placed.arrangement;
   gpu::replaceStandIns(program, placed.program.transfers);
   gpu::streamWeights(program, tables, placement);

@@ -19,7 +19,7 @@ Candidates only(std::vector<cuda::Launch> launches) { return {{"generated", std:
 Candidates candidatesOf(Context &context, const Kernel &kernel) {
   return std::visit(
       Overloaded{[&](const Elementwise &) { return only({elementwiseKernel(context, kernel)}); },
-                 [&](const Assemble &op) { return only({assembleKernel(context, kernel, op)}); },
+                 [&](const Assemble &) { return only({lookupKernel(context, kernel)}); },
                  [&](const ir::Contract &) { return productCandidates(context, kernel); },
                  [&](const ir::Convolve &) { return productCandidates(context, kernel); },
                  [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
@@ -27,7 +27,7 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
                  [&](const ir::ArgReduce &) { return only(reduceKernels(context, kernel)); },
                  [&](const ir::Scan &op) { return only({scanKernel(context, kernel, op)}); },
                  [&](const ir::Sort &op) { return only(sortKernels(context, kernel, op)); },
-                 [&](const ir::Gather &) { return only({gatherKernel(context, kernel)}); },
+                 [&](const ir::Gather &) { return only({lookupKernel(context, kernel)}); },
                  [&](const ir::Scatter &op) { return only({scatterKernel(context, kernel, op)}); },
                  [&](const ir::Softmax &) { return rowCandidates(context, kernel); },
                  [&](const ir::Norm &) { return rowCandidates(context, kernel); },
@@ -94,18 +94,24 @@ private:
   void add(const Kernel &kernel, cuda::Block &to) {
     context_.tf32 = options_.precision == Precision::TF32 && !keepsF32(kernel);
     cuda::Task task{nameOf(kernel), candidatesOf(context_, kernel), {}, kernel.results};
-    for (const auto &operands : {kernel.inputs, kernel.extras})
-      for (const Operand &operand : operands)
-        if (const auto inlined = context_.inlined.find(operand.tensor);
-            inlined != context_.inlined.end())
-          for (const Operand &extra : inlined->second.extras)
-            task.inputs.push_back(extra.tensor);
-        else
-          task.inputs.push_back(operand.tensor);
+    addOrigins(kernel, task);
     task.tolerance = toleranceOf(kernel);
-    task.sources = kernel.sources;
     task.flops = 2 * multiplyAddsOf(kernel);
     to.push_back({std::move(task)});
+  }
+
+  /// Adds the inputs and the source nodes of a kernel, and of those that are inlined into it.
+  void addOrigins(const Kernel &kernel, cuda::Task &task) const {
+    for (const std::string &source : kernel.sources)
+      if (std::ranges::count(task.sources, source) == 0)
+        task.sources.push_back(source);
+    for (const auto *operands : {&kernel.inputs, &kernel.extras})
+      for (const Operand &operand : *operands)
+        if (const auto inlined = context_.inlined.find(operand.tensor);
+            inlined != context_.inlined.end())
+          addOrigins(inlined->second, task);
+        else
+          task.inputs.push_back(operand.tensor);
   }
 
   bool keepsF32(const Kernel &kernel) const {
@@ -179,10 +185,10 @@ private:
 } // namespace
 
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
-                       int64_t breadth) {
+                       int64_t breadth, const std::set<TensorId> &standIns) {
   arrangeOperands(kernels);
   Context context(kernels, gpu, breadth);
-  context.inlined = inlineProducers(kernels);
+  context.inlined = inlineProducers(kernels, standIns);
   cuda::Program &program = context.program;
   Generator generator(context, options);
   generator.addSteps(kernels.main, program.main);

@@ -2,6 +2,7 @@
 
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
+#include "compiler/cuda/Lookup.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
@@ -9,12 +10,42 @@
 namespace quadrel::compiler::gpu {
 namespace {
 
+/// What a kernel's text holds, with all that is inlined into it.
+struct Size {
+  size_t pointers = 0;
+  size_t instructions = 0;
+};
+
+constexpr Size largestProducer{16, 64};
+/// They are the kernel's parameters, which have 4 KiB.
+constexpr size_t mostPointers = 256;
 /// The most instructions that are worth repeating for each use of an index.
 constexpr size_t shortBody = 12;
+constexpr int64_t largeTensor = 64 * smallTensor;
+
+/// The kernels of the other anchors read an input many times, or with no help from a view.
+bool readsInputsOnce(const Anchor &anchor) {
+  return isLookup(anchor) || std::holds_alternative<ir::Reduce>(anchor) ||
+         std::holds_alternative<ir::ArgReduce>(anchor) ||
+         std::holds_alternative<ir::Norm>(anchor) || std::holds_alternative<ir::Softmax>(anchor);
+}
+
+/// A large transpose is only fast in a kernel of its own.
+bool isTurned(const Operand &operand) {
+  return elementCount(operand.view.shape()) >= largeTensor && turnOf(operand.view).rows > 1;
+}
+
+/// Finding a piece takes some arithmetic, which a read of single elements would repeat for each.
+bool breaksPieces(const Operand &operand, const Kernel &producer) {
+  return !std::holds_alternative<Elementwise>(producer.anchor) &&
+         elementCount(producer.shape) >= largeTensor &&
+         runOf(operand.view) < std::min<int64_t>(pieceOf(producer), 4);
+}
 
 class Inliner {
 public:
-  explicit Inliner(KernelProgram &program) : program_(program), uses_(program.tensors.size()) {
+  Inliner(KernelProgram &program, const std::set<TensorId> &standIns)
+      : standIns_(standIns), uses_(program.tensors.size()) {
     for (const Step &step : program.main.steps)
       forEachOperand(step, [&](const Operand &read) { ++uses_[read.tensor]; });
     for (const Port &port : program.outputs)
@@ -42,52 +73,64 @@ public:
   InlinedTensors inlined;
 
 private:
-  bool canCompute(const Kernel &reader, const Operand &operand, const Kernel &producer) const {
-    // A large transpose is only fast in a kernel of its own.
-    const auto isTurned = [](const Operand &extra) {
-      return elementCount(extra.view.shape()) >= 64 * smallTensor && turnOf(extra.view).rows > 1;
-    };
-    if (uses_[operand.tensor] != 1 || std::ranges::any_of(producer.extras, isTurned))
-      return false;
-    if (std::holds_alternative<ir::Gather>(reader.anchor) && &operand == &reader.inputs[1])
-      return producer.body.instructions.size() <= shortBody;
-    // The kernels of the other anchors read an input many times, or with no help from a view.
-    const bool isInput = std::ranges::any_of(
-        reader.inputs, [&](const Operand &input) { return &input == &operand; });
-    const bool readsOnce = std::visit(
-        []<typename Op>(const Op &) {
-          return std::is_same_v<Op, Elementwise> || std::is_same_v<Op, Assemble> ||
-                 std::is_same_v<Op, ir::Reduce> || std::is_same_v<Op, ir::ArgReduce> ||
-                 std::is_same_v<Op, ir::Norm> || std::is_same_v<Op, ir::Softmax>;
-        },
-        reader.anchor);
-    return readsOnce && (isInput || std::holds_alternative<Elementwise>(reader.anchor)) &&
-           elementCount(operand.view.shape()) <= program_.tensors[operand.tensor].type.size();
+  Size sizeOf(const Kernel &kernel) const {
+    Size size{0, kernel.body.instructions.size()};
+    for (const auto *operands : {&kernel.inputs, &kernel.extras})
+      for (const Operand &operand : *operands) {
+        const auto found = inlined.find(operand.tensor);
+        const Size its = found == inlined.end() ? Size{1, 0} : sizeOf(found->second);
+        size = {size.pointers + its.pointers, size.instructions + its.instructions};
+      }
+    return size;
+  }
+
+  /// Whether the reader has every use of the producer's result, and reads no more than all of it.
+  bool canCompute(const Kernel &reader, const Kernel &producer) const {
+    const TensorId tensor = producer.results[0];
+    const Size size = sizeOf(producer);
+    const bool isGather = std::holds_alternative<ir::Gather>(reader.anchor);
+    size_t reads = 0;
+    int64_t elements = 0;
+    for (const auto *operands : {&reader.inputs, &reader.extras})
+      for (const Operand &operand : *operands) {
+        if (operand.tensor != tensor)
+          continue;
+        const bool isInput = operands == &reader.inputs;
+        if (!(isInput ? readsInputsOnce(reader.anchor) : isLookup(reader.anchor)) ||
+            breaksPieces(operand, producer))
+          return false;
+        ++reads;
+        const bool isIndex = isGather && &operand == &reader.inputs[1];
+        if (!isIndex || size.instructions > shortBody)
+          elements += elementCount(isGather ? reader.shape : operand.view.shape());
+      }
+    return reads == uses_[tensor] && elements <= elementCount(producer.shape) &&
+           reads * size.pointers <= largestProducer.pointers &&
+           reads * size.instructions <= largestProducer.instructions;
   }
 
   void rewrite(const Kernel &kernel, std::map<TensorId, const Kernel *> &producers) {
-    bool hasInlined = false;
+    if (standIns_.contains(kernel.results[0]))
+      return;
     for (const auto *operands : {&kernel.inputs, &kernel.extras})
       for (const Operand &operand : *operands)
         if (const auto producer = producers.find(operand.tensor);
-            producer != producers.end() && canCompute(kernel, operand, *producer->second)) {
+            producer != producers.end() && canCompute(kernel, *producer->second) &&
+            sizeOf(kernel).pointers + largestProducer.pointers <= mostPointers)
           inlined.emplace(operand.tensor, *producer->second);
-          hasInlined = true;
-        }
-    // Inlining goes one deep, so that a kernel's text and parameters stay bounded.
-    if (std::holds_alternative<Elementwise>(kernel.anchor) && kernel.results.size() == 1 &&
-        !kernel.extras.empty() && !hasInlined)
+    if (isLookup(kernel.anchor) && kernel.results.size() == 1 && sizeOf(kernel).pointers > 0 &&
+        std::ranges::none_of(kernel.extras, isTurned))
       producers[kernel.results[0]] = &kernel;
   }
 
-  const KernelProgram &program_;
-  std::vector<int64_t> uses_;
+  const std::set<TensorId> &standIns_;
+  std::vector<size_t> uses_;
 };
 
 } // namespace
 
-InlinedTensors inlineProducers(KernelProgram &program) {
-  Inliner inliner(program);
+InlinedTensors inlineProducers(KernelProgram &program, const std::set<TensorId> &standIns) {
+  Inliner inliner(program, standIns);
   inliner.rewrite(program.main);
   return std::move(inliner.inlined);
 }

@@ -1,5 +1,6 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
+#include "compiler/cuda/Lookup.hpp"
 
 #include <fmt/core.h>
 
@@ -65,36 +66,6 @@ private:
   int64_t threads_;
 };
 
-/// Reads `piece` elements of input `index` into `values`, if they lie in it; or only points `from`
-/// at them.
-std::string placement(size_t index, const Shape &shape, const Shape &part, const Axes &origin,
-                      int64_t piece, bool points) {
-  const Shape strides = rowMajorStrides(shape);
-  std::string conditions = "true";
-  std::string coordinates;
-  std::string last;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const bool isLast = axis + 1 == shape.size();
-    const std::string whole = isLast ? "column + first"
-                                     : fmt::format("row / Index({}) % Index({})",
-                                                   strides[axis] / shape.back(), shape[axis]);
-    last = fmt::format("Index({} - {})", whole, origin[axis]);
-    if (part[axis] != shape[axis])
-      conditions += fmt::format(" && {} < {}", last, part[axis]);
-    if (!isLast)
-      coordinates += (axis == 0 ? "" : ", ") + last;
-  }
-  if (points)
-    return fmt::format(
-        "    if ({1})\n      from = a.x{0}.data + Index(a.x{0}.row({2}) + a.x{0}.step({3}));\n",
-        index, conditions, coordinates, last);
-  return fmt::format("    if ({1}) {{\n"
-                     "      const auto found = read<{2}>(a.x{0}, a.x{0}.row({3}), {4});\n"
-                     "      UNROLL for (int i = 0; i < {2}; ++i) values[first + i] = found[i];\n"
-                     "    }}\n",
-                     index, conditions, piece, coordinates, last);
-}
-
 int64_t tapsOf(const std::vector<ir::Window> &window) {
   int64_t taps = 1;
   for (const ir::Window &axis : window)
@@ -152,46 +123,15 @@ cuda::KernelLaunch elementwiseKernel(Context &context, const Kernel &kernel) {
   return writer.launch();
 }
 
-cuda::KernelLaunch assembleKernel(Context &context, const Kernel &kernel,
-                                  const Assemble &assemble) {
+cuda::KernelLaunch lookupKernel(Context &context, const Kernel &kernel) {
   MapWriter writer(context, kernel);
-  int64_t piece = writer.width;
-  for (size_t i = 0; i < kernel.inputs.size(); ++i) {
-    piece = powerDividing(assemble.origins[i].back(), piece);
-    piece = powerDividing(kernel.inputs[i].view.shape().back(), piece);
-  }
-  std::string text;
-  if (assemble.fill)
-    text += fmt::format("  UNROLL for (int i = 0; i < WIDTH; ++i) values[i] = {};\n",
-                        literal(*assemble.fill));
-  text += fmt::format("  UNROLL for (int first = 0; first < WIDTH; first += {}) {{\n", piece);
-  // With one load for all the inputs, a warp that spans several waits for memory only once.
-  const bool points = std::ranges::all_of(kernel.inputs, [&](const Operand &input) {
-    return !context.inlined.contains(input.tensor) && runOf(input.view) >= piece;
-  });
-  if (points)
-    text += "    const View_x0::Type *from = nullptr;\n";
-  for (size_t i = 0; i < kernel.inputs.size(); ++i) {
+  for (size_t i = 0; i < kernel.inputs.size(); ++i)
     writer.operand(fmt::format("x{}", i), kernel.inputs[i]);
-    text += placement(i, kernel.shape, kernel.inputs[i].view.shape(), assemble.origins[i], piece,
-                      points);
-  }
-  if (points)
-    text += fmt::format("    const auto found = loadPack<{0}>(from ? from : a.x0.data);\n"
-                        "    UNROLL for (int i = 0; i < {0}; ++i)\n"
-                        "      values[first + i] = from ? found[i] : values[first + i];\n",
-                        piece);
-  writer.anchor(text + "  }\n");
-  return writer.launch();
-}
-
-cuda::KernelLaunch gatherKernel(Context &context, const Kernel &kernel) {
-  MapWriter writer(context, kernel);
-  writer.extent("VALUES", kernel.inputs[0].view.extent(1));
-  writer.extent("INDICES", kernel.shape[1]);
-  writer.operand("x", kernel.inputs[0]);
-  writer.operand("indices", kernel.inputs[1]);
-  writer.include("gather");
+  const int64_t piece = std::min(writer.width, pieceOf(kernel));
+  writer.anchor(fmt::format(
+      "  constexpr int PIECE = {};\n"
+      "  UNROLL for (int first = 0; first < WIDTH; first += PIECE, column += PIECE) {{\n{}  }}\n",
+      piece, lookupStatements(context, kernel, piece)));
   return writer.launch();
 }
 

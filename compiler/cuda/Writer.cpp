@@ -1,6 +1,7 @@
 #include "compiler/cuda/Writer.hpp"
 
 #include "compiler/cuda/Access.hpp"
+#include "compiler/cuda/Lookup.hpp"
 #include "compiler/cuda/Templates.hpp"
 #include "lib/support/Fail.hpp"
 
@@ -135,20 +136,34 @@ void Writer::alias(std::string_view name, DType type) {
 
 void Writer::declareSource(std::string_view name, const Kernel &kernel) {
   const std::string_view type = typeName(context_.program.buffers[kernel.results[0]].type);
+  const int64_t size = elementCount(kernel.shape);
+  largest_ = std::max(largest_, size);
   std::string members;
+  const auto declare = [&](const std::string &member, const Operand &operand) {
+    declareView(fmt::format("{}_{}", name, member), operand);
+    members += fmt::format("  View_{0}_{1} {1};\n", name, member);
+  };
+  for (size_t i = 0; i < kernel.inputs.size(); ++i)
+    declare(fmt::format("x{}", i), kernel.inputs[i]);
   std::string packs;
   std::string reads;
   for (size_t i = 0; i < kernel.extras.size(); ++i) {
     const Operand &extra = kernel.extras[i];
-    declareView(fmt::format("{}_e{}", name, i),
-                {extra.tensor, *extra.view.reshaped({elementCount(kernel.shape)})});
-    members += fmt::format("  View_{0}_e{1} e{1};\n", name, i);
+    declare(fmt::format("e{}", i), {extra.tensor, *extra.view.reshaped({size})});
     packs += fmt::format(" Pack<{}, N> e{};", typeName(context_.typeOf(extra)), i);
-    reads += fmt::format("  extras.e{0} = read<N>(from.e{0}, from.e{0}.row(), at);\n", i);
+    reads += fmt::format("  extras.e{0} = read<N>(a.e{0}, a.e{0}.row(), at);\n", i);
   }
+  if (!std::holds_alternative<Elementwise>(kernel.anchor))
+    reads += fmt::format(
+        "  {0} anchor[N] = {{}}, *const values = anchor;\n"
+        "  constexpr int PIECE = N < {1} ? N : {1};\n"
+        "  UNROLL for (int first = 0; first < N; first += PIECE) {{\n"
+        "    const Index row = (at + first) / {2}, column = (at + first) % {2};\n{3}  }}\n",
+        wideName(kernel.anchorType), pieceOf(kernel), kernel.shape.back(),
+        lookupStatements(context_, kernel, pieceOf(kernel)));
   declarations_ += fmt::format(
       "struct Source_{0} {{\n{1}}};\n"
-      "template <int N> DEVICE Pack<{2}, N> loadAt(const Source_{0} &from, Index at) {{\n"
+      "template <int N> DEVICE Pack<{2}, N> loadAt(const Source_{0} &a, Index at) {{\n"
       "  struct {{{3} }} extras;\n{4}  Pack<{2}, N> pack;\n"
       "  UNROLL for (int i = 0; i < N; ++i) {{\n{5}    pack.at[i] = narrow<{2}>(v{6});\n  }}\n"
       "  return pack;\n}}\n",

@@ -158,6 +158,23 @@ DEVICE Wide<typename X::Type> element(const X &x, Index row, Index column) {
   return loadAt<1>(x.data, Index(row + X::step(column)))[0];
 }
 
+/// N elements of x [A, Values, C] at indices [A, I, C]. An index that is out of range reads zero.
+template <int N, u64 Values, class X, class Indices, class Index, class Value>
+DEVICE void gather(const X &x, const Indices &indices, Index outer, Index place, Index column,
+                   Value *values) {
+  const auto wanted = read<N>(indices, indices.row(outer, place), column);
+  constexpr int TOGETHER = Indices::repeat >= N ? N : 1;
+  UNROLL for (int first = 0; first < N; first += TOGETHER) {
+    const u64 index = i64(wanted[first]);
+    // Reading in any case lets the loads be in flight together.
+    const auto found =
+        read<TOGETHER>(x, x.row(outer, index < Values ? Index(index) : 0), Index(column + first));
+    UNROLL for (int i = 0; i < TOGETHER; ++i) {
+      values[first + i] = index < Values ? found[i] : Value();
+    }
+  }
+}
+
 template <class T, int N> DEVICE void write(T *to, const Wide<T> (&values)[N]) {
   if constexpr (isHalf<T> && N > 1) {
     Pack<u32, N / 2> pack;

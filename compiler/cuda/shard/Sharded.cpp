@@ -8,8 +8,7 @@ void RankProgram::add(cuda::Transfer transfer) {
     transfer.to = addTensor(kernels, {{kernels.tensors[transfer.from].type.dtype, {1}}, "receipt"});
   TensorType &type = kernels.tensors[transfer.to].type;
   type.shape = {type.size()};
-  // It reads its operand twice, so that the kernel which makes that is never folded into it.
-  const size_t reads = transfer.from < 0 ? 0 : 2;
+  const size_t reads = transfer.from < 0 ? 0 : 1;
   kernels.main.steps.emplace_back(plainKernel(
       Assemble{std::vector(reads, Axes{0}), Scalar{type.dtype}},
       std::vector(reads, Operand{transfer.from, View::contiguous({1})}), type, transfer.to));

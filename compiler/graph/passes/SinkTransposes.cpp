@@ -110,6 +110,17 @@ Value sinkShuffle(Builder &builder, Constants &constants, MapOp op, Value leader
   return builder.reshape(builder.transpose(result, shuffle.getPermutation()), shapeOf(op));
 }
 
+/// A piece whose transpose covers most of a concat, or null.
+Value transposedMajorityOf(Operation *concat) {
+  std::map<Axes, int64_t> counts;
+  for (const Value piece : concat->getOperands())
+    if (auto transpose = piece.getDefiningOp<TransposeOp>())
+      if (2 * (counts[transpose.getPermutation().vec()] += countOf(piece)) >
+          countOf(concat->getResult(0)))
+        return piece;
+  return {};
+}
+
 class Sinker {
 public:
   Value visit(Builder &builder, Constants &constants, Operation *op) {
@@ -132,6 +143,8 @@ private:
   Value leaderOf(Operation *op) const {
     if (isa<GatherOp, ScatterOp>(op))
       return op->getOperand(0);
+    if (const Value piece = isa<ConcatOp>(op) ? transposedMajorityOf(op) : Value())
+      return piece;
     const auto priority = [&](Value value) {
       return std::tuple(!llvm::isa_and_present<BroadcastOp, LiteralOp>(value.getDefiningOp()),
                         depthOf(value), bool(value.getDefiningOp<TransposeOp>()));

@@ -59,6 +59,11 @@ TEST_P(EachArchitecture, CompilesAttentionInParts) {
 INSTANTIATE_TEST_SUITE_P(Nvrtc, EachArchitecture,
                          testing::Values("sm_75", "sm_80", "sm_86", "sm_90"));
 
+TEST(Nvrtc, CompilesInlinedLookups) {
+  for (const char *name : {"RolledWindows", "ResizeAndConcat", "EmbeddingAndNorm"})
+    EXPECT_FALSE(compileFamilies(compile(name, "sm_90")).empty()) << name;
+}
+
 TEST(Nvrtc, CompilesTheKernelsOfOtherPrimitives) {
   CaseBuilder b;
   const ir::Value x = b.input({DType::F32, {3, 40, 6}});
@@ -99,6 +104,29 @@ TEST(Program, HasAtMostSevenKernelsInAnEncoderLayer) {
 TEST(Program, HasOneKernelForAConvolutionWithItsBiasResidualAndActivation) {
   for (const char *name : {"Convolution", "ConvolutionStrided", "ConvolutionDepthwise"})
     EXPECT_EQ(launchesOf(compile(name, "sm_90")), 1) << name;
+}
+
+TEST(Program, MovesElementsInTheKernelThatReadsThem) {
+  EXPECT_EQ(launchesOf(compile("RolledWindows", "sm_90")), 2);
+  EXPECT_EQ(launchesOf(compile("ResizeAndConcat", "sm_90")), 2);
+  EXPECT_EQ(launchesOf(compile("EmbeddingAndNorm", "sm_90")), 1);
+}
+
+TEST(Program, KeepsEveryTransferBetweenRanks) {
+  const Case test = caseOf(layerNamed("Encoder"));
+  const cuda::Program program =
+      compiler::compileForCuda(*test.function, cuda::Gpu::ofArchitecture("sm_90"), {}, 1,
+                               {.shard = Shard::Tensor, .shards = 2, .usesNccl = true});
+  std::set<cuda::BufferId> written;
+  int64_t transfers = 0;
+  for (const cuda::Step &step : program.main)
+    if (const auto *transfer = std::get_if<cuda::Transfer>(&step.action)) {
+      EXPECT_TRUE(written.contains(transfer->from));
+      ++transfers;
+    } else {
+      written.insert(std::get<cuda::Task>(step.action).results.front());
+    }
+  EXPECT_EQ(transfers, 4);
 }
 
 TEST(Program, SpreadsALongPastOverTheGpu) {

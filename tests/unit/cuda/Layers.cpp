@@ -48,6 +48,25 @@ Build attention(DType type, const Shape &queries, int64_t keys, int64_t groups, 
   };
 }
 
+ir::Value rolled(ir::Value x, int64_t axis) {
+  const int64_t rest = x.shape()[axis] - 3;
+  return ir::concat({ir::sliceAxis(x, axis, 3, rest), ir::sliceAxis(x, axis, 0, 3)}, axis);
+}
+
+/// Mixes two neighbours along an axis, as a linear resize does.
+ir::Value resized(CaseBuilder &b, ir::Value x, int64_t axis, int64_t extent) {
+  Shape along(x.shape().size(), 1);
+  along[axis] = extent;
+  Shape shape = x.shape();
+  shape[axis] = extent;
+  const auto tap = [&] {
+    const ir::Value places = b.inputOf(b.random.integers({I32, along}, 0, x.shape()[axis] - 1));
+    return ir::gather(x, ir::broadcast(places, shape), axis) * b.weight({x.dtype(), along});
+  };
+  const ir::Value first = tap();
+  return first + tap();
+}
+
 ir::Value normalised(CaseBuilder &b, ir::Value x) {
   const TensorType row{x.dtype(), {x.shape().back()}};
   return (ir::norm(x, -1, {.epsilon = 1e-5}) * b.weight(row)) + b.weight(row);
@@ -145,6 +164,25 @@ const std::vector<Layer> &layers() {
        [](CaseBuilder &b) {
          const ir::Value x = b.input({F32, {4301, 127}});
          return ir::gather(x, ir::sortIndices(x, 1, true), 1);
+       }},
+      {"RolledWindows",
+       [](CaseBuilder &b) {
+         const ir::Value x = rolled(rolled(b.input({F16, {2, 14, 14, 24}}), 1), 2);
+         const ir::Value windows =
+             ir::transpose(ir::reshape(x, {2, 2, 7, 2, 7, 24}), {0, 1, 3, 2, 4, 5});
+         return dense(b, ir::reshape(windows, {392, 24}), 40);
+       }},
+      {"ResizeAndConcat",
+       [](CaseBuilder &b) {
+         const ir::Value x = resized(b, resized(b, b.input({F16, {2, 7, 9, 20}}), 1, 15), 2, 17);
+         return ir::concat({b.input({F16, {2, 15, 17, 12}}), x}, 3);
+       }},
+      {"EmbeddingAndNorm",
+       [](CaseBuilder &b) {
+         const ir::Value table = b.input({F16, {50, 264}});
+         const ir::Value tokens = b.inputOf(b.random.integers({I64, {70, 1}}, 0, 49));
+         return normalised(b, ir::gather(table, ir::broadcast(tokens, {70, 264}), 0) +
+                                  b.weight({F16, {70, 264}}));
        }},
       {"NormAcrossColumns",
        [](CaseBuilder &b) {
