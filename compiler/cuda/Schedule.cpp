@@ -148,36 +148,82 @@ void orderBlock(const cuda::Program &program, cuda::Block &block) {
   }
 }
 
-} // namespace
+/// Lifetimes by another clock: each step runs as soon as its data lets it.
+std::vector<Lifetime> soonestLifetimes(const cuda::Program &program) {
+  std::vector<Lifetime> lifetimes(program.buffers.size());
+  std::vector<int64_t> writtenAt(program.buffers.size());
+  for (const cuda::Step &step : program.main) {
+    Uses uses;
+    uses.add(step);
+    int64_t now = 0;
+    for (const cuda::BufferId buffer : uses.reads)
+      now = std::max(now, writtenAt[buffer] + 1);
+    for (const cuda::BufferId buffer : uses.writes)
+      writtenAt[buffer] = now;
+    for (const auto &buffers : {uses.reads, uses.writes})
+      for (const cuda::BufferId buffer : buffers)
+        lifetimes[buffer] = {std::min(lifetimes[buffer].first, now),
+                             std::max(lifetimes[buffer].last, now)};
+  }
+  return lifetimes;
+}
 
-void planArena(cuda::Program &program) {
-  // Steps that share memory cannot overlap, which matters for small ones: they do not fill the GPU.
-  // So a small buffer is left alone for a few steps after its last use.
-  constexpr int64_t smallBytes = int64_t{2} << 20;
-  constexpr int64_t graceSteps = 4;
-  std::vector<Lifetime> lifetimes = Liveness(program).lifetimes;
-  std::vector<cuda::BufferId> waiting;
-  for (size_t i = 0; i < lifetimes.size(); ++i)
-    if (!program.buffers[i].prepared && lifetimes[i].last >= 0) {
-      lifetimes[i].last += program.buffers[i].byteSize() <= smallBytes ? graceSteps : 0;
-      waiting.push_back(i);
-    }
-  std::ranges::stable_sort(waiting, std::greater(),
-                           [&](cuda::BufferId id) { return program.buffers[id].byteSize(); });
-
+/// Gives each buffer, in order, the lowest offset that no conflicting one covers.
+template <typename Conflict>
+void place(cuda::Program &program, const std::vector<cuda::BufferId> &order, Conflict conflict) {
   std::multimap<int64_t, cuda::BufferId> placed;
-  for (const cuda::BufferId id : waiting) {
+  program.arenaBytes = 0;
+  for (const cuda::BufferId id : order) {
     cuda::Buffer &buffer = program.buffers[id];
+    buffer.offset = 0;
     for (const auto &[offset, other] : placed) {
       if (offset >= buffer.offset + buffer.byteSize())
         break;
-      if (lifetimes[id].meets(lifetimes[other]))
+      if (conflict(id, other))
         buffer.offset = std::max(
             buffer.offset, roundUp(offset + program.buffers[other].byteSize(), arenaAlignment));
     }
     placed.emplace(buffer.offset, id);
     program.arenaBytes = std::max(program.arenaBytes, buffer.offset + buffer.byteSize());
   }
+}
+
+} // namespace
+
+void planArena(cuda::Program &program) {
+  // Steps that share memory cannot overlap, which matters for small ones: they do not fill the GPU.
+  // So a small buffer is left alone for a few steps after its last use. And while that takes little
+  // more memory, its reuse makes no step wait for one whose data comes later than its own.
+  constexpr int64_t smallBytes = int64_t{2} << 20;
+  constexpr int64_t graceSteps = 4;
+  constexpr int64_t spareBytes = int64_t{32} << 20;
+  const auto isSmall = [&](cuda::BufferId id) {
+    return program.buffers[id].byteSize() <= smallBytes;
+  };
+  std::vector<Lifetime> lifetimes = Liveness(program).lifetimes;
+  std::vector<cuda::BufferId> order;
+  for (size_t i = 0; i < lifetimes.size(); ++i)
+    if (!program.buffers[i].prepared && lifetimes[i].last >= 0) {
+      lifetimes[i].last += isSmall(i) ? graceSteps : 0;
+      order.push_back(i);
+    }
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](cuda::BufferId id) { return program.buffers[id].byteSize(); });
+
+  const std::vector<Lifetime> soonest = soonestLifetimes(program);
+  const auto meet = [&](cuda::BufferId a, cuda::BufferId b) {
+    return lifetimes[a].meets(lifetimes[b]);
+  };
+  const auto meetOrDelay = [&](cuda::BufferId a, cuda::BufferId b) {
+    if (lifetimes[a].first > lifetimes[b].first)
+      std::swap(a, b);
+    return meet(a, b) || ((isSmall(a) || isSmall(b)) && soonest[a].last > soonest[b].first);
+  };
+  place(program, order, meet);
+  const int64_t limit = program.arenaBytes + spareBytes;
+  place(program, order, meetOrDelay);
+  if (program.arenaBytes > limit)
+    place(program, order, meet);
 }
 
 std::set<cuda::BufferId> readsOf(const cuda::Step &step) {

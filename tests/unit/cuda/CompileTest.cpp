@@ -170,6 +170,29 @@ TEST(Program, HasNoEdgeThatFollowsFromOthers) {
     EXPECT_EQ(program.main[i].after, std::vector{i - 1});
 }
 
+TEST(Program, LetsLongIndependentChainsRunSideBySide) {
+  constexpr int64_t length = 30;
+  CaseBuilder b;
+  const auto chain = [&] {
+    ir::Value x = b.input({DType::F16, {1, 64}});
+    for (int64_t i = 0; i < length; ++i)
+      x = ir::norm(dense(b, x, 64), -1, {.epsilon = 1e-5});
+    return x;
+  };
+  const ir::Value first = chain();
+  b.output(ir::concat({first, chain()}, 0), {});
+  const cuda::Program program = compile(b.function(), "sm_90");
+  std::vector<int64_t> depths;
+  for (const cuda::Step &step : program.main) {
+    depths.push_back(1);
+    for (const std::int32_t earlier : step.after)
+      depths.back() = std::max(depths.back(), depths[earlier] + 1);
+  }
+  EXPECT_EQ(std::ssize(depths), (4 * length) + 1);
+  EXPECT_LE(depths.back(), (2 * length) + 2);
+  EXPECT_LT(program.arenaBytes, length * 256);
+}
+
 TEST(Program, OrdersEveryPairOfStepsThatShareMemory) {
   const cuda::Program program = compile("EncoderWithNormsFirst", "sm_90");
   const auto overlap = [&](const std::vector<cuda::BufferId> &some,
