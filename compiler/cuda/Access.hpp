@@ -4,10 +4,14 @@
 #include "compiler/kernel/Kernel.hpp"
 #include "lib/cuda/Program.hpp"
 
+#include <bit>
+
 namespace quadrel::compiler::gpu {
 
 /// The elements in 16 bytes, the widest access.
 inline int64_t chunkOf(DType type) { return 16 / sizeOf(type); }
+
+inline int64_t powerAbove(int64_t count) { return std::bit_ceil(static_cast<uint64_t>(count)); }
 
 /// The greatest power of two that divides `count`, up to `limit`, which is one too.
 int64_t powerDividing(int64_t count, int64_t limit);

@@ -34,6 +34,9 @@ std::vector<cuda::Launch> sortKernels(Context &context, const Kernel &kernel, co
 cuda::KernelLaunch scatterKernel(Context &context, const Kernel &kernel,
                                  const ir::Scatter &scatter);
 
+/// Moments.cpp: a Norm that keepNormsChannelsLast() has restated.
+std::vector<cuda::Launch> imageNormKernels(Context &context, const Kernel &kernel);
+
 /// Product.cpp: Contract and Convolve.
 Candidates productCandidates(Context &context, const Kernel &kernel);
 

@@ -2,6 +2,7 @@
 
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Arrange.hpp"
+#include "compiler/cuda/ImageNorms.hpp"
 #include "compiler/cuda/Schedule.hpp"
 #include "lib/support/NodePattern.hpp"
 #include "lib/support/Overloaded.hpp"
@@ -30,7 +31,10 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
                  [&](const ir::Gather &) { return only({lookupKernel(context, kernel)}); },
                  [&](const ir::Scatter &op) { return only({scatterKernel(context, kernel, op)}); },
                  [&](const ir::Softmax &) { return rowCandidates(context, kernel); },
-                 [&](const ir::Norm &) { return rowCandidates(context, kernel); },
+                 [&](const ir::Norm &) {
+                   return kernel.shape.size() == 2 ? rowCandidates(context, kernel)
+                                                   : only(imageNormKernels(context, kernel));
+                 },
                  [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); }},
       kernel.anchor);
 }
@@ -186,6 +190,7 @@ private:
 
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
                        int64_t breadth, const std::set<TensorId> &standIns) {
+  keepNormsChannelsLast(kernels, standIns);
   arrangeOperands(kernels);
   Context context(kernels, gpu, breadth);
   context.inlined = inlineProducers(kernels, standIns);

@@ -4,15 +4,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 
 namespace quadrel::compiler::gpu {
 namespace {
 
 constexpr int64_t blockThreads = 128;
 constexpr int64_t mostThreads = 1024;
-
-int64_t powerAbove(int64_t count) { return std::bit_ceil(static_cast<uint64_t>(count)); }
 
 /// Enough threads to keep the whole GPU busy.
 int64_t fullLoad(const Context &context) { return context.gpu().multiprocessors * 512; }

@@ -59,6 +59,13 @@ TEST_P(EachArchitecture, CompilesAttentionInParts) {
 INSTANTIATE_TEST_SUITE_P(Nvrtc, EachArchitecture,
                          testing::Values("sm_75", "sm_80", "sm_86", "sm_90"));
 
+TEST(Nvrtc, CompilesNormsOfImagesThatNeedNoTranspose) {
+  for (const char *name : {"GroupNorms", "InstanceNormFarFromZero"})
+    EXPECT_EQ(compileFamilies(compile(name, "sm_90")),
+              (std::set<std::string>{"channels", "groups", "map"}))
+        << name;
+}
+
 TEST(Nvrtc, CompilesInlinedLookups) {
   for (const char *name : {"RolledWindows", "ResizeAndConcat", "EmbeddingAndNorm"})
     EXPECT_FALSE(compileFamilies(compile(name, "sm_90")).empty()) << name;

@@ -67,6 +67,16 @@ ir::Value resized(CaseBuilder &b, ir::Value x, int64_t axis, int64_t extent) {
   return first + tap();
 }
 
+/// Of [images, pixels, channels], as a model with channels first has it: a scale for each channel
+/// and an activation follow.
+ir::Value groupNorm(CaseBuilder &b, ir::Value x, int64_t groups) {
+  const ir::Value first = ir::transpose(x, {0, 2, 1});
+  const Shape rows{x.shape()[0], groups, x.shape()[1] * x.shape()[2] / groups};
+  const ir::Value normal = ir::norm(ir::reshape(first, rows), -1, {.epsilon = 1e-5});
+  const ir::Value y = ir::reshape(normal, first.shape()) * b.weight({x.dtype(), {x.shape()[2], 1}});
+  return ir::transpose(apply(ir::Pointwise::Sigmoid, y) * y, {0, 2, 1});
+}
+
 ir::Value normalised(CaseBuilder &b, ir::Value x) {
   const TensorType row{x.dtype(), {x.shape().back()}};
   return (ir::norm(x, -1, {.epsilon = 1e-5}) * b.weight(row)) + b.weight(row);
@@ -183,6 +193,17 @@ const std::vector<Layer> &layers() {
          const ir::Value tokens = b.inputOf(b.random.integers({I64, {70, 1}}, 0, 49));
          return normalised(b, ir::gather(table, ir::broadcast(tokens, {70, 264}), 0) +
                                   b.weight({F16, {70, 264}}));
+       }},
+      {"GroupNorms",
+       [](CaseBuilder &b) {
+         const ir::Value x = groupNorm(b, b.input({F16, {2, 1101, 120}}), 12);
+         return groupNorm(b, ir::pool(ir::Combine::Max, x, {{.size = 2, .padLow = 1}}), 1) + x;
+       }},
+      {"InstanceNormFarFromZero",
+       [](CaseBuilder &b) {
+         const ir::Value x = b.input({F32, {3, 2703, 35}});
+         const ir::Value y = groupNorm(b, x + ir::scalarLike(x, 20), 35);
+         return ir::sliceAxis(ir::sliceAxis(y, 1, 5, 1300, 2), 2, 3, 30);
        }},
       {"NormAcrossColumns",
        [](CaseBuilder &b) {

@@ -5,16 +5,25 @@
 #include "runtime/cuda/Probe.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
 
+#include <gtest/gtest.h>
+
 namespace quadrel::test {
 namespace {
 
-std::shared_ptr<runtime::Communicator> oneRank() {
-  static std::weak_ptr<runtime::Communicator> kept;
-  std::shared_ptr<runtime::Communicator> communicator = kept.lock();
-  if (!communicator)
-    kept = communicator = std::make_shared<runtime::Communicator>(0, nullptr);
-  return communicator;
-}
+/// NCCL takes a second to start, so the tests share it, and it ends before CUDA does.
+class OneRank : public testing::Environment {
+public:
+  static std::shared_ptr<runtime::Communicator> get() {
+    if (!kept)
+      kept = std::make_shared<runtime::Communicator>(0, nullptr);
+    return kept;
+  }
+
+  void TearDown() override { kept.reset(); }
+
+private:
+  static inline std::shared_ptr<runtime::Communicator> kept;
+};
 
 DevicePointer load(const ir::Function &function, const compiler::Options &options,
                    compiler::Placement placement) {
@@ -31,7 +40,7 @@ DevicePointer load(const ir::Function &function, const compiler::Options &option
     program = compile();
   }
   return std::make_unique<runtime::CudaDevice>(
-      program, runtime::CudaOptions{.communicator = placement.usesNccl ? oneRank() : nullptr});
+      program, runtime::CudaOptions{.communicator = placement.usesNccl ? OneRank::get() : nullptr});
 }
 
 Backend placed(std::string name, const compiler::Placement &placement) {
@@ -46,6 +55,7 @@ Backend placed(std::string name, const compiler::Placement &placement) {
 } // namespace
 
 std::vector<Backend> backends() {
+  testing::AddGlobalTestEnvironment(new OneRank);
   return {placed("Cuda", {}),
           placed("Tensor", {Shard::Tensor, 3}),
           placed("Data", {Shard::Data, 2}),

@@ -32,7 +32,8 @@ INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
                          testing::Values("MatmulOfOddSizes", "MatmulTf32", "ConvolutionDepthwise",
                                          "AttentionMasked", "AttentionOverALongPast",
                                          "AttentionOverALongPastF32", "RolledWindows",
-                                         "ResizeAndConcat", "EmbeddingAndNorm"),
+                                         "ResizeAndConcat", "EmbeddingAndNorm", "GroupNorms",
+                                         "InstanceNormFarFromZero"),
                          nameOf);
 // These take up to minutes each, and so run only on request.
 INSTANTIATE_TEST_SUITE_P(DISABLED_All, EmulatedLayer, testing::ValuesIn(layerNames()), nameOf);
