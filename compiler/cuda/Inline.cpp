@@ -45,7 +45,7 @@ bool breaksPieces(const Operand &operand, const Kernel &producer) {
 class Inliner {
 public:
   Inliner(KernelProgram &program, const std::set<TensorId> &standIns)
-      : standIns_(standIns), uses_(program.tensors.size()) {
+      : program_(program), standIns_(standIns), uses_(program.tensors.size()) {
     for (const Step &step : program.main.steps)
       forEachOperand(step, [&](const Operand &read) { ++uses_[read.tensor]; });
     for (const Port &port : program.outputs)
@@ -84,6 +84,17 @@ private:
     return size;
   }
 
+  /// Putting off such a kernel would keep a large tensor alive for the sake of a small one.
+  bool picksFromMuchMore(const Kernel &kernel) const {
+    const auto isMuchMore = [&](const Operand &operand) {
+      const TensorInfo &tensor = program_.tensors[operand.tensor];
+      return !tensor.prepared &&
+             tensor.type.size() >= std::max(largeTensor, 8 * elementCount(kernel.shape));
+    };
+    return std::ranges::any_of(kernel.inputs, isMuchMore) ||
+           std::ranges::any_of(kernel.extras, isMuchMore);
+  }
+
   /// Whether the reader has every use of the producer's result, and reads no more than all of it.
   bool canCompute(const Kernel &reader, const Kernel &producer) const {
     const TensorId tensor = producer.results[0];
@@ -119,10 +130,11 @@ private:
             sizeOf(kernel).pointers + largestProducer.pointers <= mostPointers)
           inlined.emplace(operand.tensor, *producer->second);
     if (isLookup(kernel.anchor) && kernel.results.size() == 1 && sizeOf(kernel).pointers > 0 &&
-        std::ranges::none_of(kernel.extras, isTurned))
+        std::ranges::none_of(kernel.extras, isTurned) && !picksFromMuchMore(kernel))
       producers[kernel.results[0]] = &kernel;
   }
 
+  const KernelProgram &program_;
   const std::set<TensorId> &standIns_;
   std::vector<size_t> uses_;
 };

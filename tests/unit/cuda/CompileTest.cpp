@@ -119,6 +119,18 @@ TEST(Program, MovesElementsInTheKernelThatReadsThem) {
   EXPECT_EQ(launchesOf(compile("EmbeddingAndNorm", "sm_90")), 1);
 }
 
+TEST(Program, KeepsNoLargeTensorForTheSakeOfOneRow) {
+  CaseBuilder b;
+  ir::Value x = b.input({DType::F16, {2048, 512}});
+  std::vector<ir::Value> rows;
+  for (int layer = 0; layer < 12; ++layer) {
+    x = dense(b, x, 512);
+    rows.push_back(ir::map(ir::Pointwise::Tanh, {ir::sliceAxis(x, 0, layer, 1)}));
+  }
+  b.output(ir::concat(rows, 0), {});
+  EXPECT_LT(compile(b.function(), "sm_90").arenaBytes, 8 * x.type().byteSize());
+}
+
 TEST(Program, KeepsEveryTransferBetweenRanks) {
   const Case test = caseOf(layerNamed("Encoder"));
   const cuda::Program program =
