@@ -113,11 +113,15 @@ Value sinkShuffle(Builder &builder, Constants &constants, MapOp op, Value leader
 /// A piece whose transpose covers most of a concat, or null.
 Value transposedMajorityOf(Operation *concat) {
   std::map<Axes, int64_t> counts;
-  for (const Value piece : concat->getOperands())
-    if (auto transpose = piece.getDefiningOp<TransposeOp>())
-      if (2 * (counts[transpose.getPermutation().vec()] += countOf(piece)) >
-          countOf(concat->getResult(0)))
-        return piece;
+  for (const Value piece : concat->getOperands()) {
+    auto transpose = piece.getDefiningOp<TransposeOp>();
+    if (!transpose)
+      continue;
+    int64_t &count = counts[transpose.getPermutation().vec()];
+    count += countOf(piece);
+    if (2 * count > countOf(concat->getResult(0)))
+      return piece;
+  }
   return {};
 }
 
