@@ -33,8 +33,8 @@ void *compileAndLoad(const std::string &text) {
   setenv("QUADREL_MODULE", path.c_str(), 1);
   setenv("QUADREL_BUILTINS", QUADREL_BUILTINS, 1);
   setenv("QUADREL_COMPILER", QUADREL_COMPILER, 1);
-  // NOLINTNEXTLINE(bugprone-command-processor): the command is a constant.
   FILE *compiler =
+      // NOLINTNEXTLINE(bugprone-command-processor): the command is a constant.
       popen(R"("$QUADREL_COMPILER" -x c++ -std=c++17 -w -shared -fPIC )"
             "-ffp-contract=off -fsanitize=alignment,bounds -fsanitize-trap=all "
             R"(-D__CUDA_ARCH__=800 -include "$QUADREL_BUILTINS" -o "$QUADREL_MODULE" -)",
