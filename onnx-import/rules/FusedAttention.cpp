@@ -246,7 +246,7 @@ Results groupQueryAttention(Operation &op) {
   const Value key = heads.keyPositions();
   const Value age = heads.queryPositions() + cached - key;
   Value visible = atMost(0, age) & less(key, lengths);
-  if (const int64_t window = op.integer("local_window_size", -1); window > 0)
+  if (const int64_t window = op.integer("local_window_size", -1); window >= 0)
     visible = visible & less(age, window);
   heads.hideUnless(visible);
   heads.zeroMaskedRows = true;

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pytest
 from harness import Draw, Fixed, assert_same, check, expect, i64, one_node, run, runtime, seeded
 
 
@@ -87,6 +88,16 @@ def test_group_query_attention(draw: Draw) -> None:
         local_window_size=draw.pick(-1, 2),
         softcap=draw.pick(0.0, 0.0, 2.0),
     )
+
+
+@pytest.mark.parametrize("window", [-2, 0, 1, 3, 9])
+@pytest.mark.parametrize(("length", "past"), [(4, 0), (1, 3), (2, 2)])
+def test_group_query_attention_windows(window: int, length: int, past: int) -> None:
+    draw = Draw(0)
+    inputs = [*draw.floats(3, 1, length, 16), *draw.floats(2, 1, 1, past, 16)]
+    inputs += [np.array([length + past - 1], np.int32), np.int32(length + past)]
+    options = {"num_heads": 1, "kv_num_heads": 1, "local_window_size": window}
+    check("com.microsoft.GroupQueryAttention", inputs, outputs=3, **options)
 
 
 @seeded(2)
