@@ -3,10 +3,13 @@
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/RecentCache.hpp"
+#include "lib/tile/HostVectors.hpp"
 
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -33,6 +36,8 @@ llvm::orc::JITTargetMachineBuilder host() {
     llvm::InitializeNativeTargetAsmPrinter();
     auto detected = require(llvm::orc::JITTargetMachineBuilder::detectHost());
     detected.setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
+    if (!tile::hostHasWideVectors())
+      detected.getFeatures().AddFeature("avx512f", false);
     return detected;
   }();
   return builder;
@@ -45,6 +50,25 @@ llvm::orc::LLJIT &linker() {
   return *jit;
 }
 
+/// LLVM 22's x86 back end turns a product of extended narrow integers that is shifted right and cut
+/// to 16 bits into PMULH (in combinePMULH). In lanes of 64 bits that is wrong for shifts above 16,
+/// which a division by a constant also becomes. A fence, which emits no instruction, hides each
+/// such product from the pattern. Fences take only floats.
+void fenceWideProducts(llvm::Function &function) {
+  for (llvm::Instruction &product : llvm::make_early_inc_range(llvm::instructions(function))) {
+    llvm::Type *type = product.getType();
+    if (product.getOpcode() != llvm::Instruction::Mul || !type->isVectorTy() ||
+        type->getScalarSizeInBits() != 64)
+      continue;
+    llvm::IRBuilder<> builder(product.getNextNode());
+    llvm::Value *bits =
+        builder.CreateBitCast(&product, type->getWithNewType(builder.getDoubleTy()));
+    llvm::Value *fenced =
+        builder.CreateBitCast(builder.CreateArithmeticFence(bits, bits->getType()), type);
+    product.replaceUsesWithIf(fenced, [&](llvm::Use &use) { return use.getUser() != bits; });
+  }
+}
+
 /// MLIR has already hoisted and folded what it can, so only code generation is left.
 std::unique_ptr<llvm::MemoryBuffer> compileToObject(const tile::Codelet &codelet) {
   llvm::LLVMContext context;
@@ -55,6 +79,7 @@ std::unique_ptr<llvm::MemoryBuffer> compileToObject(const tile::Codelet &codelet
   for (llvm::Function &function : *module) {
     function.addFnAttr("prefer-vector-width", "512");
     function.setDoesNotThrow();
+    fenceWideProducts(function);
   }
   return require(llvm::orc::SimpleCompiler(*machine)(*module));
 }

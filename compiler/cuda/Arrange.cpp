@@ -155,8 +155,8 @@ private:
       memory = transposed(memory, {0, 2, 1, 3});
       reshape(memory, memory.view.extent(2), 1);
     }
-    if (grouped.inputs.size() > 3)
-      reshape(grouped.inputs[3], 1, queries);
+    for (Operand &biasOrMask : std::span(grouped.inputs).subspan(3))
+      reshape(biasOrMask, 1, queries);
     for (Operand &extra : grouped.extras)
       reshape(extra, queries, 1);
     if (isPossible)
@@ -236,51 +236,78 @@ private:
            });
   }
 
-  /// [N, H, W, C] as [N, H / down, W / across, down * across * C], padded first if need be.
-  Operand cellsOf(Operand image, int64_t down, int64_t across, const Axes &order) {
-    const Shape shape = image.view.shape();
-    const int64_t height = ceilDiv(shape[1], down);
-    const int64_t width = ceilDiv(shape[2], across);
-    const Shape split{shape[0], height, down, width, across, shape[3]};
-    if (shape[1] % down != 0 || shape[2] % across != 0 || !image.view.reshaped(split))
-      image = dense(image, {shape[0], height * down, width * across, shape[3]});
-    return reshaped(transposed(reshaped(image, split), order),
-                    {shape[0], height, width, down * across * shape[3]});
+  /// The image with the window's padding made explicit, and with one stride for each axis. Its
+  /// channels stay first or last in memory.
+  Operand paddedImage(const Operand &image, const std::vector<ir::Window> &window) {
+    const Shape inner = image.view.shape();
+    Shape shape = inner;
+    Axes origin(4);
+    for (const int64_t axis : {1, 2}) {
+      origin[axis] = window[axis - 1].padLow;
+      shape[axis] += window[axis - 1].padLow + window[axis - 1].padHigh;
+    }
+    if (shape == inner &&
+        std::ranges::all_of(image.view.axes, [](const auto &axis) { return axis.size() <= 1; }))
+      return image;
+    if (image.view.stride(3) == 1)
+      return dense(image, shape, origin);
+    return transposed(dense(transposed(image, {0, 3, 1, 2}),
+                            {shape[0], shape[3], shape[1], shape[2]}, {0, 0, origin[1], origin[2]}),
+                      {0, 2, 3, 1});
   }
 
-  /// Makes each cell of one stride by one stride a pixel of more channels, with the padding made
-  /// explicit. A row of the window is then consecutive in memory, and is read as the channels of
-  /// one tap. So 7 x 7 taps of 3 channels at stride 2 become 4 x 1 taps of 64.
+  /// Cuts an image into cells of `down` by `across` pixels. Rows of cells start `step` pixels
+  /// apart, so they may overlap.
+  struct Cells {
+    int64_t down, across, step;
+    bool isChannelsLast;
+
+    /// [N, H, W, C] as [N, rows, columns, down * across * C].
+    Operand of(const Operand &image, int64_t rows, int64_t columns) const {
+      const auto factor = [&](int64_t axis, int64_t extent, int64_t pixels = 1) {
+        return extent == 1 ? std::vector<Factor>()
+                           : std::vector<Factor>{{extent, *image.view.stride(axis) * pixels}};
+      };
+      const int64_t batch = image.view.extent(0);
+      const int64_t channels = image.view.extent(3);
+      View view{image.view.offset,
+                {factor(0, batch), factor(1, rows, step), factor(2, columns, across),
+                 factor(1, down), factor(2, across), factor(3, channels)}};
+      if (!isChannelsLast)
+        view = view.transposed({0, 1, 2, 5, 3, 4});
+      return reshaped({image.tensor, view}, {batch, rows, columns, down * across * channels});
+    }
+  };
+
+  /// Makes each cell of pixels one pixel of more channels. A row of the window is then consecutive
+  /// in memory, and is read as the channels of one tap. So 7 x 7 taps of 3 channels at stride 2
+  /// become one tap of 7 cells, each a column of 7 pixels.
+  ///
+  /// Cells cover the window exactly. A weight of zero over a pixel beside the window would turn an
+  /// infinity there into NaN.
   void foldPixels(Kernel &kernel, ir::Convolve &convolve) {
     Operand &input = kernel.inputs[0];
     Operand &weights = kernel.inputs[1];
-    Shape filter = weights.view.shape();
-    Axes shift(4);
-    Axes origin(4);
-    for (const int64_t axis : {1, 2}) {
-      const ir::Window &along = convolve.window[axis - 1];
-      origin[axis] = ceilDiv(along.padLow, along.stride);
-      shift[axis] = (origin[axis] * along.stride) - along.padLow;
-      filter[axis] = roundUp(shift[axis] + along.size, along.stride);
-    }
-    const int64_t down = convolve.window[0].stride;
-    const int64_t across = convolve.window[1].stride;
-    const Axes order = input.view.stride(3) == 1 ? Axes{0, 1, 3, 2, 4, 5} : Axes{0, 1, 3, 5, 2, 4};
-    const int64_t depth = roundUp(down * across * filter[3], chunkOf(typeOf(input)));
-    const int64_t rows = filter[1] / down;
-    const int64_t columns = filter[2] / across;
-    weights = cellsOf(dense(weights, filter, shift), down, across, order);
+    const Shape filter = weights.view.shape();
+    const ir::Window tall = convolve.window[0];
+    const ir::Window wide = convolve.window[1];
+    const Cells cells{.down = tall.size % tall.stride == 0 ? tall.stride : tall.size,
+                      .across = std::gcd(wide.size, wide.stride),
+                      .step = tall.stride,
+                      .isChannelsLast = input.view.stride(3) == 1};
+    const int64_t depth = roundUp(cells.down * cells.across * filter[3], chunkOf(typeOf(input)));
+    const int64_t rows = tall.size / cells.down;
+    const int64_t columns = wide.size / cells.across;
+    weights = cells.of(dense(weights, filter), rows, columns);
     weights = reshaped(dense(weights, {filter[0], rows, columns, depth}),
                        {filter[0], rows, 1, columns * depth});
 
-    input = cellsOf(input, down, across, order);
+    const int64_t hop = wide.stride / cells.across;
     const int64_t height = kernel.shape[1] + rows - 1;
-    input =
-        dense(input,
-              {kernel.shape[0], std::max(height, origin[1] + input.view.extent(1)),
-               std::max(kernel.shape[2] + columns - 1, origin[2] + input.view.extent(2)), depth},
-              origin);
-    input.view = *input.view.sliced(1, 0, height, 1)->sliced(2, 0, kernel.shape[2], 1);
+    const int64_t width = ((kernel.shape[2] - 1) * hop) + columns;
+    input = dense(cells.of(paddedImage(input, convolve.window), height, width),
+                  {kernel.shape[0], height, width, depth});
+    input.view = *input.view.sliced(2, 0, kernel.shape[2], hop);
     input.view.axes[3] = {{columns * depth, 1}};
     convolve.window = {{.size = rows}, {}};
   }

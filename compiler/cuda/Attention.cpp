@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace quadrel::compiler::gpu {
 namespace {
@@ -15,17 +16,29 @@ constexpr int64_t deepestHead = 256;
 struct Problem {
   Problem(const Context &context, const Kernel &kernel, const ir::Attention &attention)
       : kernel(kernel), attention(attention), type(context.typeOf(kernel.inputs[0])),
+        biasType(attention.hasBias(kernel.inputs.size()) ? context.typeOf(kernel.inputs[3]) : type),
         batch(kernel.shape[0]), queries(kernel.shape[1]), heads(kernel.shape[2]),
         columns(kernel.shape[3]), keys(kernel.inputs[1].view.extent(1)),
         depth(kernel.inputs[1].view.extent(3)) {}
 
   const Kernel &kernel;
   const ir::Attention &attention;
-  DType type;
+  DType type, biasType;
   int64_t batch, queries, heads, columns, keys, depth;
 
   int64_t rows() const { return batch * queries * heads; }
-  bool isBiased() const { return kernel.inputs.size() > 3; }
+  bool isBiased() const { return attention.hasBias(kernel.inputs.size()); }
+  /// Whether the keys after a query are sure to weigh nothing. A finite fill must be outweighed by
+  /// a key that the query sees.
+  bool skipsFuture() const {
+    return attention.causal &&
+           (std::isinf(attention.fill) || (attention.fill <= ir::Attention::absorbing &&
+                                           kernel.inputs.size() == 3 && queries <= keys));
+  }
+  /// What a thread of the tensor-core kernels holds for the scores of `keys` keys.
+  int64_t scoreRegisters(int64_t keys) const {
+    return keys * (3 + (isBiased() ? sizeOf(biasType) / 2 : 0) + (attention.masked ? 1 : 0)) / 4;
+  }
   int64_t run() const {
     return std::min({runOf(kernel.inputs[0].view), runOf(kernel.inputs[1].view), chunkOf(type)});
   }
@@ -37,19 +50,24 @@ struct Problem {
     writer.extent("GROUPS", kernel.inputs[1].view.extent(2));
     writer.extent("DEPTH", depth);
     writer.real("SCALE", attention.scale);
-    writer.flag("CAUSAL", attention.causal);
-    writer.flag("ZERO_MASKED_ROWS", attention.zeroMaskedRows);
+    writer.flag("SKIPS_FUTURE", skipsFuture());
+    writer.flag("FILLS_FUTURE", attention.causal && !skipsFuture());
+    writer.flag("ADDS_FILL", attention.addsFill);
     writer.flag("BIASED", isBiased());
+    writer.flag("MASKED", attention.masked);
     writer.alias("Element", type);
-    constexpr std::array<std::string_view, 4> names{"q", "k", "v", "bias"};
-    for (size_t i = 0; i < kernel.inputs.size(); ++i)
+    writer.alias("Bias", biasType);
+    constexpr std::array<std::string_view, 3> names{"q", "k", "v"};
+    for (size_t i = 0; i < names.size(); ++i)
       writer.operand(names[i], kernel.inputs[i]);
+    if (isBiased())
+      writer.operand("bias", kernel.inputs[3]);
+    if (attention.masked)
+      writer.operand("mask", kernel.inputs.back());
     writer.epilogue(kernel, width);
-    writer.code(
-        fmt::format("template <int N> DEVICE Pack<Element, N>\n"
-                    "biasAt(const Args &a, Index batch, Index head, Index query, Index key) {{\n"
-                    "  return {};\n}}\n",
-                    isBiased() ? "read<N>(a.bias, a.bias.row(batch, head, query), key)" : "{}"));
+    writer.code(fmt::format("DEVICE Value fill() {{ return {}; }}\n",
+                            literal(Scalar::ofReal(accumulatorOf(type), attention.fill))));
+    writer.include("adjustments");
   }
 };
 
@@ -175,7 +193,7 @@ std::optional<cuda::Candidate> hopperCandidate(Context &context, const Problem &
       std::max(2 * ((plan.blockQueries() * depth) + (stages * plan.warpKeys * (depth + columns))),
                4 * plan.blockQueries() * (columns + 8));
   const int64_t sharedBytes = barriers + (16 * stages);
-  const int64_t registers = (plan.warpKeys * (problem.isBiased() ? 4 : 3) / 4) + (columns / 2) + 32;
+  const int64_t registers = problem.scoreRegisters(plan.warpKeys) + (columns / 2) + 32;
   const int64_t residents = std::min(65536 / (plan.threads() * registers),
                                      context.gpu().sharedBytes / (sharedBytes + 1024));
   if (residents == 0 || registers > 255)
@@ -203,8 +221,9 @@ std::optional<cuda::Candidate> hopperCandidate(Context &context, const Problem &
 std::optional<cuda::Candidate> cudnnCandidate(const Context &context, const Problem &problem) {
   constexpr int64_t leastWork = int64_t{1} << 33;
   const Kernel &kernel = problem.kernel;
-  const bool isPlain = !problem.isBiased() && !problem.attention.causal &&
-                       kernel.body.instructions.size() == 1 && kernel.results.size() == 1;
+  const bool isPlain = kernel.inputs.size() == 3 && !problem.attention.causal &&
+                       !problem.attention.zeroNaNRows && kernel.body.instructions.size() == 1 &&
+                       kernel.results.size() == 1;
   const auto operands = stridedOperands(problem);
   if (!context.allowsLibraries || context.gpu().arch < 80 || !isPlain || !operands ||
       elementCount(kernel.shape) * problem.keys < leastWork)

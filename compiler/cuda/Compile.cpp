@@ -42,7 +42,7 @@ cuda::Program compileForCuda(const ir::Function &function, const cuda::Gpu &gpu,
                                  },
                              // Merged products of unequal widths cannot be split by heads.
                              .mergesContractions = placement.shards == 1,
-                             .readsMasks = true,
+                             .readsWeights = true,
                              .mostUnrolledOps = 1 << 16};
   cuda::Program program = generatePlaced(
       gpu::place(lowerToKernels(function, options, traits), placement, gpu.memoryBytes), gpu,

@@ -18,12 +18,16 @@ KeyParts::KeyParts(int64_t steps, int64_t wanted)
     : stepsInEach_(ceilDiv(steps, std::clamp<int64_t>(wanted, 1, mostParts))),
       count_(ceilDiv(steps, stepsInEach_)) {}
 
-void KeyParts::writeBuffers(Writer &writer) const {
+void KeyParts::writeShared(Writer &writer, const Kernel &kernel) const {
+  const auto &attention = std::get<ir::Attention>(kernel.anchor);
+  writer.flag("ZERO_MASKED_ROWS", attention.zeroMaskedRows);
+  writer.flag("ZERO_NAN_ROWS", attention.zeroNaNRows);
   writer.extent("PARTS", count_);
   if (count_ > 1) {
     writer.pointer("sums", sums_);
     writer.pointer("shares", shares_);
   }
+  writer.include("parts");
 }
 
 void KeyParts::write(Writer &writer, Context &context, const Kernel &kernel) {
@@ -33,9 +37,8 @@ void KeyParts::write(Writer &writer, Context &context, const Kernel &kernel) {
     sums_ = context.addBuffer(type, size);
     shares_ = context.addBuffer(type, 2 * size / kernel.shape.back());
   }
-  writeBuffers(writer);
+  writeShared(writer, kernel);
   writer.extent("PART_STEPS", stepsInEach_);
-  writer.include("parts");
 }
 
 cuda::Candidate KeyParts::candidate(Context &context, const Kernel &kernel, const std::string &name,
@@ -46,9 +49,8 @@ cuda::Candidate KeyParts::candidate(Context &context, const Kernel &kernel, cons
   const int64_t width = powerDividing(kernel.shape.back(), 2);
   Writer writer(context);
   writer.integer("THREADS", threads);
-  writer.flag("ZERO_MASKED_ROWS", std::get<ir::Attention>(kernel.anchor).zeroMaskedRows);
   writer.epilogue(kernel, width);
-  writeBuffers(writer);
+  writeShared(writer, kernel);
   return {fmt::format("{}, {} parts", name, count_),
           {launch,
            writer.finish("merge", ceilDiv(elementCount(kernel.shape) / width, threads), threads)}};

@@ -22,7 +22,8 @@ public:
                             const cuda::KernelLaunch &launch) const;
 
 private:
-  void writeBuffers(Writer &writer) const;
+  /// What the kernel that attends and the one that merges both need.
+  void writeShared(Writer &writer, const Kernel &kernel) const;
 
   int64_t stepsInEach_;
   int64_t count_;

@@ -11,9 +11,9 @@ struct BackEndTraits {
   std::function<bool(const ir::Op &, const std::vector<TensorType> &operands)> takesComposite;
   /// Whether matmuls of one operand by several weights, such as Q, K and V, become one.
   bool mergesContractions = false;
-  /// Whether a constant attention mask may be read, whatever its size and wherever it is stored. A
-  /// program then depends on whether its weights are at hand.
-  bool readsMasks = false;
+  /// Whether passes may read a constant, whatever its size and wherever it is stored. A program
+  /// then depends on whether its weights are at hand.
+  bool readsWeights = false;
   /// The most elements along the axis of a scan, a sort, an arg-reduce or a scatter's updates,
   /// and under the window of a convolution or a pool.
   int64_t longestLine = INT64_MAX;

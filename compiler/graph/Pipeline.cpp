@@ -47,9 +47,8 @@ std::vector<NamedPass> passesOf(Phase phase, const Options &options, const BackE
             simplifyPass,
             {"graph-simplify-attention", [&](FuncOp main) { simplifyAttention(main, traits); }},
             {"graph-narrow-producers", narrowProducers},
-            {"graph-fold-scales", foldScales},
             {"graph-merge-contractions", [&](FuncOp main) { mergeContractions(main, traits); }}};
-  return {{"graph-lower-precision", [&](FuncOp main) { lowerPrecision(main, options); }},
+  return {{"graph-lower-precision", [&](FuncOp main) { lowerPrecision(main, options, traits); }},
           {"graph-unroll-loops", [&](FuncOp main) { unrollLoops(main, traits); }},
           {"graph-expand-composites", [&](FuncOp main) { expandComposites(main, traits); }},
           {"graph-split-long-lines", [&](FuncOp main) { splitLongLines(main, traits); }},

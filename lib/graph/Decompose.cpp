@@ -3,7 +3,8 @@
 #include "lib/graph/Ops.hpp"
 #include "lib/support/Fail.hpp"
 
-#include <limits>
+#include <algorithm>
+#include <cmath>
 
 namespace quadrel::ir {
 namespace {
@@ -34,33 +35,56 @@ Value multiplyHeads(Value a, Value b) {
   return reshape(matmul(rows, b), {shape[0], shape[1], shape[2], b.shape()[3]});
 }
 
-Value maskFuture(Value scores) {
-  const int64_t queries = scores.shape()[2];
-  const int64_t keys = scores.shape()[3];
-  const Value query = iota(*scores.function, DType::I32, {queries, 1}, 0);
-  const Value key = iota(*scores.function, DType::I32, {1, keys}, 1);
-  const Value seen = map(Pointwise::Le, {key, query + scalarLike(query, keys - queries)});
-  return select(seen, scores, scalarLike(scores, minusInfinity));
+/// Where a query sees a key, or none if it sees them all.
+std::optional<Value> visibleKeys(const Attention &op, const std::vector<Value> &operands) {
+  const std::optional<Value> mask = op.masked ? std::optional(operands.back()) : std::nullopt;
+  if (!op.causal)
+    return mask;
+  Function &function = *operands[0].function;
+  const int64_t queries = operands[0].shape()[1];
+  const int64_t keys = operands[1].shape()[1];
+  const Value query = iota(function, DType::I32, {queries, 1}, 0);
+  const Value key = iota(function, DType::I32, {1, keys}, 1);
+  const Value past = map(Pointwise::Le, {key, query + scalarLike(query, keys - queries)});
+  return mask ? map(Pointwise::And, {*mask, past}) : past;
+}
+
+Value widenBias(Value bias) {
+  const Value wide = widen(bias);
+  if (bias.dtype() != DType::F16)
+    return wide;
+  return select(map(Pointwise::Eq, {wide, scalarLike(wide, Attention::leastF16)}),
+                scalarLike(wide, Attention::absorbing), wide);
+}
+
+/// The product of queries and keys, scaled. Unscaled f16 products can overflow, and so can scaled
+/// queries, so the queries take only a moderate share of a scale below 1.
+Value scaledProducts(double scale, Value q, Value k) {
+  const double early = std::clamp(std::abs(scale), 0x1p-8, 1.0);
+  const auto times = [](Value x, double factor) {
+    const Value wide = widen(x);
+    return wide * scalarLike(wide, factor);
+  };
+  if (early != 1)
+    q = convert(times(q, early), k.dtype());
+  const Value products = multiplyHeads(transpose(q, {0, 2, 1, 3}), transpose(k, {0, 2, 3, 1}));
+  return scale == early ? products : times(products, scale / early);
 }
 
 Value decomposeAttention(const Attention &op, const std::vector<Value> &operands) {
-  // In f16 the unscaled scores can overflow, and so can their sum with a mask of -65504.
-  Value q = operands[0];
-  const DType type = q.dtype();
-  if (op.scale != 1) {
-    q = widen(q);
-    q = convert(q * scalarLike(q, op.scale), type);
+  Value scores = scaledProducts(op.scale, operands[0], operands[1]);
+  if (const std::optional<Value> visible = visibleKeys(op, operands)) {
+    if (op.fill != minusInfinity)
+      scores = widen(scores);
+    const Value fill = scalarLike(scores, op.fill);
+    scores = select(*visible, scores, op.addsFill ? scores + fill : fill);
   }
-  q = transpose(q, {0, 2, 1, 3});
-  Value scores = multiplyHeads(q, transpose(operands[1], {0, 2, 3, 1}));
-  if (operands.size() > 3) {
-    scores = widen(scores);
-    scores = scores + widen(operands[3]);
-  }
-  if (op.causal)
-    scores = maskFuture(scores);
-  Value weights = convert(softmax(scores, -1), type);
-  if (op.zeroMaskedRows) {
+  if (op.hasBias(operands.size()))
+    scores = widen(scores) + widenBias(operands[3]);
+  Value weights = convert(softmax(scores, -1), operands[0].dtype());
+  if (op.zeroNaNRows) {
+    weights = select(map(Pointwise::Eq, {weights, weights}), weights, scalarLike(weights, 0));
+  } else if (op.zeroMaskedRows) {
     const Value masked =
         map(Pointwise::Eq, {reduce(Combine::Max, scores, {-1}), scalarLike(scores, minusInfinity)});
     weights = select(masked, scalarLike(weights, 0), weights);

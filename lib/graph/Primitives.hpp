@@ -5,6 +5,7 @@
 
 #include "lib/graph/Weight.hpp"
 
+#include <limits>
 #include <variant>
 
 namespace quadrel::ir {
@@ -210,14 +211,33 @@ struct Norm {
   double epsilon = 0;
   bool centred = true;
 };
-/// (q [B, S, H, D], k [B, T, G, D], v [B, T, G, E], and perhaps bias [B, H, S, T]) -> [B, S, H, E]:
-/// softmax(scale * q k + bias) v. Head h reads group h / (H / G).
+/// (q [B, S, H, D], k [B, T, G, D], v [B, T, G, E], perhaps a bias, perhaps a mask) -> [B, S, H,
+/// E]: softmax(hide(scale * q k) + bias) v. Head h reads group h / (H / G).
+///
+/// The bias and the mask are [B, H, S, T]. The bias has the type of q, or f32 if q is a half. The
+/// mask is a bool, and is true where a query sees a key.
 struct Attention {
+  /// Adding this to any score that a model produces gives this again.
+  static constexpr double absorbing = -1e30;
+  /// The least f16 absorbs scores in an f16 model. Scores are carried in f32, so as a bias or a
+  /// fill it stands for `absorbing`.
+  static constexpr double leastF16 = -65504;
+
   double scale = 1;
   /// Query s sees only keys t <= s + T - S.
   bool causal = false;
-  /// A query whose scores are all -infinity gives 0 rather than NaN.
+  /// A query whose scores are all -infinity has weights of 0 rather than NaN.
   bool zeroMaskedRows = false;
+  /// So has a query whose softmax is NaN for any other reason.
+  bool zeroNaNRows = false;
+  /// Whether the last operand is a mask.
+  bool masked = false;
+  /// What replaces the score of a key that the mask or `causal` hides.
+  double fill = -std::numeric_limits<double>::infinity();
+  /// The fill is added to such a score instead, so a NaN there shows.
+  bool addsFill = false;
+
+  bool hasBias(size_t operands) const { return operands > (masked ? 4 : 3); }
 };
 
 // Control. Bodies are closed: whatever they use is passed to them.

@@ -108,10 +108,11 @@ Value Heads::keyPositions() const { return alongAxis(positions(k, 1), 3, 4); }
 
 void Heads::addBias(Value addend) { bias = plus(ir::convert(addend, q.dtype()), bias); }
 
-void Heads::hideUnless(Value visible, double penalty) {
-  constexpr double leastHalf = -65504;
+void Heads::hideUnless(Value visible) { mask = mask ? *mask & visible : visible; }
+
+void Heads::penaliseUnless(Value visible, double penalty) {
   if (q.dtype() == DType::F16 && std::isfinite(penalty))
-    penalty = std::max(penalty, leastHalf);
+    penalty = std::max(penalty, ir::Attention::leastF16);
   addBias(where(visible, ir::scalarLike(q, 0), penalty));
 }
 
@@ -124,12 +125,14 @@ void Heads::hideFuture(int64_t offset) {
 
 Heads::Stages Heads::inStages() const {
   // The composite checks the shapes.
-  const int64_t share = ir::attention(q, k, v, bias, {}).shape()[2] / k.shape()[2];
+  const int64_t share = ir::attention(q, k, v, bias, {}, mask).shape()[2] / k.shape()[2];
   const auto forEachHead = [&](Value x) { return widen(repeatElements(swapHeads(x), 1, share)); };
   const Value raw =
       ir::matmul(widen(swapHeads(q)), ir::moveAxis(forEachHead(k), 2, 3)) * scaleOf(*this);
   const Value capped = softcap > 0 ? unary(Pointwise::Tanh, raw / softcap) * softcap : raw;
   Value biased = bias ? capped + widen(*bias) : capped;
+  if (mask)
+    biased = where(*mask, biased, -infinity);
   if (causal)
     biased = where(atMost(keyPositions(), queryPositions() + (k.shape()[1] - q.shape()[1])), biased,
                    -infinity);
@@ -143,7 +146,7 @@ Heads::Stages Heads::inStages() const {
 Value Heads::output() const {
   if (softcap > 0)
     return inStages().output;
-  return ir::attention(q, k, v, bias, {scaleOf(*this), causal, zeroMaskedRows});
+  return ir::attention(q, k, v, bias, {scaleOf(*this), causal, zeroMaskedRows}, mask);
 }
 
 Rules attentionRules() { return {{"Attention", attention}}; }

@@ -13,7 +13,7 @@ Value mergeHeads(Value x);
 /// Between the layout above and that of a cache, [batch, head, position, feature].
 inline Value swapHeads(Value x) { return ir::transpose(x, {0, 2, 1, 3}); }
 
-/// softmax(cap(scale * q k) + bias) v.
+/// softmax(hide(cap(scale * q k)) + bias) v.
 struct Heads {
   Value q;
   Value k;
@@ -22,8 +22,9 @@ struct Heads {
   double scale = 0;
   /// If positive, scores become softcap * tanh(score / softcap).
   double softcap = 0;
-  /// Broadcasts to [batch, head, query, key].
+  /// These broadcast to [batch, head, query, key].
   std::optional<Value> bias;
+  std::optional<Value> mask;
   /// As in ir::Attention.
   bool causal = false;
   bool zeroMaskedRows = false;
@@ -34,7 +35,8 @@ struct Heads {
 
   void addBias(Value addend);
   /// Adds `penalty` to the scores where `visible` is false.
-  void hideUnless(Value visible, double penalty = -infinity);
+  void penaliseUnless(Value visible, double penalty);
+  void hideUnless(Value visible);
   /// Query s sees the keys up to s + offset.
   void hideFuture(int64_t offset);
 

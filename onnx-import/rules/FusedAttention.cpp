@@ -61,7 +61,7 @@ void applyPadding(Operation &op, Heads &heads, size_t input) {
   const int64_t batch = heads.q.shape()[0];
   if (mask.rank() == 2 || mask.rank() == 3) {
     const Value rows = mask.rank() == 2 ? unsqueeze(mask, 1) : mask;
-    heads.hideUnless(less(0, unsqueeze(rows, 1)), penalty);
+    heads.penaliseUnless(less(0, unsqueeze(rows, 1)), penalty);
     return;
   }
   if (mask.shape() != Shape{batch} && mask.shape() != Shape{2 * batch})
@@ -72,7 +72,7 @@ void applyPadding(Operation &op, Heads &heads, size_t input) {
   Value visible = less(heads.keyPositions(), bound(0));
   if (mask.shape()[0] > batch)
     visible = visible & atMost(bound(batch), heads.keyPositions());
-  heads.hideUnless(visible, penalty);
+  heads.penaliseUnless(visible, penalty);
 }
 
 /// Puts the cached keys and values before the new ones, and gives how many there were.
@@ -179,8 +179,11 @@ void addSink(Heads &heads, Value logits) {
   const auto columns = [&](Value x, int64_t count) {
     return ir::broadcast(x, spliced(scores, 3, 3, {count}));
   };
-  heads.bias = ir::concat(
-      {columns(*heads.bias, heads.k.shape()[1]), columns(alongAxis(logits, 1, 4), 1)}, 3);
+  const int64_t keys = heads.k.shape()[1];
+  heads.bias = ir::concat({columns(heads.bias.value_or(ir::scalarLike(logits, 0)), keys),
+                           columns(alongAxis(logits, 1, 4), 1)},
+                          3);
+  heads.mask = padAxis(*heads.mask, 3, 0, 1, 1);
   heads.k = padAxis(heads.k, 1, 0, 1);
   heads.v = padAxis(heads.v, 1, 0, 1);
 }

@@ -102,6 +102,16 @@ def parse(text: str, opset: int = 21) -> onnx.ModelProto:
     return model_of(onnx.parser.parse_graph(text), opset)
 
 
+def graph_of(nodes: str, feeds: Feeds, **weights: Any) -> onnx.ModelProto:
+    """A model of these nodes, whose output is y. A weight that is a Python float is an f32."""
+    graph = onnx.parser.parse_graph(f"g () => (y) {{ {nodes} }}")
+    graph.input.extend(declare(name, value) for name, value in feeds.items())
+    for name, value in weights.items():
+        array = np.float32(value) if isinstance(value, float) else np.asarray(value)
+        graph.initializer.append(numpy_helper.from_array(array, name))
+    return model_of(graph, 20)
+
+
 def one_node(
     op: str, inputs: Sequence[Any], outputs: int | Sequence[str] = 1, opset: int = 21, **attributes
 ) -> tuple[onnx.ModelProto, Feeds]:

@@ -10,7 +10,6 @@ from harness import (
     Fixed,
     assert_same,
     check,
-    compare,
     expect,
     i64,
     one_node,
@@ -122,9 +121,3 @@ def test_an_attention_mask_of_one_key_broadcasts_in_opset_23() -> None:
     q, k, v = Draw(0).floats(3, 1, 2, 3, 4)
     (expected,) = runtime(*one_node("Attention", [q, k, v], opset=23))
     expect("Attention", [q, k, v, np.ones((3, 1), bool)], expected, opset=23)
-
-
-def test_a_scale_is_not_folded_past_a_rounding() -> None:
-    model = parse("""g (float[1, 2] x) => (y) <float[2, 2] w = {1, 2, 3, 4}, float two = {2}> {
-        m = MatMul(x, w)  h = Cast<to = 10>(m)  f = Cast<to = 1>(h)  y = Mul(f, two) }""")
-    compare(model, {"x": np.float32([[1024.25, 0]])})

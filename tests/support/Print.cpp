@@ -53,8 +53,9 @@ std::string attributes(const Op &op) {
             return fmt::format("epsilon={} centred={}", op.epsilon, op.centred);
           },
           [](const Attention &op) {
-            return fmt::format("scale={} causal={} zeroMaskedRows={}", op.scale, op.causal,
-                               op.zeroMaskedRows);
+            return fmt::format(
+                "scale={} causal={} zeroMaskedRows={} zeroNaNRows={} fill={} addsFill={}", op.scale,
+                op.causal, op.zeroMaskedRows, op.zeroNaNRows, op.fill, op.addsFill);
           },
           [](const auto &) { return std::string(); }},
       op);

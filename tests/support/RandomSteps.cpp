@@ -1,5 +1,6 @@
 // The steps from which random graphs grow.
 #include "tests/support/Grower.hpp"
+#include "tests/support/IntegerChain.hpp"
 
 #include <cmath>
 #include <numeric>
@@ -58,6 +59,10 @@ Value noised(Grower &g, Value x) {
   return x + convert(g.random.chance(0.5) ? randomUniform(key, x.shape())
                                           : randomNormal(key, x.shape()),
                      x.dtype());
+}
+
+Value chained(Grower &g, Value x) {
+  return integerChain(g.random, x.shape(), [&](const Array &array) { return g.leaf(array, 0.9); });
 }
 
 Value reshaped(Grower &g, Value x) { return g.withRank(g.withRank(x, 1), g.random.between(1, 5)); }
@@ -266,8 +271,17 @@ Value attended(Grower &g, Value x) {
   std::optional<Value> bias;
   if (g.random.chance(0.4))
     bias = g.broadcastOperand({q.dtype(), {shape[0], shape[2], shape[1], keys}});
+  std::optional<Value> mask;
+  if (g.random.chance(0.3))
+    mask = g.broadcastOperand({DType::Bool, {shape[0], shape[2], shape[1], keys}});
   return attention(q, k, v, bias,
-                   {0.5 / std::sqrt(shape[3] + 1), g.random.chance(0.4), g.random.chance(0.3)});
+                   {.scale = 0.5 / std::sqrt(shape[3] + 1),
+                    .causal = g.random.chance(0.4),
+                    .zeroMaskedRows = g.random.chance(0.3),
+                    .zeroNaNRows = g.random.chance(0.3),
+                    .fill = g.random.choose<double>({Attention().fill, Attention::absorbing, -2}),
+                    .addsFill = g.random.chance(0.5)},
+                   mask);
 }
 
 /// Adds parameters for `arguments`, and returns what grew from the last of them.
@@ -326,7 +340,7 @@ Value randomStep(Grower &grower, Value x) {
       {8, transposed}, {3, stretched}, {5, sliced},  {3, padded},     {4, joined},
       {4, gathered},   {3, scattered}, {7, reduced}, {4, ordered},    {2, scanned},
       {9, multiplied}, {6, convolved}, {3, pooled},  {5, normalised}, {3, attended},
-      {4, controlled}};
+      {4, controlled}, {5, chained}};
   int64_t total = 0;
   for (const Step &step : steps)
     total += step.weight;

@@ -16,14 +16,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   for (Index first = start; first < end; first += 32) {
     const Index key = first + lane;
     Value score = -infinity();
-    if (key < KEYS && (!CAUSAL || key + QUERIES <= query + KEYS)) {
+    if (key < KEYS && !(SKIPS_FUTURE && isFuture(query, key))) {
       score = 0;
       for (Index d = 0; d < DEPTH; d += ALONG) {
         const auto q = read<ALONG>(a.q, a.q.row(batch, query, head), d);
         const auto k = read<ALONG>(a.k, a.k.row(batch, key, group), d);
         UNROLL for (int i = 0; i < ALONG; ++i) { score = multiplyAdd(q[i], k[i], score); }
       }
-      score = score * Value(SCALE) + asBias(biasAt<1>(a, batch, head, query, key).at[0]);
+      Adjustments<1> adjustments;
+      adjustments.load(a, batch, head, query, key);
+      score = adjustments.score(score, 0, query, key);
     }
     Value raised = max(greatest, score);
     UNROLL for (int mask = 16; mask > 0; mask /= 2) {
@@ -33,14 +35,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     const Value weight = do_exp(score - shift), decay = do_exp(greatest - shift);
     greatest = raised;
     total *= decay;
-    UNROLL for (int i = 0; i < HELD; ++i) { sums[i] *= decay; }
+    UNROLL for (int i = 0; i < HELD; ++i) { sums[i] *= guarded(decay); }
 #pragma unroll 8
     for (Index j = 0; j < min(Index(32), KEYS - first); ++j) {
       const Value its = __shfl_sync(~0u, weight, j);
       total += its;
       UNROLL for (int i = 0; i < HELD; ++i) {
         const Index column = min(i * 32 + lane, COLUMNS - 1);
-        sums[i] = multiplyAdd(its, element(a.v, a.v.row(batch, first + j, group), column), sums[i]);
+        sums[i] = multiplyAdd(guarded(its), element(a.v, a.v.row(batch, first + j, group), column),
+                              sums[i]);
       }
     }
   }
@@ -52,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
       const Value values[1] = {sums[i]};
       keepPart(a, row, part, column, values, greatest, total);
     } else {
-      const Value values[1] = {ZERO_MASKED_ROWS && total == 0 ? 0 : sums[i] / total};
+      const Value values[1] = {isZeroed(total) ? sums[i] * 0 : sums[i] / total};
       finish(a, row, column, values, fetch(a, row, column));
     }
   }

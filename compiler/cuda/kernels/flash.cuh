@@ -86,8 +86,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
 #pragma unroll 1
   for (Index step = 0; hasStep(step); ++step) {
     const Index key = firstKey(step) + side;
-    Biases biases;
-    fetchBiases(a, batch, head, query, key, biases);
+    StepAdjustments adjustments;
+    loadAdjustments(a, batch, head, query, key, adjustments);
     awaitCopies<STAGES - 1>();
     if (step == 0) {
       UNROLL for (int i = 0; i < SLABS * PADDED_DEPTH / 16; ++i) {
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     if (query < QUERIES && isSeen(key, query + 16 * SLABS)) {
       Running::Scores scores = {};
       score(q, stage + side * KEY_PITCH, scores);
-      adjust(scores, biases, query, key);
+      adjust(scores, adjustments, query, key);
       running.weigh(scores);
       addValues(running, scores, stage + STEP_KEYS * KEY_PITCH + side * VALUE_PITCH);
     }

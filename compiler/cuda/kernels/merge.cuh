@@ -20,10 +20,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   UNROLL for (Index part = 0; part < PARTS; ++part) {
     const Value weight = do_exp(shares[part][0] - shift);
     total += weight * shares[part][1];
-    UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] += weight * sums[part][i]; }
+    UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] += guarded(weight) * sums[part][i]; }
   }
   UNROLL for (int i = 0; i < WIDTH; ++i) {
-    values[i] = ZERO_MASKED_ROWS && total == 0 ? 0 : values[i] / total;
+    values[i] = isZeroed(total) ? values[i] * 0 : values[i] / total;
   }
   finish(a, row, column, values, extras);
 }

@@ -70,15 +70,6 @@ DEVICE f32 half_gelu(f32 x) {
   return fmaf(-t, fastExp2(tail), x * f32(x > 0));
 }
 
-/// An attention's bias. The least f16 stands for a mask that would swallow the score in f32, so
-/// that a query that sees no key weighs them all alike.
-template <class T> DEVICE Wide<T> asBias(T bias) {
-  if constexpr (same<T, f16>)
-    return bias.bits == 0xfbff ? -1e30f : widen(bias);
-  else
-    return widen(bias);
-}
-
 // Integers wrap, so their arithmetic is unsigned.
 template <class T> using Ring = Either<isFloat<T>, T, Bits<T>>;
 template <class T> DEVICE T do_neg(T x) { return T(-Ring<T>(x)); }

@@ -7,8 +7,8 @@ constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS;
 constexpr int BLOCK_QUERIES = 16 * SLABS * QUERY_WARPS, STEP_KEYS = WARP_KEYS * KEY_WARPS;
 constexpr Index QUERY_BLOCKS = (QUERIES + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
 constexpr int RESULT_PITCH = PADDED_COLUMNS + 8;
-/// With no bias to add, the scale rides on the multiply that exp2 needs anyway.
-constexpr bool SCALES_LATE = !BIASED && SCALE > 0;
+/// With nothing to add, the scale rides on the multiply that exp2 needs anyway.
+constexpr bool SCALES_LATE = !BIASED && !HIDES && SCALE > 0;
 constexpr f32 UNIT = SCALES_LATE ? f32(SCALE * 1.4426950408889634) : LOG2_E;
 
 /// A block's queries. Under a causal mask the last ones have the most work, so they start first.
@@ -20,7 +20,7 @@ struct Assignment {
 
 /// Whether any query before `end` sees this key.
 DEVICE bool isSeen(Index key, Index end) {
-  return key < KEYS && (!CAUSAL || key + QUERIES < end + KEYS);
+  return key < KEYS && (!SKIPS_FUTURE || key + QUERIES < end + KEYS);
 }
 
 DEVICE f32 finiteOrZero(f32 greatest) { return greatest == -infinity() ? 0 : greatest; }
@@ -48,35 +48,40 @@ struct Running {
         f32 &score = scores[r / 2][i / 2][r % 2 * 2 + i % 2];
         score = fastExp2(SCALES_LATE ? fmaf(score, UNIT, -shift * UNIT) : (score - shift) * UNIT);
         total[r] += score;
+        score = guarded(score);
       }
       if constexpr (KEYS > STEP_KEYS) {
         UNROLL for (int i = 0; i < PADDED_COLUMNS / 4; ++i) {
-          sums[r / 2][i / 2][r % 2 * 2 + i % 2] *= decay;
+          sums[r / 2][i / 2][r % 2 * 2 + i % 2] *= guarded(decay);
         }
       }
     }
   }
 };
 
-using Biases = Pack<Element, KEYS % 2 == 0 ? 2 : 1>[2 * SLABS][WARP_KEYS / 8][KEYS % 2 + 1];
+/// A thread's scores come in pairs of neighbouring keys, which one read serves if rows are even.
+constexpr int TOGETHER = KEYS % 2 == 0 ? 2 : 1;
+using StepAdjustments = Adjustments<TOGETHER>[2 * SLABS][WARP_KEYS / 4 / TOGETHER];
 
-DEVICE void fetchBiases(const Args &a, Index batch, Index head, Index query, Index key,
-                        Biases &biases) {
-  constexpr int TOGETHER = KEYS % 2 == 0 ? 2 : 1;
+/// The query of a thread's row r, and the key of its i-th score, given its warp's first.
+DEVICE Index queryOf(Index first, int r) { return first + r * 8 + threadIdx.x % 32 / 4; }
+DEVICE Index keyOf(Index first, int i) { return first + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+
+DEVICE void loadAdjustments(const Args &a, Index batch, Index head, Index query, Index key,
+                            StepAdjustments &adjustments) {
   UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
     UNROLL for (int i = 0; i < WARP_KEYS / 4; i += TOGETHER) {
-      const Index column = key + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      biases[r][i / 2][i % 2] =
-          biasAt<TOGETHER>(a, batch, head, min(query + r * 8 + threadIdx.x % 32 / 4, QUERIES - 1),
-                           KEYS % STEP_KEYS == 0 ? column : min(column, KEYS - TOGETHER));
+      const Index its = keyOf(key, i);
+      adjustments[r][i / TOGETHER].load(a, batch, head, min(queryOf(query, r), QUERIES - 1),
+                                        KEYS % STEP_KEYS == 0 ? its : min(its, KEYS - TOGETHER));
     }
   }
 }
 
 /// Biases and masks the scores of a warp's queries, from `query` on, against its keys, from `key`
 /// on.
-DEVICE void adjust(Running::Scores &scores, const Biases &biases, Index query, Index key) {
-  const int lane = threadIdx.x % 32;
+DEVICE void adjust(Running::Scores &scores, const StepAdjustments &adjustments, Index query,
+                   Index key) {
   const auto eachScore = [&](auto visit) {
     UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
       UNROLL for (int i = 0; i < WARP_KEYS / 4; ++i) {
@@ -86,15 +91,12 @@ DEVICE void adjust(Running::Scores &scores, const Biases &biases, Index query, I
   };
   if constexpr (!SCALES_LATE)
     eachScore([&](f32 &x, int r, int i) {
-      const int j = i % 2;
-      x = fmaf(x, f32(SCALE),
-               asBias(KEYS % 2 == 0 ? biases[r][i / 2][0].at[j] : biases[r][i / 2][j].at[0]));
+      x = adjustments[r][i / TOGETHER].score(x, i % TOGETHER, queryOf(query, r), keyOf(key, i));
     });
   const Index last = key + WARP_KEYS - 1;
-  if ((KEYS % WARP_KEYS != 0 && last >= KEYS) || (CAUSAL && last + QUERIES > query + KEYS))
+  if ((KEYS % WARP_KEYS != 0 && last >= KEYS) || (SKIPS_FUTURE && isFuture(query, last)))
     eachScore([&](f32 &x, int r, int i) {
-      const Index its = key + i / 2 * 8 + lane % 4 * 2 + i % 2;
-      if (its >= KEYS || (CAUSAL && its + QUERIES > query + r * 8 + lane / 4 + KEYS))
+      if (keyOf(key, i) >= KEYS || (SKIPS_FUTURE && isFuture(queryOf(query, r), keyOf(key, i))))
         x = -infinity();
     });
 }
@@ -132,7 +134,9 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, const
           KEY_WARPS == 1 ? 1 : fastExp2((row[PADDED_COLUMNS] - finiteOrZero(greatest)) * UNIT);
       const auto partial = loadPack<WIDTH>(row + column);
       total = fmaf(share, row[PADDED_COLUMNS + 1], total);
-      UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] = fmaf(share, partial[i], values[i]); }
+      UNROLL for (int i = 0; i < WIDTH; ++i) {
+        values[i] = fmaf(guarded(share), partial[i], values[i]);
+      }
     }
     const Index row = (work.batch * QUERIES + work.firstQuery + query) * HEADS + work.head;
     if constexpr (PARTS > 1) {
@@ -140,7 +144,7 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, const
                total);
       continue;
     }
-    const f32 scale = ZERO_MASKED_ROWS && total == 0 ? 0 : fastReciprocal(total);
+    const f32 scale = isZeroed(total) ? 0 : fastReciprocal(total);
     UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] *= scale; }
     finish(a, row, column, values, fetch(a, row, column));
   }

@@ -101,13 +101,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
 #pragma unroll 1
   for (Index step = 0; hasStep(step); ++step) {
     const Index key = step * WARP_KEYS;
-    Biases biases;
-    fetchBiases(a, work.batch, work.head, query, key, biases);
+    StepAdjustments adjustments;
+    loadAdjustments(a, work.batch, work.head, query, key, adjustments);
     await(shared.full(step), step / STAGES % 2);
     if (top < QUERIES && isSeen(key, top + 64)) {
       Running::Scores scores;
       score(shared.base + warp / 4 * 64 * 128, shared.keys(step), scores);
-      adjust(scores, biases, query, key);
+      adjust(scores, adjustments, query, key);
       running.weigh(scores);
       addValues(running, scores, shared.values(step));
     }

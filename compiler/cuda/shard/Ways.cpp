@@ -36,7 +36,7 @@ std::vector<Way> waysOf(const Kernel &kernel) {
                  [&](const ir::Gather &) { return Ways{inAll(0), inAll(2), {1, {none, 1}}}; },
                  [&](const ir::Softmax &) { return Ways{inAll(0)}; },
                  [&](const ir::Norm &) { return Ways{inAll(0)}; },
-                 [&](const ir::Attention &) { return Ways{inAll(0), {2, {2, 2, 2, 1}}}; },
+                 [&](const ir::Attention &) { return Ways{inAll(0), {2, {2, 2, 2, 1, 1}}}; },
                  // Pools, and the ops along the middle one of three axes.
                  [&](const auto &) { return Ways{inAll(0), inAll(last)}; }},
       kernel.anchor);

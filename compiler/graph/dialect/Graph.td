@@ -114,8 +114,11 @@ def PoolOp : Graph_Combining<"pool", Graph_Window>;
 def SoftmaxOp : Graph_Unary<"softmax">;
 def NormOp : Graph_Unary<"norm", (ins Graph_Real:$epsilon, UnitAttr:$centred)>;
 def AttentionOp : Graph_Primitive<"attention",
-    (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value, Optional<Graph_Tensor>:$bias,
-         Graph_Real:$scale, UnitAttr:$causal, UnitAttr:$zeroMaskedRows)>;
+    (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
+         Variadic<Graph_Tensor>:$biasAndMask, Graph_Real:$scale, UnitAttr:$causal,
+         UnitAttr:$zeroMaskedRows, UnitAttr:$zeroNaNRows,
+         DefaultValuedOptionalAttr<Graph_Real, "::quadrel::ir::Attention().fill">:$fill,
+         UnitAttr:$addsFill)>;
 
 // Regions. Each has one block, and may use the values around it.
 

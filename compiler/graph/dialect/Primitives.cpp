@@ -62,7 +62,13 @@ std::optional<ir::Op> primitiveOf(Operation *op) {
       .Case([](SoftmaxOp) { return ir::Softmax{}; })
       .Case([](NormOp op) { return ir::Norm{op.getEpsilon(), op.getCentred()}; })
       .Case([](AttentionOp op) {
-        return ir::Attention{op.getScale(), op.getCausal(), op.getZeroMaskedRows()};
+        return ir::Attention{.scale = op.getScale(),
+                             .causal = op.getCausal(),
+                             .zeroMaskedRows = op.getZeroMaskedRows(),
+                             .zeroNaNRows = op.getZeroNaNRows(),
+                             .masked = dtypeOf(op.getOperands().back()) == DType::Bool,
+                             .fill = op.getFill(),
+                             .addsFill = op.getAddsFill()};
       })
       .Default([](Operation *) { return std::nullopt; });
 }
@@ -113,8 +119,8 @@ Value createPrimitive(mlir::OpBuilder &builder, mlir::Location location, const i
           [&](const ir::Softmax &) { return make(SoftmaxOp(), in[0]); },
           [&](const ir::Norm &op) { return make(NormOp(), in[0], op.epsilon, op.centred); },
           [&](const ir::Attention &op) {
-            return make(AttentionOp(), in[0], in[1], in[2], in.size() > 3 ? in[3] : Value(),
-                        op.scale, op.causal, op.zeroMaskedRows);
+            return make(AttentionOp(), in[0], in[1], in[2], in.drop_front(3), op.scale, op.causal,
+                        op.zeroMaskedRows, op.zeroNaNRows, op.fill, op.addsFill);
           },
           [](const auto &) { return Value(); }},
       primitive);

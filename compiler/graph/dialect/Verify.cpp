@@ -101,14 +101,15 @@ struct ShapeCheck {
   bool operator()(const ir::Pool &op) const {
     return slides(op.window) && in[0].back() == out.back();
   }
-  bool operator()(const ir::Attention &) const {
+  bool operator()(const ir::Attention &op) const {
     const Dims q = in[0];
     const Dims k = in[1];
     if (rank() != 4 || !sameOff(3, q) || k.size() != 4 || k[2] == 0)
       return false;
     return k[0] == q[0] && k[3] == q[3] && q[2] % k[2] == 0 &&
-           in[2].equals({k[0], k[1], k[2], out[3]}) &&
-           (in.size() == 3 || in[3].equals({q[0], q[2], q[1], k[1]}));
+           in[2].equals({k[0], k[1], k[2], out[3]}) && in.size() <= (op.masked ? 5 : 4) &&
+           llvm::all_of(llvm::drop_begin(in, 3),
+                        [&](Dims x) { return x.equals({q[0], q[2], q[1], k[1]}); });
   }
   /// Softmax and Norm.
   bool operator()(const auto &) const { return rank() > 0 && in[0] == out; }
@@ -148,6 +149,9 @@ bool typesAgree(Operation *op) {
     const DType type = dtypeOf(operand.get());
     if (isa<GatherOp, ScatterOp>(op) && operand.getOperandNumber() == 1)
       return type == DType::I32 || type == DType::I64;
+    if (isa<AttentionOp>(op) && operand.getOperandNumber() > 2)
+      return type == result || type == accumulatorOf(result) ||
+             (type == DType::Bool && operand.getOperandNumber() + 1 == op->getNumOperands());
     return type == result;
   });
 }

@@ -18,9 +18,8 @@ struct Projection {
 };
 
 Projection projectionOf(ContractOp op, Constants &constants) {
-  std::optional<ChannelOp> next = nextChannelOp(op, shapeOf(op).back(), constants);
-  if (next && next->op.getKind() == Kind::Add)
-    return {op, next->constant, next->op};
+  if (std::optional<Bias> bias = biasAfter(op, shapeOf(op).back(), constants))
+    return {op, bias->constant, bias->sum};
   return {op, {}, op};
 }
 

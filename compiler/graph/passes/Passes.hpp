@@ -14,9 +14,8 @@ void recogniseAttention(FuncOp function);
 void sinkTransposes(FuncOp function);
 void simplifyAttention(FuncOp function, const BackEndTraits &traits);
 void narrowProducers(FuncOp function);
-void foldScales(FuncOp function);
 void mergeContractions(FuncOp function, const BackEndTraits &traits);
-void lowerPrecision(FuncOp function, const Options &options);
+void lowerPrecision(FuncOp function, const Options &options, const BackEndTraits &traits);
 void unrollLoops(FuncOp function, const BackEndTraits &traits);
 void expandComposites(FuncOp function, const BackEndTraits &traits);
 /// Rebuilds each op whose line is longer than the back end takes from ops on shorter ones.

@@ -8,9 +8,6 @@
 namespace quadrel::compiler::graph {
 namespace {
 
-/// Adding this to any score that a model produces gives this again.
-constexpr double absorbing = -1e30;
-
 /// Null if a value on the way is needed elsewhere.
 Value skipPrivateReshapes(Value value) {
   while (value.hasOneUse() && value.getDefiningOp<ReshapeOp>())
@@ -28,10 +25,12 @@ bool isScaleOrMask(MapOp op, unsigned scores) {
   case Kind::Mul:
   case Kind::Div: {
     const std::optional<Scaled> scaled = scaledOf(op);
-    return scaled && scaled->value == op.getOperand(scores) && isScale(scaled->factor);
+    // An extreme factor could make a score and its bias overflow apart, but not together.
+    return scaled && scaled->value == op.getOperand(scores) && scaled->factor >= 0x1p-16 &&
+           scaled->factor <= 0x1p16;
   }
   case Kind::Select:
-    return scores > 0 && realOf(op.getOperand(3 - scores)).value_or(0) <= maskingBias;
+    return scores > 0 && realOf(op.getOperand(3 - scores)).value_or(0) < 0;
   default:
     return false;
   }
@@ -55,44 +54,70 @@ ContractOp traceScores(Value scores, Path &path, int depth = 6) {
   return {};
 }
 
-double fillOf(mlir::OpOperand *use) {
-  return *realOf(use->getOwner()->getOperand(3 - use->getOperandNumber()));
-}
+/// The scores after some of the path: (mask ? scale * q k : fill) + bias, where the mask and the
+/// bias may be null.
+class Scores {
+public:
+  Scores(Builder &builder, DType type, Dims shape)
+      : builder_(builder), type_(type), shape_(shape.vec()) {}
 
-/// A select becomes a bias that absorbs the scores. Deepening its fill for that is right only where
-/// no other mask is weighed against it.
-bool selectsAreAdditive(const Path &path) {
-  const auto masks = llvm::filter_to_vector(
-      path, [](mlir::OpOperand *use) { return !scaledOf(use->getOwner()->getResult(0)); });
-  return masks.size() == 1 || llvm::none_of(masks, [](mlir::OpOperand *use) {
-           return cast<MapOp>(use->getOwner()).getKind() == Kind::Select && fillOf(use) > absorbing;
-         });
-}
-
-/// Gathers the path into one scale, and into one bias or null.
-Value buildBias(Builder &builder, const Path &path, Dims shape, double &scale) {
-  Value bias;
-  for (mlir::OpOperand *use : path) {
-    auto op = cast<MapOp>(use->getOwner());
-    const unsigned scores = use->getOperandNumber();
-    const auto literal = [&](double real) {
-      return builder.literal(Scalar::ofReal(dtypeOf(op.getResult()), real), shape);
-    };
+  void apply(mlir::OpOperand &use) {
+    auto op = cast<MapOp>(use.getOwner());
+    const unsigned scores = use.getOperandNumber();
     if (const std::optional<Scaled> scaled = scaledOf(op)) {
-      scale *= scaled->factor;
-      bias = bias ? builder.map(Kind::Mul, {bias, literal(scaled->factor)}) : bias;
+      multiply(scaled->factor);
     } else if (op.getKind() == Kind::Add) {
-      const Value term = builder.reshape(op.getOperand(1 - scores), shape);
-      bias = bias ? builder.map(Kind::Add, {bias, term}) : term;
+      add(builder_.reshape(op.getOperand(1 - scores), shape_));
     } else {
-      std::array<Value, 3> operands{builder.reshape(op.getOperand(0), shape)};
-      operands[scores] = bias ? bias : literal(0);
-      operands[3 - scores] = literal(std::min(fillOf(use), absorbing));
-      bias = builder.map(Kind::Select, operands);
+      const Value condition = builder_.reshape(op.getOperand(0), shape_);
+      hideUnless(scores == 1 ? condition : builder_.map(Kind::Not, condition),
+                 *realOf(op.getOperand(3 - scores)));
     }
   }
-  return bias;
-}
+
+  /// Appends the bias and the mask to the operands.
+  ir::Attention describe(SmallVector<Value> &operands) const {
+    llvm::copy_if(std::array{bias_, mask_}, std::back_inserter(operands),
+                  [](Value operand) { return operand != nullptr; });
+    return {.scale = scale_, .masked = mask_ != nullptr, .fill = asFill(fill_, type_)};
+  }
+
+private:
+  Value literal(double real) { return builder_.literal(Scalar::ofReal(type_, real), shape_); }
+  Value select(Value condition, Value ifTrue, double ifFalse) {
+    return builder_.map(Kind::Select, {condition, ifTrue, literal(ifFalse)});
+  }
+
+  void multiply(double factor) {
+    scale_ *= factor;
+    fill_ = Scalar::ofReal(type_, fill_ * factor).real();
+    if (bias_)
+      bias_ = builder_.map(Kind::Mul, {bias_, literal(factor)});
+  }
+
+  void add(Value term) { bias_ = bias_ ? builder_.map(Kind::Add, {bias_, term}) : term; }
+
+  void hideUnless(Value visible, double fill) {
+    if (mask_ && fill != fill_) {
+      // The op has one fill, so the two move into the bias.
+      add(select(mask_, literal(0), fill_));
+      bias_ = select(visible, bias_, fill);
+      fill_ = 0;
+    } else {
+      bias_ = bias_ ? select(visible, bias_, 0) : bias_;
+      fill_ = fill;
+    }
+    mask_ = mask_ ? builder_.map(Kind::And, {mask_, visible}) : visible;
+  }
+
+  Builder &builder_;
+  DType type_;
+  Shape shape_;
+  double scale_ = 1;
+  double fill_ = ir::Attention().fill;
+  Value bias_;
+  Value mask_;
+};
 
 struct Weights {
   SoftmaxOp softmax;
@@ -136,7 +161,7 @@ Value recognise(Builder &builder, ContractOp mix) {
   ContractOp scores = softmax ? traceScores(softmax.getInput(), path) : ContractOp();
   const int64_t keys = shapeOf(mix.getLhs()).back();
   if (!scores || shapeOf(scores).back() != keys || shapeOf(softmax).back() != keys ||
-      batchOf(scores) != batchOf(mix) || !selectsAreAdditive(path))
+      batchOf(scores) != batchOf(mix))
     return {};
   const int64_t heads = headsOf(scores);
   const int64_t batch = batchOf(scores) / heads;
@@ -154,9 +179,11 @@ Value recognise(Builder &builder, ContractOp mix) {
   SmallVector<Value> operands{arrange(inputs[0], queries, depth, {0, 2, 1, 3}),
                               arrange(inputs[1], depth, keys, {0, 3, 1, 2}),
                               arrange(inputs[2], keys, width, {0, 2, 1, 3})};
-  ir::Attention attention{.zeroMaskedRows = isGuarded};
-  if (const Value bias = buildBias(builder, path, {batch, heads, queries, keys}, attention.scale))
-    operands.push_back(bias);
+  Scores adjusted(builder, dtypeOf(mix.getResult()), {batch, heads, queries, keys});
+  for (mlir::OpOperand *use : path)
+    adjusted.apply(*use);
+  ir::Attention attention = adjusted.describe(operands);
+  attention.zeroNaNRows = isGuarded;
   builder.absorb(mix, inputs);
   const Value result =
       builder.create(attention, operands, dtypeOf(mix.getResult()), {batch, queries, heads, width});

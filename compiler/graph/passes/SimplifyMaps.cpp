@@ -62,6 +62,47 @@ Value simplifyConvert(Builder &builder, Value x, DType type) {
   return builder.reshape(builder.convert(first.getOperand(0), type), shapeOf(x));
 }
 
+/// Whether a value is sure to be neither below zero nor -0, as a variance plus an epsilon is.
+bool isUnsigned(Value value, int depth = 6) {
+  peelViews(value);
+  if (const std::optional<double> real = realOf(value))
+    return !std::signbit(*real);
+  Operation *op = value.getDefiningOp();
+  const auto operandsAre = [&] {
+    return depth > 0 && llvm::all_of(op->getOperands(),
+                                     [&](Value operand) { return isUnsigned(operand, depth - 1); });
+  };
+  auto map = llvm::dyn_cast_if_present<MapOp>(op);
+  if (!map)
+    return llvm::isa_and_present<ReduceOp, PoolOp>(op) && operandsAre();
+  switch (map.getKind()) {
+  case Kind::Abs:
+  case Kind::Exp:
+    return true;
+  case Kind::Pow:
+    return realOf(map.getOperand(1)) == 2.0;
+  case Kind::Mul:
+    return map.getOperand(0) == map.getOperand(1) || operandsAre();
+  case Kind::Add:
+  case Kind::Div:
+  case Kind::Max:
+  case Kind::Convert:
+    return operandsAre();
+  default:
+    return false;
+  }
+}
+
+/// A power of 0.5 or -0.5 is a root, but takes -0 as 0 and -infinity as infinity.
+Value asRadicand(Builder &builder, Value x) {
+  if (isUnsigned(x))
+    return x;
+  const double infinity = std::numeric_limits<double>::infinity();
+  const Value isLeast = builder.map(Kind::Eq, {x, builder.literalLike(x, -infinity)});
+  const Value others = builder.map(Kind::Add, {x, builder.literalLike(x, 0)});
+  return builder.map(Kind::Select, {isLeast, builder.literalLike(x, infinity), others});
+}
+
 Value simplifyPow(Builder &builder, Value x, double exponent) {
   if (exponent == 0)
     return builder.literalLike(x, 1);
@@ -74,7 +115,7 @@ Value simplifyPow(Builder &builder, Value x, double exponent) {
   if (exponent == -1)
     return builder.map(Kind::Div, {builder.literalLike(x, 1), x});
   if (std::abs(exponent) == 0.5)
-    return builder.map(exponent > 0 ? Kind::Sqrt : Kind::Rsqrt, x);
+    return builder.map(exponent > 0 ? Kind::Sqrt : Kind::Rsqrt, asRadicand(builder, x));
   return {};
 }
 

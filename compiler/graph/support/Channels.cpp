@@ -22,20 +22,15 @@ bool variesByChannel(Value constant, int64_t channels) {
 
 } // namespace
 
-std::optional<ChannelOp> nextChannelOp(Value value, int64_t channels, Constants &constants) {
+std::optional<Bias> biasAfter(Value value, int64_t channels, Constants &constants) {
   mlir::OpOperand *use = soleUse(value);
-  MapOp op = use ? dyn_cast<MapOp>(use->getOwner()) : MapOp();
-  if (!op)
+  if (!use || !isKind(use->getOwner(), {Kind::Add}))
     return std::nullopt;
-  const Kind kind = op.getKind();
-  const bool isFirst = use->getOperandNumber() == 0;
-  if (kind != Kind::Add && kind != Kind::Mul &&
-      !(isFirst && (kind == Kind::Sub || kind == Kind::Div)))
-    return std::nullopt;
-  const Value constant = op.getOperand(isFirst ? 1 : 0);
+  auto sum = cast<MapOp>(use->getOwner());
+  const Value constant = sum.getOperand(1 - use->getOperandNumber());
   if (!variesByChannel(constant, channels) || !constants.contains(constant))
     return std::nullopt;
-  return ChannelOp{op, constant};
+  return Bias{sum, constant};
 }
 
 Value channelVector(Builder &builder, Value constant, int64_t channels) {

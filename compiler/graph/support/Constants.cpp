@@ -2,6 +2,7 @@
 
 #include "compiler/graph/support/Match.hpp"
 #include "lib/reference/Evaluate.hpp"
+#include "quadrel/Error.hpp"
 
 namespace quadrel::compiler::graph {
 namespace {
@@ -78,8 +79,13 @@ std::optional<Array> Constants::read(Value value) {
   if (knowledgeOf(value) != Knowledge::Readable)
     return std::nullopt;
   const auto [entry, isNew] = arrays_.try_emplace(value.getDefiningOp());
-  if (isNew)
-    entry->second = Reader().read(value);
+  try {
+    if (isNew)
+      entry->second = Reader().read(value);
+  } catch (const InputError &) {
+    // A weight that cannot be read is reported when the program is loaded.
+    return std::nullopt;
+  }
   return entry->second;
 }
 

@@ -17,6 +17,10 @@ MapOp mapOf(Value value, Kind kind) {
   return map && map.getKind() == kind ? map : MapOp();
 }
 
+bool isKind(Operation *op, std::initializer_list<Kind> kinds) {
+  return isa<MapOp>(op) && llvm::is_contained(kinds, cast<MapOp>(op).getKind());
+}
+
 bool isComparison(Kind kind) {
   return kind == Kind::Eq || kind == Kind::Ne || kind == Kind::Lt || kind == Kind::Le;
 }

@@ -9,7 +9,10 @@ std::optional<Scalar> literalOf(Value value);
 /// A float literal.
 std::optional<double> realOf(Value value);
 MapOp mapOf(Value value, Kind kind);
+/// Whether the op is a map of one of these kinds.
+bool isKind(Operation *op, std::initializer_list<Kind> kinds);
 bool isComparison(Kind kind);
+inline bool isF32(Value value) { return dtypeOf(value) == DType::F32; }
 
 Value skipReshapes(Value value);
 Value skipBroadcast(Value value);
@@ -29,10 +32,11 @@ struct Scaled {
 };
 std::optional<Scaled> scaledOf(Value value);
 
-/// Whether attention can take a factor as its scale.
-inline bool isScale(double factor) { return factor > 0 && std::isfinite(factor); }
-/// A bias at or below this hides a key from a query that sees any other.
-constexpr double maskingBias = -1e9;
+/// The fill of an attention that hides keys with this number of the type `type`.
+inline double asFill(double number, DType type) {
+  return type == DType::F16 && number == ir::Attention::leastF16 ? ir::Attention::absorbing
+                                                                 : number;
+}
 
 /// Whether a literal of `type` is what a model's author would get by writing `exact`.
 bool isRoundingOf(double literal, double exact, DType type);

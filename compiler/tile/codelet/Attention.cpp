@@ -8,18 +8,43 @@ namespace {
 
 using ir::Combine;
 
+/// A bias or a mask, [B, G, R, S, T].
+struct Adjustment {
+  AttentionCodelet::Adjustment spec;
+  Memory elements;
+  Vals strides;
+
+  /// The elements for the keys from `t` on, of the query whose first four indices are `query`.
+  Val load(const Vals &query, const Val &t, const Val &lanes) const {
+    Val start = query[0] * strides[0];
+    for (size_t axis = 1; axis < query.size(); ++axis)
+      start = start + (query[axis] * strides[axis]);
+    return spec.isSplat ? elements.load(start).splat() : elements.load(start + t, lanes);
+  }
+};
+
+std::optional<Adjustment> adjustmentOf(Emitter &emit,
+                                       const std::optional<AttentionCodelet::Adjustment> &spec) {
+  return spec ? std::optional(Adjustment{*spec, emit.buffer(spec->type)}) : std::nullopt;
+}
+
 class AttentionWriter {
 public:
   // The members stand in the order of the state.
   AttentionWriter(Emitter &emit, const AttentionCodelet &spec)
       : emit_(emit), spec_(spec), wide_(accumulatorOf(spec.operand)), q_(emit.buffer(spec.operand)),
         k_(emit.buffer(spec.operand)), v_(emit.buffer(spec.operand)),
-        bias_(spec.bias ? emit.buffer(*spec.bias) : v_), y_(emit.buffer(wide_)),
-        scratch_(emit.buffer(wide_)), ownQueries_(emit.part()), ownKeys_(emit.part()),
-        accumulate_(emit.flag()), batch_(emit.word()), queries_(emit.word()), groups_(emit.word()),
-        heads_(emit.word()), keys_(emit.word()), depth_(emit.word()), values_(emit.word()),
-        allQueries_(emit.word()), allKeys_(emit.word()),
-        scale_(convert(emit.real(), DType::F64, wide_).splat()), biasStrides_(emit.words(5)) {}
+        bias_(adjustmentOf(emit, spec.bias)), mask_(adjustmentOf(emit, spec.mask)),
+        y_(emit.buffer(wide_)), scratch_(emit.buffer(wide_)), ownQueries_(emit.part()),
+        ownKeys_(emit.part()), accumulate_(emit.flag()), batch_(emit.word()), queries_(emit.word()),
+        groups_(emit.word()), heads_(emit.word()), keys_(emit.word()), depth_(emit.word()),
+        values_(emit.word()), allQueries_(emit.word()), allKeys_(emit.word()),
+        scale_(convert(emit.real(), DType::F64, wide_).splat()),
+        fill_(convert(emit.real(), DType::F64, wide_).splat()) {
+    for (std::optional<Adjustment> *adjustment : {&bias_, &mask_})
+      if (*adjustment)
+        (*adjustment)->strides = emit.words(5);
+  }
 
   void write() {
     emit_.loop(batch_, [&](const Val &b) {
@@ -43,11 +68,8 @@ private:
                                   .columns = ownKeys_.count,
                                   .wTapStride = zero,
                                   .accumulate = emit_.literal({DType::Bool, 0})});
-    emit_.loop(ownQueries_.count, [&](const Val &s) {
-      weigh(s, firstRow + (s * rowStep),
-            (b * biasStrides_[0]) + (g * biasStrides_[1]) + (r * biasStrides_[2]) +
-                (s * biasStrides_[3]));
-    });
+    emit_.loop(ownQueries_.count,
+               [&](const Val &s) { weigh({b, g, r, s}, firstRow + (s * rowStep)); });
     codelet::write(emit_, Product{.x = {scratch_, zero},
                                   .w = {v_, group * values_, values_},
                                   .y = {y_, firstRow * values_, rowStep * values_},
@@ -71,22 +93,44 @@ private:
     return combine(kind, earlier, combineLanes(kind, all[0], wide_), wide_);
   }
 
-  /// Turns a query's scores into weights, and shrinks its earlier result to its share of the new
-  /// sum.
-  void weigh(const Val &s, const Val &row, const Val &biasStart) {
+  /// Scales, hides and biases a query's products with the keys from `t` on.
+  Val scoreOf(const Val &product, const Vals &query, const Val &t, const Val &lanes) {
+    Val score = product * scale_;
+    const auto hideUnless = [&](const Val &visible) {
+      score = select(visible, score, spec_.addsFill ? score + fill_ : fill_);
+    };
+    if (spec_.causal) {
+      const Val end = ownQueries_.first + query.back() + 1 + (allKeys_ - allQueries_);
+      const Val past = emit_.firstLanes(end - ownKeys_.first - t);
+      hideUnless(mask_ ? past & mask_->load(query, t, lanes) : past);
+    } else if (mask_) {
+      hideUnless(mask_->load(query, t, lanes));
+    }
+    if (!bias_)
+      return score;
+    const Val bias = bias_->load(query, t, lanes);
+    if (bias_->spec.type != DType::F16)
+      return score + bias;
+    return score + select(bias.equals(bias.real(ir::Attention::leastF16)),
+                          bias.real(ir::Attention::absorbing), bias);
+  }
+
+  Val guarded(const Val &weight) const {
+    return spec_.zeroNaNRows ? select(weight.equals(weight), weight, weight.real(0)) : weight;
+  }
+
+  /// Turns the scores of the query {b, g, r, s} into weights, and shrinks its earlier result to its
+  /// share of the new sum.
+  void weigh(const Vals &query, const Val &row) {
+    const Val &s = query.back();
     const Val zero = scale_.real(0);
     const Val lowest = scale_.real(-std::numeric_limits<double>::infinity());
     const Val state = (queries_ * keys_) + (row * 2);
     const Val oldMost = select(accumulate_, scratch_.load(state).splat(), lowest);
     const Val oldSum = select(accumulate_, scratch_.load(state + 1).splat(), zero);
-    const Val visible = ownQueries_.first + s + 1 + (allKeys_ - allQueries_) - ownKeys_.first;
     const Val most =
-        update(s, Combine::Max, oldMost, [&](Val score, const Val &t, const Val &mask) {
-          score = score * scale_;
-          if (spec_.bias)
-            score = score + (spec_.splatBias ? bias_.load(biasStart).splat()
-                                             : bias_.load(biasStart + t, mask));
-          return spec_.causal ? select(emit_.firstLanes(visible - t), score, lowest) : score;
+        update(s, Combine::Max, oldMost, [&](const Val &product, const Val &t, const Val &mask) {
+          return scoreOf(product, query, t, mask);
         });
     const Val shift = select(most.equals(lowest), zero, most);
     const auto power = [&](const Val &x) {
@@ -106,23 +150,24 @@ private:
                 ? spared
                 : select(ownKeys_.first + ownKeys_.count < allKeys_, spared, share);
     emit_.vectors(ownKeys_.count, [&](const Val &t, const Val &mask) {
-      const Val weight = scratch_.load((s * keys_) + t, mask) * share;
+      const Val weight = guarded(scratch_.load((s * keys_) + t, mask) * share);
       scratch_.store((s * keys_) + t, convert(weight, wide_, spec_.operand), mask);
     });
     emit_.vectors(values_, [&](const Val &e, const Val &mask) {
       const Val at = (row * values_) + e;
-      y_.store(at, y_.load(at, mask & accumulate_.splat()) * (kept * share), mask);
+      y_.store(at, y_.load(at, mask & accumulate_.splat()) * guarded(kept * share), mask);
     });
   }
 
   Emitter &emit_;
   const AttentionCodelet &spec_;
   DType wide_;
-  Memory q_, k_, v_, bias_, y_, scratch_;
+  Memory q_, k_, v_;
+  std::optional<Adjustment> bias_, mask_;
+  Memory y_, scratch_;
   Part ownQueries_, ownKeys_;
   Val accumulate_, batch_, queries_, groups_, heads_, keys_, depth_, values_, allQueries_, allKeys_,
-      scale_;
-  Vals biasStrides_;
+      scale_, fill_;
 };
 
 } // namespace

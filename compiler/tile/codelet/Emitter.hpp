@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/support/Types.hpp"
+#include "lib/tile/HostVectors.hpp"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
@@ -12,9 +13,7 @@ namespace quadrel::compiler::codelet {
 /// The elements in a codelet's vectors. LLVM splits them for a host with narrower ones.
 constexpr int64_t lanes = 16;
 
-/// Whether this host has AVX-512, with its 32 wide registers and its masks. Codelets are shaped for
-/// the host that writes them, and give the same bits on any other.
-inline bool hostHasWideVectors() { return __builtin_cpu_supports("avx512bw") != 0; }
+using tile::hostHasWideVectors;
 
 /// A scalar or a vector, with the builder that extends it. Integers compare as signed.
 class Val {

@@ -45,16 +45,28 @@ struct MatrixCodelet {
 
 /// Attention over a run of keys, folded into what earlier runs gave. It holds the scores of one
 /// head's queries at a time, and for every query the greatest score so far and the sum of the
-/// powers. Buffers: q [B, S, G, R, D], k [B, G, D, T], v [B, G, T, E], bias [B, G, R, S, T] if it
-/// has one, y [B, S, G, R, E], scratch. Own: S, T. Constants: accumulate, B, S, G, R, T, D, E; all
-/// the queries, all the keys; the bits of the scale as an f64; then the five strides of the bias.
+/// powers. Buffers: q [B, S, G, R, D], k [B, G, D, T], v [B, G, T, E], a bias and a mask
+/// [B, G, R, S, T] if it has them, y [B, S, G, R, E], scratch. Own: S, T. Constants: accumulate, B,
+/// S, G, R, T, D, E; all the queries, all the keys; the bits of the scale and of the fill as f64s;
+/// then five strides for the bias, and five for the mask, if it has them.
 struct AttentionCodelet {
+  /// A bias or a mask.
+  struct Adjustment {
+    DType type = DType::Bool;
+    /// Whether one element serves all the keys.
+    bool isSplat = false;
+
+    auto operator<=>(const Adjustment &) const = default;
+  };
+
   DType operand = DType::F32;
-  std::optional<DType> bias;
-  /// Whether one element of the bias serves all the keys.
-  bool splatBias = false;
+  std::optional<Adjustment> bias;
+  std::optional<Adjustment> mask;
+  // As in ir::Attention.
   bool causal = false;
   bool zeroMaskedRows = false;
+  bool zeroNaNRows = false;
+  bool addsFill = false;
 
   auto operator<=>(const AttentionCodelet &) const = default;
 };

@@ -262,14 +262,17 @@ Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Sur
                {B, S, G, R, Index::none}),
       accessOf(transposed(1, {0, 2, 3, 1}), type, {B, G, Index::none, T}),
       accessOf(transposed(2, {0, 2, 1, 3}), type, {B, G, T, E})};
-  AttentionCodelet codelet{
-      .operand = type, .causal = op.causal, .zeroMaskedRows = op.zeroMaskedRows};
-  if (kernel.inputs.size() > 3) {
-    codelet.bias = around.typeOf(kernel.inputs[3].tensor);
-    space.inputs.push_back(
-        accessOf(around.reshape(kernel.inputs[3], {all[B], all[G], all[R], all[S], all[T]}),
-                 *codelet.bias, {B, G, R, S, T}, true));
-    codelet.splatBias = space.inputs.back().dims.back().axis == Index::none;
+  AttentionCodelet codelet{.operand = type,
+                           .causal = op.causal,
+                           .zeroMaskedRows = op.zeroMaskedRows,
+                           .zeroNaNRows = op.zeroNaNRows,
+                           .addsFill = op.addsFill};
+  for (const Operand &input : std::span(kernel.inputs).subspan(3)) {
+    const DType own = around.typeOf(input.tensor);
+    space.inputs.push_back(accessOf(around.reshape(input, {all[B], all[G], all[R], all[S], all[T]}),
+                                    own, {B, G, R, S, T}, true));
+    (own == DType::Bool ? codelet.mask : codelet.bias) = {
+        own, space.inputs.back().dims.back().axis == Index::none};
   }
   space.heldType = space.partialType = wide;
   space.flops = 2 * all[B] * all[S] * all[G] * all[R] * all[T] * (depth + all[E]);
@@ -287,13 +290,13 @@ Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Sur
                      *target);
     return work;
   };
-  space.call = [=, bias = space.inputs.back()](const Shape &block, bool accumulate) {
+  space.call = [=, inputs = space.inputs](const Shape &block, bool accumulate) {
     Call call{codelet,
               {S, T},
               {accumulate, block[B], block[S], block[G], block[R], block[T], depth, block[E],
-               all[S], all[T], std::bit_cast<int64_t>(op.scale)}};
-    const Shape strides = codelet.bias ? bias.strides(block) : Shape(5, 0);
-    call.constants.insert(call.constants.end(), strides.begin(), strides.end());
+               all[S], all[T], std::bit_cast<int64_t>(op.scale), std::bit_cast<int64_t>(op.fill)}};
+    for (const auto &adjustment : std::span(inputs).subspan(3))
+      std::ranges::copy(adjustment.strides(block), std::back_inserter(call.constants));
     return call;
   };
   return space;

@@ -20,7 +20,8 @@ Value norm(Value x, int64_t firstAxis, Norm options) {
   return reshape(emit(options, {rows}, rows.type()), x.shape());
 }
 
-Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention options) {
+Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention options,
+                std::optional<Value> mask) {
   checkType("attention", q.dtype(), TypeClass::Float);
   checkSameType("attention", q, k);
   checkSameType("attention", q, v);
@@ -35,9 +36,16 @@ Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention 
   checkShape("attention", scores);
   std::vector<Value> operands{q, k, v};
   if (bias) {
-    checkSameType("attention", q, *bias);
+    if (bias->dtype() != accumulatorOf(q.dtype()))
+      checkSameType("attention", q, *bias);
     operands.push_back(broadcast(*bias, scores));
   }
+  if (mask) {
+    if (mask->dtype() != DType::Bool)
+      fail("attention: expected a mask of bool, found {}", toString(mask->dtype()));
+    operands.push_back(broadcast(*mask, scores));
+  }
+  options.masked = mask.has_value();
   return emit(options, operands, {q.dtype(), withExtent(queries, 3, v.shape()[3])});
 }
 

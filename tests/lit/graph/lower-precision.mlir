@@ -15,12 +15,25 @@ func.func @casts_only_at_the_ends(%x: !t) -> !t {
   return %2 : !t
 }
 
-// CHECK-LABEL: @finite_stays_finite
-// CHECK: graph.literal(-6.550400e+04 : f16)
-func.func @finite_stays_finite(%kept: tensor<8x8xi1>, %x: !t) -> !t {
+// CHECK-LABEL: @a_huge_constant_stays_f32
+// CHECK-NOT: f16
+func.func @a_huge_constant_stays_f32(%kept: tensor<8x8xi1>, %x: !t) -> !t {
   %hidden = graph.literal(-1.0e30 : f32) : !t
   %0 = graph.map select %kept, %x, %hidden : (tensor<8x8xi1>, !t, !t) -> !t
   return %0 : !t
+}
+
+// The floor and its logarithm are f32, and the product after them is a half again.
+// CHECK-LABEL: @a_floor_stays_f32
+// CHECK: graph.map max {{.*}} : tensor<8x8xf32>
+// CHECK-NEXT: graph.map log {{.*}} : tensor<8x8xf32>
+// CHECK: graph.contract {{.*}} -> tensor<8x8xf16>
+func.func @a_floor_stays_f32(%x: !t) -> !t {
+  %floor = graph.literal(1.0e-10 : f32) : !t
+  %0 = graph.map max %x, %floor : !t
+  %1 = graph.map log %0 : !t
+  %2 = graph.contract %1, %1 : (!t, !t) -> !t
+  return %2 : !t
 }
 
 // F16 has no odd integer above 2048.

@@ -18,3 +18,18 @@ func.func @masked(%q: tensor<2x3x5x16xf32>, %k: tensor<2x3x16x7xf32>, %v: tensor
   %4 = graph.contract %3, %v : (!scores, tensor<2x3x7x4xf32>) -> tensor<2x3x5x4xf32>
   return %4 : tensor<2x3x5x4xf32>
 }
+
+// A select becomes the op's mask, and the scale after it doubles the fill.
+// CHECK-LABEL: @selected
+// CHECK: graph.attention %{{.*}}, %{{.*}}, %{{.*}}, %arg3 {fill = -2.000000e+04 : f64, scale = 2.000000e+00 : f64}
+// CHECK-NOT: graph.contract
+func.func @selected(%q: tensor<2x3x5x16xf32>, %k: tensor<2x3x16x7xf32>, %v: tensor<2x3x7x4xf32>, %seen: tensor<2x3x5x7xi1>) -> tensor<2x3x5x4xf32> {
+  %0 = graph.contract %q, %k : (tensor<2x3x5x16xf32>, tensor<2x3x16x7xf32>) -> !scores
+  %fill = graph.literal(-1.0e4 : f32) : !scores
+  %two = graph.literal(2.0 : f32) : !scores
+  %1 = graph.map select %seen, %0, %fill : (tensor<2x3x5x7xi1>, !scores, !scores) -> !scores
+  %2 = graph.map mul %1, %two : !scores
+  %3 = graph.softmax %2 : (!scores) -> !scores
+  %4 = graph.contract %3, %v : (!scores, tensor<2x3x7x4xf32>) -> tensor<2x3x5x4xf32>
+  return %4 : tensor<2x3x5x4xf32>
+}

@@ -6,7 +6,7 @@
 
 // The query's 0.5 joins the op's 0.25, and the mask hides exactly the keys after each query.
 // CHECK-LABEL: @causal
-// CHECK-NEXT: graph.attention %arg0, %arg1, %arg1 {causal, scale = 1.250000e-01 : f64}
+// CHECK-NEXT: graph.attention %arg0, %arg1, %arg1 {addsFill, causal, fill = -1.0000000150474662E+30 : f64, scale = 1.250000e-01 : f64}
 // CHECK-NEXT: return
 func.func @causal(%q: !heads, %kv: !heads) -> !heads {
   %iota = graph.iota : tensor<4xi64>

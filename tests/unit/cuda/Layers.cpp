@@ -2,6 +2,7 @@
 
 #include "lib/graph/Ops.hpp"
 #include "lib/support/Elements.hpp"
+#include "tests/support/Attentions.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -46,6 +47,10 @@ Build attention(DType type, const Shape &queries, int64_t keys, int64_t groups, 
       bias = b.input({type, {queries[0], 1, 1, keys}});
     return ir::attention(q, k, v, bias, {.scale = 1 / std::sqrt(queries[3]), .causal = causal});
   };
+}
+
+Build overJunk(size_t which, DType type, const Shape &queries, int64_t keys) {
+  return [=](CaseBuilder &b) { return attentionsOverJunk()[which].build(b, type, queries, keys); };
 }
 
 ir::Value rolled(ir::Value x, int64_t axis) {
@@ -170,6 +175,10 @@ const std::vector<Layer> &layers() {
       {"AttentionOfOneQueryForManyHeads", attention(F16, {17, 1, 24, 64}, 300, 8, false, false)},
       {"AttentionOfOneCausalHead", attention(F16, {1, 600, 1, 128}, 600, 1, true, false)},
       {"AttentionOfDeepHeads", attention(F16, {3, 400, 12, 128}, 530, 4, true, false)},
+      {"AttentionOverHiddenJunk", overJunk(0, F16, {9, 130, 8, 64}, 132)},
+      {"AttentionOverFilledJunk", overJunk(1, BF16, {2, 150, 4, 32}, 301)},
+      {"AttentionOverGuardedJunk", overJunk(2, F16, {9, 130, 8, 64}, 330)},
+      {"AttentionOverALongGuardedPast", overJunk(2, F16, {1, 3, 2, 64}, 2101)},
       {"GatherOfManyElements",
        [](CaseBuilder &b) {
          const ir::Value x = b.input({F32, {4301, 127}});

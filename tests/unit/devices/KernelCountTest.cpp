@@ -15,7 +15,8 @@ std::string nameOf(const Kernel &kernel) {
                                [](const Assemble &) -> std::string { return "assemble"; },
                                [&](const ir::Attention &op) {
                                  return std::string("attention") + (op.causal ? "+causal" : "") +
-                                        (kernel.inputs.size() > 3 ? "+bias" : "");
+                                        (op.hasBias(kernel.inputs.size()) ? "+bias" : "") +
+                                        (op.masked ? "+mask" : "");
                                },
                                [](const auto &op) { return std::string(ir::nameOf(op)); }},
                     kernel.anchor);

@@ -31,7 +31,8 @@ std::string nameOf(const testing::TestParamInfo<std::string> &info) { return inf
 INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
                          testing::Values("MatmulOfOddSizes", "MatmulTf32", "ConvolutionDepthwise",
                                          "AttentionMasked", "AttentionOverALongPast",
-                                         "AttentionOverALongPastF32", "RolledWindows",
+                                         "AttentionOverALongPastF32",
+                                         "AttentionOverALongGuardedPast", "RolledWindows",
                                          "ResizeAndConcat", "EmbeddingAndNorm", "GroupNorms",
                                          "InstanceNormFarFromZero"),
                          nameOf);

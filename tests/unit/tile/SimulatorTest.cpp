@@ -7,6 +7,7 @@
 #include "lib/tile/Measure.hpp"
 #include "quadrel/Error.hpp"
 #include "simulator/SystemSimulator.hpp"
+#include "tests/support/Attentions.hpp"
 #include "tests/support/RandomGraph.hpp"
 
 #include <gtest/gtest.h>
@@ -14,8 +15,10 @@
 namespace quadrel::simulator {
 namespace {
 
+using test::attentionsOverJunk;
 using test::Case;
 using test::CaseBuilder;
+using test::NamedAttention;
 
 Target chip(int64_t tiles, int64_t tileBytes = Target().tileBytes) {
   return {.name = "small", .tiles = tiles, .tileBytes = tileBytes};
@@ -146,9 +149,19 @@ TEST(Simulator, KeepsRandomGraphsRightWhenMemoryIsShort) {
   EXPECT_GE(squeezed, 10);
 }
 
+TEST(Simulator, KeepsHiddenKeysOutOfAttentionWhoseScoresWouldNotFit) {
+  for (const NamedAttention &named : attentionsOverJunk()) {
+    CaseBuilder build;
+    build.output(named.build(build, DType::F32, {2, 61, 4, 10}, 333), {1e-5, 0});
+    const Outcome outcome = run(
+        compiler::compileForTiles(*build.built().function, chip(5, 72 << 10), {}), build.built());
+    EXPECT_EQ(differences(outcome, build.built()), "") << named.name;
+  }
+}
+
 TEST(Simulator, RunsAttentionWhoseScoresWouldNotFit) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  for (uint64_t seed = 0; seed < 8; ++seed) {
+  for (uint64_t seed = 0; seed < 14; ++seed) {
     CaseBuilder build(seed);
     const DType type = seed % 3 == 2 ? DType::F16 : DType::F32;
     const int64_t queries = 61;
@@ -163,7 +176,15 @@ TEST(Simulator, RunsAttentionWhoseScoresWouldNotFit) {
       bias = ir::select(ir::map(ir::Pointwise::Lt, {noise, ir::scalarLike(noise, 0)}),
                         ir::scalarLike(noise, -infinity), noise);
     }
-    build.output(ir::attention(q, k, v, bias, {0.3, seed % 4 == 0 || seed == 1, seed > 4}),
+    ir::Attention options{0.3, seed % 4 == 0 || seed == 1, seed > 4};
+    std::optional<ir::Value> mask;
+    if (seed >= 8) {
+      mask = build.input({DType::Bool, seed % 3 == 0 ? Shape{2, 1, queries, 1} : Shape{keys}});
+      options.zeroNaNRows = seed % 2 == 1;
+      options.addsFill = seed >= 11;
+      options.fill = seed % 3 == 1 ? -infinity : -3;
+    }
+    build.output(ir::attention(q, k, v, bias, options, mask),
                  {type == DType::F16 ? 1e-2 : 1e-5, 0});
     const Target target = chip(5, 56 << 10);
     ASSERT_GT(2 * 4 * queries * keys * sizeOf(type), target.tiles * target.tileBytes);

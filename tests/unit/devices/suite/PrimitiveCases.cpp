@@ -1,6 +1,7 @@
 #include "lib/graph/Checks.hpp"
 #include "lib/graph/Ops.hpp"
 #include "lib/support/Elements.hpp"
+#include "tests/support/Attentions.hpp"
 #include "tests/unit/devices/suite/Cases.hpp"
 
 #include <cmath>
@@ -150,6 +151,21 @@ void attentions(CaseBuilder &b, DType type) {
   b.output(attention(q, sliceAxis(k, 1, 0, 4), sliceAxis(v, 1, 0, 4), {}, {0.25, true, true}));
 }
 
+void maskedAttentions(CaseBuilder &b, DType type) {
+  for (const NamedAttention &named : attentionsOverJunk())
+    b.output(named.build(b, type, {2, 9, 4, 16}, 18));
+}
+
+/// One infinite pixel reaches the results whose windows cover it, and no others.
+void infinitePixel(CaseBuilder &b, DType type) {
+  const TensorType image{type, {1, 41, 46, 3}};
+  std::vector<double> pixels = elementsOf<double>(b.random.array(image));
+  pixels[((20 * 46) + 24) * 3] = inf;
+  const Value x = b.inputOf(arrayOf(image, pixels));
+  b.output(convolve(x, b.weight({type, {32, 7, 7, 3}}, 0.1), {{7, 2, 1, 3, 3}, {7, 2, 1, 3, 3}}));
+  b.output(convolve(x, b.weight({type, {64, 6, 10, 3}}, 0.1), {{6, 3, 1, 1, 0}, {10, 4, 1, 0, 5}}));
+}
+
 void randomValues(CaseBuilder &b, DType type) {
   const Value key = given(b, {type, {}}, {0x1p63});
   b.output(randomUniform(key, {37, 11}), {});
@@ -239,6 +255,8 @@ std::vector<NamedCase> primitiveCases() {
   add("Products", products, {U8, I32, I64, F16, BF16, F32, F64});
   add("Windows", windows, {I32, F16, BF16, F32, F64});
   add("Attention", attentions, {F16, BF16, F32});
+  add("MaskedAttention", maskedAttentions, {F16, F32});
+  add("InfinitePixel", infinitePixel, {F16});
   add("RandomValues", randomValues, {U64});
   add("Control", control, {I32, F32});
   add("CountedLoop", countedLoop, {F32});

@@ -1,0 +1,158 @@
+// F32 is kept forwards, for values that a half cannot hold (Magnitudes.hpp), and backwards, from
+// uses that make one of three demands of a value:
+//
+//   exact       every bit: casts to integers, angles, logarithms, what control flow passes. The
+//               work before it is f32, back to a heavy op.
+//   ranged      small values too: a logarithm, at f16. The products before it are f32 as well, back
+//               to a bias or an activation function, as in a spectrogram.
+//   unrounded   no first rounding: comparisons, sorts, a softmax's mask. Work that starts from f32
+//               stays f32, but work on halves gains nothing from it.
+
+#include "compiler/graph/passes/PrecisionPlan.hpp"
+
+#include "compiler/graph/passes/Magnitudes.hpp"
+#include "compiler/graph/support/Match.hpp"
+#include "compiler/graph/support/Rewrite.hpp"
+#include "lib/support/NodePattern.hpp"
+
+namespace quadrel::compiler::graph {
+namespace {
+
+bool needsExactOperands(Operation *op) {
+  return isa<IfOp, WhileOp, YieldOp>(op) ||
+         isKind(op, {Kind::Bitcast, Kind::Sin, Kind::Cos, Kind::Tan, Kind::Log}) ||
+         (isKind(op, {Kind::Convert}) && isInteger(dtypeOf(op->getResult(0))));
+}
+
+/// The x < 0 of a leaky ReLU or an ELU, which a rounding does not change.
+bool picksBySign(Operation *op) {
+  return llvm::any_of(op->getOperands(), [](Value operand) { return realOf(operand) == 0.0; }) &&
+         llvm::all_of(op->getUsers(), [](Operation *user) { return isKind(user, {Kind::Select}); });
+}
+
+bool needsUnroundedOperands(Operation *op) {
+  return isa<SoftmaxOp, SortOp, ArgReduceOp>(op) ||
+         isKind(op, {Kind::Floor, Kind::Ceil, Kind::Round, Kind::Rem}) ||
+         (isa<MapOp>(op) && isComparison(cast<MapOp>(op).getKind()) && !picksBySign(op));
+}
+
+bool hasBias(Operation *op) {
+  return isa<AttentionOp>(op) && op->getNumOperands() > 3 && isF32(op->getOperand(3));
+}
+
+class Planner {
+public:
+  Planner(FuncOp function, DType half, const Options &options, const BackEndTraits &traits)
+      : half_(half), keptNames_(options.keepF32), magnitudes_(function, half, traits.readsWeights) {
+    std::vector<Operation *> ops;
+    function.getBody().walk([&](Operation *op) { ops.push_back(op); });
+    for (Operation *op : llvm::reverse(ops))
+      passDemandsBack(op);
+    for (Operation *op : valueOpsOf(function))
+      if ((isF32(op->getResult(0)) || llvm::any_of(op->getOperands(), isF32)) &&
+          !magnitudes_.isConstant(op->getResult(0)) && !keepsF32(op))
+        lower(op);
+  }
+
+  PrecisionPlan plan;
+
+private:
+  /// Whether a tiny result comes of tiny operands.
+  bool keepsRange(Operation *op) {
+    if (isKind(op, {Kind::Add, Kind::Sub, Kind::Max}))
+      return llvm::none_of(op->getOpOperands(), [&](mlir::OpOperand &use) {
+        return magnitudes_.isOrdinaryConstant(use);
+      });
+    return isa<MapOp>(op) ? isKind(op, {Kind::Neg, Kind::Abs, Kind::Relu, Kind::Sqrt, Kind::Rsqrt,
+                                        Kind::Mul, Kind::Div, Kind::Pow, Kind::Min, Kind::Select})
+                          : !isa<SoftmaxOp, NormOp, AttentionOp>(op);
+  }
+
+  void passDemandsBack(Operation *op) {
+    const Value result = op->getNumResults() == 1 ? op->getResult(0) : Value();
+    const bool passes = !isHeavy(op) && !isa<SoftmaxOp, NormOp>(op);
+    const bool isRanged = (half_ == DType::F16 && isKind(op, {Kind::Log})) ||
+                          (ranged_.contains(result) && keepsRange(op));
+    const bool isExact = isRanged || needsExactOperands(op) || (passes && exact_.contains(result));
+    const bool isUnrounded = needsUnroundedOperands(op) || (passes && unrounded_.contains(result));
+    for (const Value operand : llvm::make_filter_range(op->getOperands(), isF32)) {
+      if (isRanged)
+        ranged_.insert(operand);
+      if (isExact)
+        exact_.insert(operand);
+      if (isUnrounded)
+        unrounded_.insert(operand);
+    }
+    if (hasBias(op))
+      unrounded_.insert(op->getOperand(3));
+  }
+
+  bool isNamed(Operation *op) const {
+    return llvm::any_of(keptNames_, [&](const std::string &pattern) {
+      return llvm::any_of(sourcesOf(op->getLoc()),
+                          [&](llvm::StringRef name) { return picksNode(pattern, name.str()); });
+    });
+  }
+
+  /// Whether the operand is f32 that no half has rounded, and that may hold anything.
+  bool isPristine(mlir::OpOperand &use) {
+    return isF32(use.get()) && !halves_.contains(use.get()) &&
+           (!magnitudes_.isConstant(use.get()) || magnitudes_.isUnread(use));
+  }
+
+  bool meetsDemand(Operation *op) {
+    const Value result = op->getResult(0);
+    if (isHeavy(op))
+      return ranged_.contains(result);
+    // Such as the fraction of a coordinate, of which halves would leave little.
+    const bool subtractsExactValues =
+        isKind(op, {Kind::Sub}) &&
+        llvm::all_of(op->getOperands(), [&](Value operand) { return exact_.contains(operand); });
+    if (exact_.contains(result) || needsExactOperands(op) || subtractsExactValues)
+      return true;
+    return (needsUnroundedOperands(op) || (unrounded_.contains(result) && !isa<NormOp>(op))) &&
+           llvm::any_of(op->getOpOperands(), [&](mlir::OpOperand &use) { return isPristine(use); });
+  }
+
+  bool keepsF32(Operation *op) {
+    const bool readsHalves =
+        llvm::any_of(op->getOperands(), [&](Value operand) { return halves_.contains(operand); });
+    if (isView(op))
+      return !readsHalves;
+    return (!isF32(op->getResult(0)) && !readsHalves) || meetsDemand(op) ||
+           magnitudes_.needsF32(op) || isNamed(op);
+  }
+
+  void lower(Operation *op) {
+    plan.lowered.push_back(op);
+    if (isF32(op->getResult(0)))
+      halves_.insert(op->getResult(0));
+    if (hasBias(op) && (isPristine(op->getOpOperand(3)) || !magnitudes_.fits(op->getOpOperand(3))))
+      plan.keepBias.insert(op);
+    if (isa<ContractOp, ConvolveOp, GatherOp>(op))
+      return;
+    for (mlir::OpOperand &use : op->getOpOperands())
+      if (Value base = use.get(); isF32(base) && magnitudes_.isUnread(use)) {
+        peelViews(base);
+        plan.unread.insert(base);
+      }
+  }
+
+  DType half_;
+  const std::vector<std::string> &keptNames_;
+  Magnitudes magnitudes_;
+  llvm::DenseSet<Value> exact_;
+  llvm::DenseSet<Value> ranged_;
+  llvm::DenseSet<Value> unrounded_;
+  /// The f32 results of lowered ops.
+  llvm::DenseSet<Value> halves_;
+};
+
+} // namespace
+
+PrecisionPlan planPrecision(FuncOp function, DType half, const Options &options,
+                            const BackEndTraits &traits) {
+  return Planner(function, half, options, traits).plan;
+}
+
+} // namespace quadrel::compiler::graph

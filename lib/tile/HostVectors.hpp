@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdlib>
+
+namespace quadrel::tile {
+
+/// Whether codelets use AVX-512, with its 32 wide registers and its masks. They are shaped for the
+/// host that writes them, and give the same bits on any other. QUADREL_NO_AVX512 lets one host test
+/// both shapes.
+inline bool hostHasWideVectors() {
+  static const bool has =
+      __builtin_cpu_supports("avx512bw") != 0 && std::getenv("QUADREL_NO_AVX512") == nullptr;
+  return has;
+}
+
+} // namespace quadrel::tile
