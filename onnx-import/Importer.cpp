@@ -85,13 +85,20 @@ std::string elementName(const Port &port, Data::Kind kind, size_t element) {
 
 } // namespace
 
+Item Item::map(const std::function<Tensor(Tensor)> &change) const {
+  Item changed(kind, {});
+  for (const Tensor &tensor : tensors.all())
+    changed.tensors.append(change(tensor));
+  return changed;
+}
+
 Importer::Importer(const ModelFile &file, const Bindings &bindings)
     : file_(file), bindings_(bindings), builder_(bindings, [this] { return liveValues(); }) {}
 
 std::vector<Value> Importer::liveValues() const {
   std::vector<Value> values;
   const auto add = [&](const Item &item) {
-    for (const Tensor &tensor : item.tensors)
+    for (const Tensor &tensor : item.tensors.all())
       values.push_back(tensor.value);
   };
   for (const Scope *scope = scope_; scope != nullptr; scope = scope->outer)
@@ -115,10 +122,10 @@ Item Importer::lookUp(const std::string &name) {
     return {};
   for (const Scope *scope = scope_; scope != nullptr; scope = scope->outer)
     if (const auto found = scope->items.find(name); found != scope->items.end()) {
-      Item item = found->second;
-      for (Tensor &tensor : item.tensors)
-        tensor.value = builder_.trace().adopt(tensor.value);
-      return item;
+      const Item &item = found->second;
+      if (item.tensors.empty() || item.tensors[0].value.function == &builder_.function())
+        return item;
+      return item.map([&](Tensor x) { return Tensor(builder_.trace().adopt(x.value), x.type); });
     }
   fail("it uses '{}', which nothing defines", name);
 }
@@ -187,9 +194,11 @@ void Importer::visit(const Node &written) {
       continue;
     if (i >= results.size())
       fail<Unsupported>("its output {}, '{}', is not supported", i, written.outputs[i]);
-    for (Tensor &tensor : results[i].tensors) {
+    // The elements of a sequence were checked as tensors, or are parts of one.
+    if (results[i].kind == Data::Kind::Tensor) {
+      const Tensor tensor = results[i].tensors[0];
       checkShape(tensor.value.shape());
-      tensor.value = builder_.trace().fold(tensor.value);
+      results[i] = Tensor(builder_.trace().fold(tensor.value), tensor.type);
     }
     scope_->items[written.outputs[i]] = std::move(results[i]);
   }
@@ -250,8 +259,8 @@ Item Importer::bindInput(size_t index) {
   inContext([&] { return fmt::format("input '{}'", port.name); }, [&] { checkInput(port, data); });
   Item item(data.kind, {});
   for (size_t i = 0; i < data.tensors.size(); ++i)
-    item.tensors.emplace_back(builder_.addInput(index, i, elementName(port, data.kind, i)),
-                              data.tensors[i].type());
+    item.tensors.append(
+        {builder_.addInput(index, i, elementName(port, data.kind, i)), data.tensors[i].type()});
   return item;
 }
 
@@ -270,7 +279,7 @@ Segment Importer::importMain() {
   for (size_t i = 0; i < results.size(); ++i) {
     const Port &port = graph.outputs[i];
     Segment::Output &output = outputs.emplace_back(Segment::Output{results[i].kind});
-    for (const Tensor &tensor : results[i].tensors) {
+    for (const Tensor &tensor : results[i].tensors.all()) {
       if (port.dtype && tensor.type != *port.dtype)
         fail("the output '{}' is declared as {}, but the model computes {}", port.name,
              toString(*port.dtype), toString(tensor.type));

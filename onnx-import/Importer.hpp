@@ -2,27 +2,25 @@
 
 #include "onnx-import/Builder.hpp"
 #include "onnx-import/ModelFile.hpp"
+#include "onnx-import/TensorList.hpp"
+
+#include <set>
 
 namespace quadrel::importer {
-
-/// A value with its logical type, which differs from the value's own if it is storage-only.
-struct Tensor {
-  Value value;
-  DType type = DType::F32;
-
-  Tensor(Value value) : value(value), type(value.dtype()) {}
-  Tensor(Value value, DType type) : value(value), type(type) {}
-};
 
 /// What a name in a graph stands for: Data, with values in place of arrays.
 struct Item {
   Data::Kind kind = Data::Kind::None;
-  std::vector<Tensor> tensors;
+  /// Their values are all in one function.
+  TensorList tensors;
 
   Item() = default;
   Item(Value value) : Item(Tensor(value)) {}
-  Item(Tensor tensor) : kind(Data::Kind::Tensor), tensors{tensor} {}
-  Item(Data::Kind kind, std::vector<Tensor> tensors) : kind(kind), tensors(std::move(tensors)) {}
+  Item(Tensor tensor) : kind(Data::Kind::Tensor) { tensors.append(tensor); }
+  Item(Data::Kind kind, TensorList tensors) : kind(kind), tensors(std::move(tensors)) {}
+
+  /// The same kind of item, with each tensor replaced by what `change` gives for it, in order.
+  Item map(const std::function<Tensor(Tensor)> &change) const;
 };
 
 /// Walks a model's graphs, and applies each node's rule or inlines its function.
@@ -35,6 +33,10 @@ public:
   Segment importMain();
   /// Imports a subgraph of the current node.
   std::vector<Item> inlineGraph(const Graph &graph, std::vector<Item> arguments);
+
+  /// The bodies of loops that were seen to change the length of a sequence. To try such a loop on
+  /// the device costs as much as the sequence is long, so an outer loop must not try on each trip.
+  std::set<const Graph *> &resizingBodies() { return resizingBodies_; }
 
   /// While it lives, `items` are handed from one segment to the next.
   class Keep {
@@ -69,6 +71,7 @@ private:
   /// The innermost.
   Scope *scope_ = nullptr;
   std::vector<const std::vector<Item> *> kept_;
+  std::set<const Graph *> resizingBodies_;
   int64_t nodes_ = 0;
 };
 

@@ -114,9 +114,17 @@ const std::vector<Port> &Model::outputs() const { return file_->graph.outputs; }
 const Model::Description &Model::description() const { return file_->description; }
 
 void Model::requireSupported() const {
-  if (!description().unsupported.empty())
-    fail<Unsupported>("the model uses what Quadrel does not support: {}",
-                      fmt::join(description().unsupported, ", "));
+  const std::vector<std::string> &unsupported = description().unsupported;
+  if (unsupported.empty())
+    return;
+  std::string advice;
+  if (description().operators.contains("ai.onnx.ml.ZipMap"))
+    advice += fmt::format(". {}", zipMapAdvice);
+  if (description().opsets.contains("ai.onnx.ml") &&
+      std::ranges::count(unsupported, "the type string") > 0)
+    advice += fmt::format(". {}", stringsAdvice);
+  fail<Unsupported>("the model uses what Quadrel does not support: {}{}",
+                    fmt::join(unsupported, ", "), advice);
 }
 
 Segment Model::import(const Bindings &bindings) const {

@@ -49,6 +49,16 @@ public:
   void add(const tile::Copy &copy) {
     sources_.emplace_back(copy.transfer.get(), memory_.blocksOf(copy.from));
   }
+  /// After the last add(). Each piece of a concat reaches few tiles, so no tile should try them
+  /// all.
+  void findReceivers() {
+    if (sources_.size() == 1)
+      return;
+    sourcesOfTile_.resize(to_.tiles);
+    for (size_t source = 0; source < sources_.size(); ++source)
+      for (const tile::Share &share : sources_[source].first->receivers())
+        sourcesOfTile_[share.block].push_back(source);
+  }
 
   /// Returns the bytes that the tile received. Those that a multicast reaches get the same, so
   /// once one has collected its messages, the others copy them from it in one piece.
@@ -77,9 +87,15 @@ private:
 
   int64_t pull(int64_t tile, std::byte *block) const {
     prefetch(block, to_.bytes);
+    const auto pullFrom = [&](size_t source) {
+      const auto &[transfer, blocks] = sources_[source];
+      return transfer->pull(tile, block, blocks.data());
+    };
+    if (sources_.size() == 1)
+      return pullFrom(0);
     int64_t bytes = 0;
-    for (const auto &[transfer, blocks] : sources_)
-      bytes += transfer->pull(tile, block, blocks.data());
+    for (const size_t source : sourcesOfTile_[tile])
+      bytes += pullFrom(source);
     return bytes;
   }
 
@@ -87,6 +103,8 @@ private:
   const std::vector<tile::Replica> &replicas_;
   const TileMemory &memory_;
   std::vector<std::pair<const tile::Transfer *, std::vector<std::byte *>>> sources_;
+  /// Indices into `sources_`, if there are several.
+  std::vector<std::vector<size_t>> sourcesOfTile_;
   std::vector<Filled> filled_;
 };
 
@@ -154,6 +172,8 @@ int64_t SuperstepRunner::run(const tile::Superstep &step) {
     delivery.add(copy);
     tiles = std::max(tiles, delivery.tiles());
   }
+  for (auto &[buffer, delivery] : deliveries)
+    delivery.findReceivers();
 
   // What the vertices use and the exchange does not bring is on its way to the cache meanwhile.
   std::vector<std::pair<const tile::Buffer *, int64_t>> inPlace;

@@ -15,7 +15,7 @@ using Items = std::vector<Item>;
 std::vector<Value> valuesOf(std::span<const Item> items) {
   std::vector<Value> values;
   for (const Item &item : items)
-    for (const Tensor &tensor : item.tensors)
+    for (const Tensor &tensor : item.tensors.all())
       values.push_back(tensor.value);
   return values;
 }
@@ -24,17 +24,18 @@ std::vector<Value> valuesOf(std::span<const Item> items) {
 Items withValues(Items items, const std::vector<Value> &values) {
   auto next = values.begin();
   for (Item &item : items)
-    for (Tensor &tensor : item.tensors)
-      tensor.value = *next++;
+    item = item.map([&](Tensor tensor) { return Tensor(*next++, tensor.type); });
   return items;
 }
+
+int64_t lengthOf(const Item &item) { return item.tensors.size(); }
 
 bool haveSameTypes(std::span<const Item> a, std::span<const Item> b) {
   const auto sameTensor = [](const Tensor &x, const Tensor &y) {
     return x.type == y.type && x.value.shape() == y.value.shape();
   };
   return std::ranges::equal(a, b, [&](const Item &x, const Item &y) {
-    return x.kind == y.kind && std::ranges::equal(x.tensors, y.tensors, sameTensor);
+    return x.kind == y.kind && std::ranges::equal(x.tensors.all(), y.tensors.all(), sameTensor);
   });
 }
 
@@ -131,6 +132,8 @@ public:
     DeviceLoop loop(builder, valuesOf(initial_),
                     [&](Value number, const std::vector<Value> &values) {
                       const Outcome outcome = runBody(number, withValues(initial_, values));
+                      if (!std::ranges::equal(outcome.carried, initial_, {}, lengthOf, lengthOf))
+                        op_.importer().resizingBodies().insert(&body_);
                       if (!haveSameTypes(outcome.carried, initial_))
                         throw NotStatic{};
                       stacked = outcome.stacked;
@@ -163,7 +166,7 @@ public:
       carried = std::move(outcome.carried);
       proceed = outcome.proceed;
       for (size_t k = 0; k < pieces.size(); ++k)
-        pieces[k].tensors.push_back(outcome.stacked[k].tensors[0]);
+        pieces[k].tensors.append(outcome.stacked[k].tensors[0]);
     }
     Items results = carried;
     for (const Item &piece : pieces)
@@ -217,8 +220,9 @@ private:
 
 Results loop(Operation &op) {
   Loop loop(op);
-  if (auto results = tryOnDevice([&] { return loop.onDevice(); }))
-    return *results;
+  if (!op.importer().resizingBodies().contains(&op.graph("body")))
+    if (auto results = tryOnDevice([&] { return loop.onDevice(); }))
+      return *results;
   return loop.unrolled();
 }
 

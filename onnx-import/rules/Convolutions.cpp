@@ -47,57 +47,6 @@ Value addBias(Operation &op, Value channelsLastResult) {
   return channelsFirst(plus(channelsLastResult, op.maybe(2)));
 }
 
-/// The whole transposed convolution, before any cropping. Output position q * stride + r takes only
-/// the taps r, r + stride, ..., so each r is an ordinary convolution of the input: they run as one,
-/// with more channels, and are then interleaved. No product is spent on inserted zeros.
-Value convolveTransposed(Value x, Value weights, const Windows &windows, int64_t groups) {
-  const int64_t axes = std::ssize(windows);
-  const int64_t features = weights.shape()[1];
-  if (weights.shape()[0] != x.shape()[1] || x.shape()[1] % groups != 0)
-    fail("expected weights for {} channels in {} groups, found {}", x.shape()[1], groups,
-         toString(weights.shape()));
-  const int64_t depth = x.shape()[1] / groups;
-
-  // The weights become [group, channel, feature, (tap, phase)...].
-  Value w = ir::reshape(weights, spliced(weights.shape(), 0, 1, {groups, depth}));
-  Windows dense;
-  Shape taps;
-  Shape phases;
-  Axes phaseAxes;
-  Axes tapAxes;
-  for (int64_t i = 0; i < axes; ++i) {
-    const ir::Window &window = windows[i];
-    const int64_t axis = 3 + (2 * i);
-    const int64_t count = ceilDiv(window.span(), window.stride);
-    const int64_t spread = window.size * window.dilation;
-    const Shape shape = w.shape();
-    w = padAxis(unsqueeze(w, axis + 1), axis + 1, 0, window.dilation - 1);
-    w = padAxis(ir::reshape(w, spliced(shape, axis, axis + 1, {spread})), axis, 0,
-                (count * window.stride) - spread);
-    w = flip(ir::reshape(w, spliced(shape, axis, axis + 1, {count, window.stride})), axis);
-    dense.push_back({.size = count, .padLow = count - 1, .padHigh = count - 1});
-    taps.push_back(count);
-    phases.push_back(window.stride);
-    tapAxes.push_back(axis);
-    phaseAxes.push_back(axis + 1);
-  }
-  w = ir::transpose(w, spliced(spliced({0, 2, 1}, 2, 2, tapAxes), 1, 1, phaseAxes));
-  w = ir::reshape(w, spliced({groups * elementCount(phases) * features, depth}, 1, 1, taps));
-
-  // From [batch, position..., group, phase..., feature] to [batch, (position, phase)..., channel].
-  Value y = ir::convolve(channelsLast(x), w, dense, groups);
-  Shape shape = spliced(y.shape(), axes + 1, axes + 2, {groups * features});
-  y = ir::reshape(
-      y, spliced(y.shape(), axes + 1, axes + 2, spliced({groups, features}, 1, 1, phases)));
-  Axes order{0};
-  for (int64_t i = 0; i < axes; ++i) {
-    order.insert(order.end(), {1 + i, axes + 2 + i});
-    shape[1 + i] *= phases[i];
-  }
-  order.insert(order.end(), {axes + 1, (2 * axes) + 2});
-  return ir::reshape(ir::transpose(y, order), shape);
-}
-
 Results convTranspose(Operation &op) {
   const Value x = op.in(0);
   Windows windows = readWindows(op, kernelOf(op, x, op.in(1)));
@@ -110,7 +59,7 @@ Results convTranspose(Operation &op) {
   checkShape(wanted);
   const std::string mode = autoPad(op);
 
-  const Value whole = convolveTransposed(x, op.in(1), windows, op.positive("group"));
+  const Value whole = convolveTransposed(op.builder(), x, op.in(1), windows, op.positive("group"));
   Axes low(x.rank());
   Axes high(x.rank());
   for (size_t i = 0; i < windows.size(); ++i) {

@@ -14,10 +14,14 @@ constexpr double defaultEpsilon = 1e-12F;
 template <bool centred> Results skipNorm(Operation &op) {
   if (op.wants(1) || op.wants(2))
     fail<Unsupported>("the outputs for training, mean and inv_std_var, are not supported");
-  const Value sum = plus(op.in(0), op.maybe(centred ? 4 : 3)) + op.in(1);
+  // The norm of a sum is finite even where a half could not hold the sum.
+  Value sum = widen(op.in(0));
+  if (const auto bias = op.maybe(centred ? 4 : 3))
+    sum = sum + widen(*bias);
+  sum = sum + widen(op.in(1));
   const Value y = scaledNorm(sum, -1, {op.real("epsilon", defaultEpsilon), centred}, op.in(2),
                              centred ? op.maybe(3) : std::nullopt);
-  return std::vector<Item>{y, {}, {}, sum};
+  return std::vector<Item>{y, {}, {}, ir::convert(sum, op.in(0).dtype())};
 }
 
 /// Inputs 2 to 6 are the tables and the norm's parameters. If they are quantised, their scales
@@ -32,7 +36,7 @@ template <bool quantised> Results embedNorm(Operation &op) {
            op.scalar(input + 6);
   };
   const auto rows = [&](size_t table, Value indices) {
-    return real(table, lookUp(op.builder(), op.in(table, 2), indices, 0));
+    return widen(real(table, lookUp(op.builder(), op.in(table, 2), indices, 0)));
   };
   Value sum = rows(2, words) + rows(3, !quantised && op.has(8) ? op.in(8, 2) : positions(words, 1));
   if (op.has(1))
@@ -42,27 +46,29 @@ template <bool quantised> Results embedNorm(Operation &op) {
                 : filled(op.function(), DType::I32, {words.shape()[0]}, 0);
   const Value y = scaledNorm(sum, -1, {op.real("epsilon", defaultEpsilon)}, real(5, op.in(5)),
                              op.has(6) ? std::optional(real(6, op.in(6))) : std::nullopt);
-  return {y, flatten(lengths), sum};
+  return {y, flatten(lengths), ir::convert(sum, y.dtype())};
 }
 
 /// GroupNorm, and SkipGroupNorm, which first adds inputs 3 and 4.
 Results imageNorm(Operation &op) {
   const bool last = op.flag("channels_last", true);
   const auto image = [&](size_t input) {
-    return last ? channelsFirst(op.in(input, 4)) : op.in(input, 4);
+    return widen(last ? channelsFirst(op.in(input, 4)) : op.in(input, 4));
   };
-  const auto channels = [&](size_t input) { return alongAxis(op.in(input, 1), 1, 4); };
+  const auto channels = [&](size_t input) { return alongAxis(widen(op.in(input, 1)), 1, 4); };
   Value sum = image(0);
   if (op.has(3))
-    sum = sum + (op.in(3).rank() == 2 ? unsqueeze(unsqueeze(op.in(3), 2), 2) : image(3));
+    sum = sum + (op.in(3).rank() == 2 ? unsqueeze(unsqueeze(widen(op.in(3)), 2), 2) : image(3));
   if (op.has(4))
     sum = sum + channels(4);
-  const Value normal = groupNorm(widen(sum), op.positive("groups"), op.real("epsilon", 1e-5F));
-  Value y = (normal * widen(channels(1))) + widen(channels(2));
+  const Value normal = groupNorm(sum, op.positive("groups"), op.real("epsilon", 1e-5F));
+  Value y = (normal * channels(1)) + channels(2);
   if (op.flag("activation"))
     y = y * unary(Pointwise::Sigmoid, y);
-  y = ir::convert(y, sum.dtype());
-  return {last ? channelsLast(y) : y, last ? channelsLast(sum) : sum};
+  const auto result = [&](Value x) {
+    return ir::convert(last ? channelsLast(x) : x, op.in(0).dtype());
+  };
+  return {result(y), result(sum)};
 }
 
 Results convChannelsLast(Operation &op) {

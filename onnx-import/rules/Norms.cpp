@@ -110,14 +110,7 @@ Results lpNorm(Operation &op) {
   const int64_t p = op.integer("p");
   if (p != 1 && p != 2)
     fail("expected p to be 1 or 2, found {}", p);
-  const Axes axes{op.axis(op.in(0).rank())};
-  // Dividing by the peak first keeps the squares in range.
-  const Value wide = widen(op.in(0));
-  const Value peak = ir::reduce(Combine::Max, abs(wide), axes);
-  const Value x = wide / where(less(0, peak) & less(peak, infinity), peak, 1);
-  const Value size =
-      p == 1 ? ir::reduce(Combine::Sum, abs(x), axes) : sqrt(ir::reduce(Combine::Sum, x * x, axes));
-  return ir::convert(x / where(equal(size, 0), 1, size), op.in(0).dtype());
+  return unitLength(op.in(0), op.axis(op.in(0).rank()), p);
 }
 
 Results localResponseNorm(Operation &op) {
@@ -129,16 +122,6 @@ Results localResponseNorm(Operation &op) {
                               {{.size = size, .padLow = (size - 1) / 2, .padHigh = size / 2}});
   const Value base = (ir::reshape(sums, shape) * (op.real("alpha") / size)) + op.real("bias");
   return ir::convert(x * binary(Pointwise::Pow, base, -op.real("beta")), op.in(0).dtype());
-}
-
-Value logSoftmax(Value x, int64_t axis) {
-  const Value wide = widen(x);
-  const Value shifted = wide - ir::reduce(Combine::Max, wide, {axis});
-  // The peak's own 1 is kept out of the sum, where it would swamp the smallest terms.
-  const Value peaks = equal(shifted, 0);
-  const Value ties = ir::reduce(Combine::Sum, ir::convert(peaks, wide.dtype()), {axis}) - 1;
-  const Value rest = ir::reduce(Combine::Sum, where(peaks, 0, exp(shifted)), {axis});
-  return ir::convert(shifted - unary(Pointwise::Log1p, rest + ties), x.dtype());
 }
 
 Value hardmax(Value x, int64_t axis) {
@@ -158,6 +141,26 @@ Value groupNorm(Value x, int64_t groups, double epsilon) {
     fail("{} channels do not divide into {} groups", x.shape()[1], groups);
   const Value grouped = ir::reshape(x, spliced(x.shape(), 1, 2, {groups, x.shape()[1] / groups}));
   return ir::reshape(ir::norm(grouped, 2, {epsilon}), x.shape());
+}
+
+Value unitLength(Value x, int64_t axis, int64_t p) {
+  // Dividing by the peak first keeps the squares in range.
+  const Value wide = widen(x);
+  const Value peak = ir::reduce(Combine::Max, abs(wide), {axis});
+  const Value y = wide / where(less(0, peak) & less(peak, infinity), peak, 1);
+  const Value size = p == 1 ? ir::reduce(Combine::Sum, abs(y), {axis})
+                            : sqrt(ir::reduce(Combine::Sum, y * y, {axis}));
+  return ir::convert(y / where(equal(size, 0), 1, size), x.dtype());
+}
+
+Value logSoftmax(Value x, int64_t axis) {
+  const Value wide = widen(x);
+  const Value shifted = wide - ir::reduce(Combine::Max, wide, {axis});
+  // The peak's own 1 is kept out of the sum, where it would swamp the smallest terms.
+  const Value peaks = equal(shifted, 0);
+  const Value ties = ir::reduce(Combine::Sum, ir::convert(peaks, wide.dtype()), {axis}) - 1;
+  const Value rest = ir::reduce(Combine::Sum, where(peaks, 0, exp(shifted)), {axis});
+  return ir::convert(shifted - unary(Pointwise::Log1p, rest + ties), x.dtype());
 }
 
 Value alongRows(Value (*normalise)(Value, int64_t), Value x, int64_t axis, int64_t opset) {

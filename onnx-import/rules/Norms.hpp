@@ -13,6 +13,11 @@ inline Value scaledNorm(Value x, int64_t firstAxis, ir::Norm options, Value scal
 /// The norm of each of `groups` runs of channels, which are axis 1.
 Value groupNorm(Value x, int64_t groups, double epsilon);
 
+/// `x` divided by its 1-norm or 2-norm along `axis`, unless that is 0.
+Value unitLength(Value x, int64_t axis, int64_t p);
+
+Value logSoftmax(Value x, int64_t axis);
+
 /// The softmax family works along `axis`, or before opset 13, over all the axes from it on.
 Value alongRows(Value (*normalise)(Value, int64_t), Value x, int64_t axis, int64_t opset);
 

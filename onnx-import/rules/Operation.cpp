@@ -17,8 +17,7 @@ std::vector<Item> Operation::apply(Rule rule) {
     refuseUnread();
   if (movedType_)
     for (Item &result : results)
-      for (Tensor &tensor : result.tensors)
-        tensor.type = *movedType_;
+      result = result.map([&](Tensor tensor) { return Tensor(tensor.value, *movedType_); });
   return results;
 }
 

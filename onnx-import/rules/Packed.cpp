@@ -46,20 +46,27 @@ Results matmulBits(Operation &op) {
   const int64_t size = op.positive("block_size");
   const int64_t blocks = ceilDiv(depth, size);
   const Value codes = fieldsOf(ir::reshape(op.in(1), {columns, blocks, size * bits / 8}), bits);
-  const auto forEachBlock = [&](Value parameter) {
-    return asReal(ir::reshape(parameter, {columns, blocks, 1}));
+  const auto rowsOf = [&](Value x) {
+    return ir::sliceAxis(ir::reshape(x, {columns, blocks * size}), 1, 0, depth);
   };
+  // With g_idx, input 4, each row names the block whose scale and zero point it takes.
+  const auto spread = [&](Value parameter) {
+    const Value table = asReal(ir::reshape(parameter, {columns, blocks}));
+    if (!op.has(4))
+      return unsqueeze(table, 2);
+    return lookUp(op.builder(), table, ir::sliceAxis(op.in(4, 1), 0, 0, depth), 1);
+  };
+  const Value values = asReal(op.has(4) ? rowsOf(codes) : codes);
   Value zero = filled(op.function(), DType::F32, {}, 1 << (bits - 1));
   if (op.has(3) && isFloat(op.in(3).dtype())) {
-    zero = forEachBlock(op.in(3));
+    zero = spread(op.in(3));
   } else if (op.has(3)) {
     const Value packed = ir::reshape(op.in(3), {columns, ceilDiv(blocks * bits, 8)});
-    zero = forEachBlock(ir::sliceAxis(fieldsOf(packed, bits), 1, 0, blocks));
+    zero = spread(ir::sliceAxis(fieldsOf(packed, bits), 1, 0, blocks));
   }
-  const Value rows =
-      ir::reshape(ir::convert((asReal(codes) - zero) * forEachBlock(op.in(2)), op.in(0).dtype()),
-                  {columns, blocks * size});
-  return plus(ir::matmul(op.in(0), ir::moveAxis(ir::sliceAxis(rows, 1, 0, depth), 0, 1)),
+  const Value centred = values - zero;
+  const Value weights = ir::convert(centred * spread(op.in(2)), op.in(0).dtype());
+  return plus(ir::matmul(op.in(0), ir::moveAxis(op.has(4) ? weights : rowsOf(weights), 0, 1)),
               op.maybe(5));
 }
 

@@ -22,6 +22,22 @@ Value combineAll(Operation &op, Pointwise kind) {
   return result;
 }
 
+/// In f32 if they are halves, where a partial sum may overflow though the result does not.
+Value wideSum(Operation &op) {
+  Value sum = widen(op.in(0));
+  for (size_t i = 1; i < op.inputCount(); ++i)
+    sum = sum + widen(op.in(i));
+  return sum;
+}
+
+Results sumOfInputs(Operation &op) {
+  return op.inputCount() <= 2 ? combineAll(op, Add) : ir::convert(wideSum(op), op.in(0).dtype());
+}
+
+Results meanOfInputs(Operation &op) {
+  return ir::convert(wideSum(op) / op.inputCount(), op.in(0).dtype());
+}
+
 /// Exact, by repeated squaring.
 Value integerPower(Value base, Value exponent) {
   exponent = ir::convert(exponent, DType::I64);
@@ -163,7 +179,7 @@ Rules pointwiseRules() {
       {"Log", mapOne<Log>},
       {"Log1p", mapOne<Log1p>},
       {"Max", [](Operation &op) -> Results { return combineAll(op, Max); }},
-      {"Mean", [](Operation &op) -> Results { return combineAll(op, Add) / op.inputCount(); }},
+      {"Mean", meanOfInputs},
       {"Min", [](Operation &op) -> Results { return combineAll(op, Min); }},
       {"Mod", modulo},
       {"Mul", mapTwo<Mul>},
@@ -185,7 +201,7 @@ Rules pointwiseRules() {
       {"Softplus", [](Operation &op) -> Results { return softplus(op.in(0)); }},
       {"Sqrt", mapOne<Sqrt>},
       {"Sub", mapTwo<Sub>},
-      {"Sum", [](Operation &op) -> Results { return combineAll(op, Add); }},
+      {"Sum", sumOfInputs},
       {"Tan", mapOne<Tan>},
       {"Tanh", mapOne<Tanh>},
       {"Where", [](Operation &op) -> Results { return where(op.in(0), op.in(1), op.in(2)); }},

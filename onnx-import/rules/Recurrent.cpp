@@ -1,4 +1,5 @@
 // RNN, GRU and LSTM. The inputs of all the steps are projected by one product, before the loop.
+// For halves, the gates and the states are f32, since a half would lose a state's small changes.
 
 #include "onnx-import/rules/Activations.hpp"
 #include "onnx-import/rules/Indexing.hpp"
@@ -18,7 +19,7 @@ struct Matrix {
   Values quantisation;
 
   Value times(Value x) const {
-    return quantisation.empty() ? ir::matmul(x, values)
+    return quantisation.empty() ? ir::matmul(ir::convert(x, values.dtype()), values)
                                 : dynamicProduct(x, values, quantisation[0], quantisation[1]);
   }
   Matrix adoptedBy(Trace &trace) const {
@@ -49,7 +50,8 @@ struct Cell {
   Value recur(Value hidden, int64_t first, int64_t count) const {
     const int64_t size = hidden.shape()[1];
     const auto part = [&](Value x) { return ir::sliceAxis(x, -1, first * size, count * size); };
-    const Value product = Matrix{part(recurrence.values), recurrence.quantisation}.times(hidden);
+    const Value product =
+        widen(Matrix{part(recurrence.values), recurrence.quantisation}.times(hidden));
     return bias ? product + part(*bias) : product;
   }
 };
@@ -167,7 +169,7 @@ private:
       const Value all = op_.has(input) ? swapIfBatchFirst(op_.in(input, 3))
                                        : filled(op_.function(), x_.dtype(), shape, 0);
       expectShape(all, shape, "the initial state");
-      state.push_back(pick(all, 0, direction));
+      state.push_back(widen(pick(all, 0, direction)));
     }
     return state;
   }
@@ -190,13 +192,13 @@ private:
     const Step step = [&](Value time, const Values &state) {
       Trace &trace = op_.builder().trace();
       Cell cell{op_, std::span(activations_).subspan(direction * kind_.activations.size()),
-                rowOfTrip(op_.builder(), projected, time), recurrence.adoptedBy(trace)};
+                widen(rowOfTrip(op_.builder(), projected, time)), recurrence.adoptedBy(trace)};
       if (!biases.empty())
-        cell.bias = trace.adopt(biases[1]);
+        cell.bias = widen(trace.adopt(biases[1]));
       if (peepholes)
-        cell.peepholes = trace.adopt(*peepholes);
+        cell.peepholes = widen(trace.adopt(*peepholes));
       Trip trip{kind_.step(cell, state)};
-      trip.stacked = {trip.carried[0]};
+      trip.stacked = {ir::convert(trip.carried[0], x_.dtype())};
       if (lengths_) {
         const Value live = less(time, trace.adopt(*lengths_));
         trip.stacked[0] = where(live, trip.stacked[0], 0);
@@ -209,7 +211,8 @@ private:
     Values results{backwards ? reversed(whole.stacked[0]) : whole.stacked[0]};
     // As in ONNX Runtime, a sequence of no steps ends in zeros.
     for (const Value &last : whole.carried)
-      results.push_back(lengths_ ? where(less(0, *lengths_), last, 0) : last);
+      results.push_back(
+          ir::convert(lengths_ ? where(less(0, *lengths_), last, 0) : last, x_.dtype()));
     return results;
   }
 

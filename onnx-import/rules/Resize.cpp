@@ -110,15 +110,25 @@ Value applyFilter(Value x, const Stretch &s, const Filter &filter) {
       return std::vector(all.begin() + (first * s.output),
                          all.begin() + ((first + count) * s.output));
     };
-    return takeKnown(x, part(filter.indices), s.axis) *
-           alongAxis(realVector(*x.function, x.dtype(), part(filter.weights)), s.axis, x.rank());
+    const std::vector<double> weights = part(filter.weights);
+    Axes indices = part(filter.indices);
+    // A tap of no weight reads 0 from outside the axis, and so meets no infinity and no NaN.
+    for (size_t i = 0; i < indices.size(); ++i)
+      indices[i] = weights[i] == 0 ? -1 : indices[i];
+    const Value taken = std::ranges::min(indices) < 0
+                            ? ir::take(x, indexVector(*x.function, indices), s.axis)
+                            : takeKnown(x, indices, s.axis);
+    return taken * alongAxis(realVector(*x.function, x.dtype(), weights), s.axis, x.rank());
   };
   // A few terms fuse into one pass, which a reduction would not.
   if (filter.taps <= 4) {
-    Value sum = terms(0, 1);
-    for (int64_t tap = 1; tap < filter.taps; ++tap)
-      sum = sum + terms(tap, 1);
-    return sum;
+    std::optional<Value> sum;
+    for (int64_t tap = 0; tap < filter.taps; ++tap) {
+      const auto weights = filter.weights.begin() + (tap * s.output);
+      if (std::count(weights, weights + s.output, 0) < s.output)
+        sum = plus(terms(tap, 1), sum);
+    }
+    return sum ? *sum : terms(0, 1);
   }
   const Value all = ir::reshape(terms(0, filter.taps),
                                 spliced(x.shape(), s.axis, s.axis + 1, {filter.taps, s.output}));

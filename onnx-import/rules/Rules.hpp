@@ -18,10 +18,13 @@ Rules controlRules();
 Rules convolutionRules();
 Rules dataSizedRules();
 Rules einsumRules();
+Rules featureRules();
 Rules fusedAttentionRules();
 Rules fusedRules();
 Rules generatorRules();
 Rules indexingRules();
+Rules linearModelRules();
+Rules lossRules();
 Rules matrixRules();
 Rules normRules();
 Rules packedRules();
@@ -36,9 +39,18 @@ Rules sequenceRules();
 Rules shapeRules();
 Rules signalRules();
 Rules slicingRules();
+Rules treeRules();
 Rules withdrawnRules();
 
 /// Null if there is none.
 Rule findRule(const Node &node);
+
+// How to export a model of ai.onnx.ml so that it has no maps and no strings.
+constexpr std::string_view zipMapAdvice =
+    "Export it without ZipMap: give skl2onnx options={'zipmap': False}, or onnxmltools "
+    "zipmap=False";
+constexpr std::string_view stringsAdvice =
+    "Number the labels and the categories before training and exporting, as scikit-learn's "
+    "LabelEncoder and OrdinalEncoder do";
 
 } // namespace quadrel::importer

@@ -8,7 +8,7 @@ namespace quadrel::importer {
 namespace {
 
 /// The elements along one axis that make up each point, as [batch, point..., tap]. An i64 index
-/// outside the axis reads 0.
+/// outside the axis reads 0, and so does a tap of no weight, which must not meet an infinity.
 struct Taps {
   Value indices;
   Value weights;
@@ -32,7 +32,7 @@ Value weightedSamples(Value image, const std::vector<Taps> &axes) {
   Value weights;
   for (size_t i = 0; i < axes.size(); ++i) {
     const auto &[indices, own] = axes[i];
-    const Value valid = atMost(0, indices) & less(indices, shape[1 + i]);
+    const Value valid = atMost(0, indices) & less(indices, shape[1 + i]) & unequal(own, 0);
     places = i == 0 ? indices : pairs(Pointwise::Add, places * shape[1 + i], indices);
     inside = i == 0 ? valid : pairs(Pointwise::And, inside, valid);
     weights = i == 0 ? own : pairs(Pointwise::Mul, weights, own);
@@ -211,8 +211,11 @@ Results maxRoiPool(Operation &op) {
     const Value start = edge(2 - axis);
     const Value width = maximum(edge(4 - axis) - start + 1, 1) / bins[axis];
     const Value bin = ir::iota(op.function(), start.dtype(), {bins[axis], 1}, 0);
-    const Value at = ir::iota(op.function(), start.dtype(), {x.shape()[2 + axis]}, 0) - start;
-    return atMost(floor(bin * width), at) & less(at, unary(Pointwise::Ceil, (bin + 1) * width));
+    // Positions are compared as integers, which no lower precision rounds.
+    const auto whole = [](Value place) { return ir::convert(place, DType::I32); };
+    const Value at = ir::iota(op.function(), DType::I32, {x.shape()[2 + axis]}, 0);
+    return atMost(whole(start + floor(bin * width)), at) &
+           less(at, whole(start + unary(Pointwise::Ceil, (bin + 1) * width)));
   };
   Value y = lookUp(op.builder(), x, ir::convert(pick(regions, 1, 0), DType::I64), 0);
   std::vector<Value> filledBins;

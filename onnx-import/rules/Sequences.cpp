@@ -7,19 +7,18 @@
 namespace quadrel::importer {
 namespace {
 
-using Tensors = std::vector<Tensor>;
+Item sequenceOf(TensorList tensors) { return {Data::Kind::Sequence, std::move(tensors)}; }
 
-Item sequenceOf(Tensors tensors) {
-  if (std::ssize(tensors) > limits::tensors)
+void insertChecked(TensorList &tensors, int64_t position, Tensor tensor) {
+  if (tensors.size() >= limits::tensors)
     fail<Unsupported>("a sequence is past the limit of {} tensors", limits::tensors);
-  for (const Tensor &tensor : tensors)
-    if (tensor.type != tensors[0].type)
-      fail("expected a sequence of one type, found {} and {}", toString(tensors[0].type),
-           toString(tensor.type));
-  return {Data::Kind::Sequence, std::move(tensors)};
+  if (!tensors.empty() && tensor.type != tensors[0].type)
+    fail("expected a sequence of one type, found {} and {}", toString(tensors[0].type),
+         toString(tensor.type));
+  tensors.insert(position, tensor);
 }
 
-Tensors elementsOf(Operation &op) {
+TensorList elementsOf(Operation &op) {
   Item item = op.item(0);
   if (item.kind != Data::Kind::Sequence)
     fail("expected a sequence as input 0");
@@ -27,35 +26,35 @@ Tensors elementsOf(Operation &op) {
 }
 
 /// An element, or with `orEnd`, also the end. By default it is the last that is allowed.
-Tensors::iterator positionIn(Tensors &tensors, Operation &op, size_t input, bool orEnd = false) {
-  const int64_t size = std::ssize(tensors);
+int64_t positionIn(const TensorList &tensors, Operation &op, size_t input, bool orEnd = false) {
+  const int64_t size = tensors.size();
   const int64_t last = orEnd ? size : size - 1;
   const int64_t position = op.has(input) ? op.knownInteger(input) : last;
   if (position < -size || position > last)
     fail("the position {} is out of range for a sequence of {}", position, size);
-  return tensors.begin() + (position < 0 ? position + size : position);
+  return position < 0 ? position + size : position;
 }
 
 Results construct(Operation &op) {
-  Tensors tensors;
+  TensorList tensors;
   for (size_t i = 0; i < op.inputCount(); ++i)
-    tensors.push_back(op.tensor(i));
+    insertChecked(tensors, tensors.size(), op.tensor(i));
   return sequenceOf(std::move(tensors));
 }
 
 Results at(Operation &op) {
-  Tensors tensors = elementsOf(op);
-  return *positionIn(tensors, op, 1);
+  const TensorList tensors = elementsOf(op);
+  return tensors[positionIn(tensors, op, 1)];
 }
 
 Results insert(Operation &op) {
-  Tensors tensors = elementsOf(op);
-  tensors.insert(positionIn(tensors, op, 2, true), op.tensor(1));
+  TensorList tensors = elementsOf(op);
+  insertChecked(tensors, positionIn(tensors, op, 2, true), op.tensor(1));
   return sequenceOf(std::move(tensors));
 }
 
 Results erase(Operation &op) {
-  Tensors tensors = elementsOf(op);
+  TensorList tensors = elementsOf(op);
   tensors.erase(positionIn(tensors, op, 1));
   return sequenceOf(std::move(tensors));
 }
@@ -75,28 +74,27 @@ Results splitToSequence(Operation &op) {
     if (total % size != 0)
       sizes.push_back(total % size);
   }
-  Tensors tensors;
+  TensorList tensors;
   for (const Value &piece : splitAxis(x, axis, sizes))
-    tensors.emplace_back(op.has(1) || op.flag("keepdims") ? piece : squeeze(piece, {axis}));
+    tensors.append(op.has(1) || op.flag("keepdims") ? piece : squeeze(piece, {axis}));
   return sequenceOf(std::move(tensors));
 }
 
 Results concatFromSequence(Operation &op) {
   std::vector<Value> pieces;
-  for (const Tensor &tensor : elementsOf(op))
+  for (const Tensor &tensor : elementsOf(op).all())
     pieces.push_back(tensor.value);
   const int64_t axis = op.integer("axis");
   return op.flag("new_axis") ? stack(pieces, axis) : ir::concat(pieces, axis);
 }
 
-/// The standard's body is a loop that grows its results, which is quadratic to import.
 Results sequenceMap(Operation &op) {
   const Graph &body = op.graph("body");
-  const size_t length = elementsOf(op).size();
+  const int64_t length = elementsOf(op).size();
   const std::vector<Item> inputs = op.items();
   std::vector<Item> outputs(body.outputs.size(), sequenceOf({}));
   const Importer::Keep keep(op.importer(), outputs);
-  for (size_t i = 0; i < length; ++i) {
+  for (int64_t i = 0; i < length; ++i) {
     std::vector<Item> arguments;
     for (const Item &input : inputs) {
       const bool mapped = input.kind == Data::Kind::Sequence;
@@ -106,7 +104,8 @@ Results sequenceMap(Operation &op) {
     }
     const std::vector<Item> results = op.importer().inlineGraph(body, std::move(arguments));
     for (size_t k = 0; k < outputs.size(); ++k)
-      std::ranges::copy(results[k].tensors, std::back_inserter(outputs[k].tensors));
+      for (const Tensor &tensor : results[k].tensors.all())
+        outputs[k].tensors.append(tensor);
   }
   return outputs;
 }

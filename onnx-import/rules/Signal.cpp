@@ -98,14 +98,19 @@ int64_t checkedLength(int64_t length, std::string_view what) {
   return length;
 }
 
-/// The real signal of a one-sided spectrum. Each bin with a mirror image counts twice.
+/// The real signal of a one-sided spectrum. Each bin with a mirror image counts twice, and the
+/// imaginary part of any other bin is not read.
 Value inverseOfHalf(const Complex &spectrum, int64_t length) {
-  const Complex weighted = spectrum.map([&](Value part) {
+  const auto weighted = [&](Value part, bool isReal) {
     const Value half = resized(part, (length / 2) + 1);
     const Value bin = positions(half, -1);
-    return resized(where(equal(bin, 0) | equal(bin * 2, length), half, half * 2), length);
-  });
-  return transform(weighted, length, 1).real;
+    const Value unpaired = equal(bin, 0) | equal(bin * 2, length);
+    return resized(where(unpaired, isReal ? Term(half) : Term(0), half * 2), length);
+  };
+  Complex whole{weighted(spectrum.real, true)};
+  if (spectrum.imaginary)
+    whole.imaginary = weighted(*spectrum.imaginary, false);
+  return transform(whole, length, 1).real;
 }
 
 Results fourier(Operation &op) {

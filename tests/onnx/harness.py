@@ -95,6 +95,10 @@ def declare(name: str, value: np.ndarray) -> onnx.ValueInfoProto:
 
 def model_of(graph: onnx.GraphProto, opset: int = 21) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    if any(node.domain == "ai.onnx.ml" for node in graph.node):
+        # Version 5 replaces the two older tree operators with TreeEnsemble.
+        is_newest = any(node.op_type == "TreeEnsemble" for node in graph.node)
+        opsets.append(helper.make_opsetid("ai.onnx.ml", 5 if is_newest else 4))
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

@@ -3,7 +3,18 @@
 import numpy as np
 import onnx
 import pytest
-from harness import Draw, assert_same, compare, i64, open_session, parse, run, runtime
+from harness import (
+    Draw,
+    assert_same,
+    check,
+    compare,
+    i64,
+    open_session,
+    parse,
+    run,
+    runtime,
+    seeded,
+)
 
 import quadrel
 
@@ -96,6 +107,45 @@ def test_a_sequence_built_in_a_loop() -> None:
             d = Identity(c)  k = Cast<to = 1>(i)  t = Mul(x, k)  v = SequenceInsert(a, t) }>
         y = ConcatFromSequence<axis = -1, new_axis = 1>(s) }""")
     compare_runs(model, {"n": i64(3), "x": X}, {"n": i64(1), "x": X})
+
+
+def test_a_sequence_built_in_nested_loops() -> None:
+    model = parse("""g (float[2, 3] x) => (y) <int64 n = {5}> {
+        e = SequenceEmpty()
+        s = Loop(n, "", e) <body = b (int64 i, bool c, seq(float) a) => (bool d, seq(float) v) {
+            d = Identity(c)
+            v = Loop(i, "", a) <body = f (int64 j, bool p, seq(float) u) => (bool q, seq(float) w) {
+                q = Identity(p)  k = Cast<to = 1>(j)  t = Mul(x, k)  w = SequenceInsert(u, t) }> }>
+        y = ConcatFromSequence<axis = 0>(s) }""")
+    compare(model, {"x": X})
+
+
+@seeded(3)
+def test_editing_a_sequence_leaves_the_earlier_ones_as_they_were(draw: Draw) -> None:
+    lines, sizes = ["s0 = SequenceConstruct(x)"], [1]
+    for i in range(1, 80):
+        source = draw.int(max(i - 3, 0), i - 1)
+        size = sizes[source]
+        erases = size > 1 and draw.int(0, 3) == 0
+        lines += [
+            f"p{i} = Constant<value_int = {draw.int(-size, size - 1)}>()",
+            f"v{i} = Constant<value_floats = [{i}.0]>()",
+            f"s{i} = SequenceErase(s{source}, p{i})"
+            if erases
+            else f"s{i} = SequenceInsert(s{source}, v{i}, p{i})",
+            f"a{i} = SequenceAt(s{source}, p{i})",
+        ]
+        sizes.append(size - 1 if erases else size + 1)
+    lines += [f"c{i} = ConcatFromSequence<axis = 0>(s{i})" for i in range(1, 80)]
+    lines.append(f"y = Concat<axis = 0>({', '.join(f'a{i}, c{i}' for i in range(1, 80))})")
+    compare(parse(f"g (float[1] x) => (y) {{ {'  '.join(lines)} }}"), {"x": X[0, :1]})
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_concat_of_many_uneven_pieces(axis: int) -> None:
+    draw = Draw(axis)
+    pieces = [np.moveaxis(draw.floats(draw.int(0, 9), 40), 0, axis) for _ in range(300)]
+    check("Concat", pieces, axis=axis)
 
 
 def test_local_functions_pass_attributes_on() -> None:

@@ -72,6 +72,79 @@ def test_pooled_squares_that_overflow_f16(op: str, options: dict[str, Any]) -> N
     assert_same(run_as_f16(op, [x], **options), runtime(*one_node(op, [x], **options)), 3e-3)
 
 
+def assert_halves_match_f32(op: str, inputs: list[Any], **options: Any) -> None:
+    """Runs the floats as f16, and compares with ONNX Runtime on the same values in f32."""
+
+    def as_type(dtype: Any) -> list[Any]:
+        return [x if x.dtype.kind != "f" else x.astype(np.float16).astype(dtype) for x in inputs]
+
+    expected = runtime(*one_node(op, as_type(np.float32), **options))
+    assert np.isfinite(np.float16(expected[0])).all()
+    found = run(*one_node(op, as_type(np.float16), **options))
+    assert_same(found[0], np.float16(expected[0]), 2e-3)
+
+
+@pytest.mark.parametrize("op", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+@pytest.mark.parametrize(("mean", "spread"), [(40000, 5000), (1000, 1)])
+def test_the_norm_of_a_sum_that_f16_cannot_hold(op: str, mean: float, spread: float) -> None:
+    x, skip = Draw(0).floats(2, 2, 3, 64) * spread + mean
+    assert_halves_match_f32("com.microsoft." + op, [x, skip, Draw(1).floats(64)])
+
+
+def test_the_norm_of_embeddings_whose_sum_f16_cannot_hold() -> None:
+    draw = Draw(0)
+    tokens = [draw.integers(0, 1, 2, 4, dtype=np.int32) for _ in range(2)]
+    tables = list(draw.floats(3, 4, 16) * 4000 + 30000)
+    inputs = [*tokens, *tables, *draw.floats(2, 16)]
+    assert_halves_match_f32("com.microsoft.EmbedLayerNormalization", inputs, outputs=2)
+
+
+def test_the_group_norm_of_a_sum_that_f16_cannot_hold() -> None:
+    x, skip = np.float16(Draw(0).floats(2, 1, 3, 3, 4) * 4000 + 40000)
+    total = x.astype(np.float64) + skip
+    inputs = [x, np.ones(4, np.float32), np.zeros(4, np.float32), skip]
+    found = run(*one_node("com.microsoft.SkipGroupNorm", inputs, groups=1, activation=0))
+    assert_same(found, [np.float16((total - total.mean()) / total.std())], 2e-3)
+
+
+@pytest.mark.parametrize(("op", "signs"), [("Mean", [1] * 40), ("Sum", [1] * 20 + [-1] * 20)])
+def test_many_inputs_whose_partial_sums_overflow_f16(op: str, signs: list[int]) -> None:
+    draw = Draw(0)
+    assert_halves_match_f32(op, [draw.uniform(3e4, 3.1e4, 5) * sign for sign in signs])
+
+
+@pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+def test_the_mean_loss_of_more_labels_than_f16_can_count(op: str) -> None:
+    draw = Draw(0)
+    inputs = [draw.floats(2, 3, 250, 250) - 2, draw.integers(0, 2, 2, 250, 250)]
+    assert_halves_match_f32(op, inputs, ignore_index=1)
+    assert_halves_match_f32(op, [*inputs, draw.uniform(1, 2, 3)])
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_a_variance_that_f16_cannot_hold(scale: float) -> None:
+    x = Draw(0).floats(4, 2, 3, 3) * np.float32(scale)
+    assert_halves_match_f32("MeanVarianceNormalization", [x])
+    expected = runtime(*one_node("MeanVarianceNormalization", [x]))
+    assert_same(run_as_f16("MeanVarianceNormalization", [x]), expected, 3e-3)
+
+
+@pytest.mark.parametrize(("op", "biases"), [("GRU", [7, 0, 1]), ("LSTM", [-7, 9, 9, 1])])
+def test_a_state_that_changes_by_less_than_f16_can_add(op: str, biases: list[float]) -> None:
+    weights = np.zeros((1, len(biases), 1), np.float32)
+    inputs = [np.zeros((3000, 1, 1), np.float32), weights, weights]
+    assert_halves_match_f32(op, [*inputs, np.float32([biases + [0] * len(biases)])], hidden_size=1)
+
+
+def test_regions_further_along_than_f16_can_count() -> None:
+    x = np.arange(3000, dtype=np.float32).reshape(1, 1, 1, -1) % 7
+    regions = np.float32([[0, 2050, 0, 2062, 0], [0, 2502, 0, 2510, 0]])
+    assert_halves_match_f32("MaxRoiPool", [x, regions], pooled_shape=[1, 5])
+    inputs = [x, regions + np.float32([0, 1, 0, 1, 0])]
+    expected = runtime(*one_node("MaxRoiPool", inputs, pooled_shape=[1, 5]))
+    assert_same(run_as_f16("MaxRoiPool", inputs, pooled_shape=[1, 5]), expected)
+
+
 def test_a_half_that_has_just_overflowed_is_infinite() -> None:
     model = parse("g (float16[3] x) => (y) { p = Add(x, x)  y = IsInf(p) }")
     assert_same(run(model, {"x": np.float16([60000, 3, -60000])}), [np.array([True, False, True])])

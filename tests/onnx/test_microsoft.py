@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from harness import Draw, Fixed, assert_same, check, expect, i64, one_node, run, runtime, seeded
 
+from quadrel import InputError
+
 
 def padding_mask(draw: Draw, batch: int, queries: int, keys: int) -> np.ndarray | None:
     lengths = draw.integers(1, keys, batch, dtype=np.int32)
@@ -172,6 +174,42 @@ def test_matmul_of_packed_bits(draw: Draw) -> None:
         *(draw.pick(*zeros), None, draw.maybe(Fixed(draw.floats(columns)))),
     ]
     check("com.microsoft.MatMulNBits", inputs, K=depth, N=columns, bits=bits, block_size=size)
+
+
+@seeded(4)
+def test_packed_bits_whose_rows_name_their_blocks(draw: Draw) -> None:
+    """GPTQ orders rows by their activations, so those that share a scale lie anywhere."""
+    depth, columns, size = draw.pick(64, 96), draw.int(1, 5), draw.pick(16, 32)
+    blocks = depth // size
+    owners = np.int32(draw.rng.permutation(depth) // size)
+    inputs = [
+        draw.floats(2, 3, depth),
+        Fixed(draw.any_of(np.uint8, columns, blocks, size // 2)),
+        Fixed(draw.floats(columns, blocks)),
+        draw.cycle(None, Fixed(draw.uniform(0, 15, columns, blocks))),
+        *(draw.pick(owners, Fixed(owners)), draw.maybe(Fixed(draw.floats(columns)))),
+    ]
+    check("com.microsoft.MatMulNBits", inputs, K=depth, N=columns, bits=4, block_size=size)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_rows_that_name_their_blocks_and_do_not_fill_the_last(bits: int) -> None:
+    """With g_idx, ONNX Runtime's CPU kernel takes only four bits, and drops packed zero points."""
+
+    def unpacked(packed: np.ndarray, count: int) -> np.ndarray:
+        return ((packed[..., None] >> np.arange(0, 8, bits)) % 2**bits).reshape(3, -1)[:, :count]
+
+    draw, depth = Draw(bits), 40
+    x, scales = draw.floats(2, depth), draw.floats(3, 3)
+    packed, owners = draw.any_of(np.uint8, 3, 3, 2 * bits), draw.integers(0, 2, depth, dtype="i")
+    zeros = draw.any_of(np.uint8, 3, -(-3 * bits // 8))
+    weights = (unpacked(packed, depth) - unpacked(zeros, 3)[:, owners]) * scales[:, owners]
+    inputs = [x, *map(Fixed, (packed, scales, zeros, owners))]
+    options = {"K": depth, "N": 3, "bits": bits, "block_size": 16}
+    expect("com.microsoft.MatMulNBits", inputs, np.float32(x @ weights.T), **options)
+    owners[5] = 3
+    with pytest.raises(InputError, match="index 3 is out of range"):
+        run(*one_node("com.microsoft.MatMulNBits", inputs, **options))
 
 
 @seeded(2)

@@ -198,3 +198,12 @@ def test_the_limit_on_nodes() -> None:
 def test_the_limit_on_a_sequence() -> None:
     with pytest.raises(Unsupported, match="limit of 100000 tensors"):
         run(*one_node("SplitToSequence", [np.zeros(100_001, np.uint8)]))
+
+
+def test_the_limit_on_a_sequence_that_a_loop_grows() -> None:
+    model = parse("""g (float[2, 3] x) => (s) <int64 n = {100001}> {
+        e = SequenceEmpty()
+        s = Loop(n, "", e) <body = b (int64 i, bool c, seq(float) a) => (bool d, seq(float) v) {
+            d = Identity(c)  v = SequenceInsert(a, x) }> }""")
+    with pytest.raises(Unsupported, match="limit of 100000 tensors"):
+        run(model, {"x": X})

@@ -4,8 +4,8 @@
 
 The suite has mostly small f32 inputs in the newest opset. This gives its nodes constants, other
 types, empty and scalar tensors, axes of one element, sizes that span many tiles, extreme values,
-and each older opset. A result must equal ONNX Runtime's or the reference evaluator's. What both
-refuse is skipped.
+halves near their limits, and each older opset. A result must equal ONNX Runtime's or the reference
+evaluator's. What both refuse is skipped.
 """
 
 import argparse
@@ -30,7 +30,7 @@ import quadrel
 
 RANDOM = re.compile("Bernoulli|Random.*|Multinomial|Dropout")
 # The standard does not say how far an infinity or a NaN spreads in these.
-FINITE_ONLY = re.compile("ConvTranspose|DFT|STFT|.*QuantizeLinear|.*MaxPool|RoiAlign|Unique")
+FINITE_ONLY = re.compile("DFT|STFT|.*QuantizeLinear|.*MaxPool|RoiAlign|Unique")
 TOLERANCES = {"float16": 4e-3, "bfloat16": 4e-2}
 INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64)
 PEER_SECONDS = 5
@@ -150,6 +150,17 @@ def extreme(trial: Trial) -> Iterator[Trial]:
         yield trial.changed(f"some {value}", lambda x, spoilt=spoilt: spoilt if x is first else x)
 
 
+def halves(trial: Trial) -> Iterator[Trial]:
+    """In f16, a sum overflows or stalls if its terms are many or large."""
+    if trial.first.dtype != np.float32:
+        return
+    first = trial.first
+    peak = np.abs(first[np.isfinite(first)]).max(initial=1e-9)
+    huge = trial.changed("up to 60000", lambda x: x * (60000 / peak) if x is first else x)
+    for wide in (huge, *large(trial)):
+        yield wide.changed("f16", lambda x: x.astype(np.float16) if x.dtype == np.float32 else x)
+
+
 def older(trial: Trial) -> Iterator[Trial]:
     opset = trial.opset
     while (opset := onnx.defs.get_schema(trial.node.op_type, opset).since_version - 1) >= 7:
@@ -159,7 +170,8 @@ def older(trial: Trial) -> Iterator[Trial]:
 
 
 KINDS = {
-    kind.__name__: kind for kind in (constant, types, empty, scalar, single, large, extreme, older)
+    kind.__name__: kind
+    for kind in (constant, types, empty, scalar, single, large, extreme, halves, older)
 }
 
 

@@ -54,9 +54,23 @@ private:
     }
     if (isView(op))
       return std::min(count, read);
+    if (onlyMeetsWeights(op))
+      return count;
     if (count > std::max(smallResult, 2 * read) || largest > std::max(largeOperand, 2 * read))
       return std::nullopt;
     return count;
+  }
+
+  /// Whether a gather goes straight into arithmetic with a prepared tensor as large, as scales
+  /// that are looked up for each row of a weight do. It is then never stored.
+  bool onlyMeetsWeights(Operation *op) const {
+    if (!isa<GatherOp>(op) || !op->hasOneUse() || !isa<MapOp>(*op->user_begin()))
+      return false;
+    const Value result = op->getResult(0);
+    const Operation::operand_range operands = op->user_begin()->getOperands();
+    return operands.size() == 2 && llvm::any_of(operands, [&](Value operand) {
+             return footprints_.lookup(operand) >= countOf(result);
+           });
   }
 
   /// Whether a view is all that is ever read of a larger tensor, such as a table of positions.

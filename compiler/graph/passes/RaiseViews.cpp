@@ -3,6 +3,7 @@
 // less work, or write the layout that a convolution wants.
 
 #include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/support/Access.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 
@@ -37,15 +38,22 @@ public:
       return {};
     mlir::OpBuilder at(view);
     llvm::DenseMap<Value, Value> raised;
+    Accesses accesses;
+    int copies = 0;
     for (MapOp op : tree) {
       SmallVector<Value> operands;
-      for (const Value input : op.getInputs())
-        operands.push_back(raised.contains(input) ? raised[input] : builder.replay(views, input));
+      for (const Value input : op.getInputs()) {
+        const bool isLeaf = !raised.contains(input);
+        operands.push_back(isLeaf ? builder.replay(views, input) : raised[input]);
+        if (isLeaf && isView(accesses.of(operands.back()).base.getDefiningOp()))
+          ++copies;
+      }
       raised[op] = Builder(at, op.getLoc())
                        .create(ir::Map{op.getKind()}, operands, dtypeOf(op.getResult()),
                                shapeOf(operands.front()));
     }
-    return raised[source];
+    // An operand that no strided view expresses is copied. Two copies outweigh the kernel saved.
+    return copies > 1 ? Value() : raised[source];
   }
 
   /// Each pointwise user of a cast that has no producer to fuse with casts for itself.
