@@ -176,24 +176,27 @@ bool Builder::checkOnHost(Value indices, int64_t rows) {
   return true;
 }
 
-Value Builder::runKey(Body &body) {
+Value Builder::runKey(Body &body, Kind counter) {
   if (body.outer == nullptr) {
-    if (!runCounter_) {
-      runCounter_ = body.trace->addParameter({DType::U64, {}}, "run counter");
-      sources_[runCounter_->id] = {Kind::RunCounter};
+    if (!counters_.contains(counter)) {
+      const char *name = counter == Kind::RunCounter ? "run counter" : "seeded run counter";
+      const Value parameter = body.trace->addParameter({DType::U64, {}}, name);
+      counters_.emplace(counter, parameter);
+      sources_[parameter.id] = {counter};
     }
-    return *runCounter_;
+    return counters_.at(counter);
   }
-  const Value key = body.trace->adopt(runKey(*body.outer));
+  const Value key = body.trace->adopt(runKey(*body.outer, counter));
   if (!body.trip)
     return key;
   return key * ir::constant(*key.function, Scalar{DType::U64, stride}) +
          ir::convert(*body.trip, DType::U64);
 }
 
-Value Builder::randomKey(uint64_t seed) {
-  const uint64_t stream = ((++randomCount * stride) ^ seed) * stride;
-  return runKey(*body_) + ir::constant(function(), Scalar{DType::U64, stream});
+Value Builder::randomKey(std::optional<uint64_t> seed) {
+  const uint64_t stream = ((++randomCount * stride) ^ seed.value_or(0)) * stride;
+  return runKey(*body_, seed ? Kind::RunCounter : Kind::SeededCounter) +
+         ir::constant(function(), Scalar{DType::U64, stream});
 }
 
 Segment Builder::finish(std::vector<ir::Function::Output> outputs) {

@@ -42,8 +42,9 @@ public:
   /// Has the session check `indices` on the host, if they are a model's input.
   bool checkOnHost(Value indices, int64_t rows);
 
-  /// A u64 scalar that differs for each call, each run and each trip of a loop.
-  Value randomKey(uint64_t seed);
+  /// A u64 scalar that differs for each call, each run and each trip of a loop. With no `seed`
+  /// it depends on Bindings::seed, which is an argument of the run and not part of the program.
+  Value randomKey(std::optional<uint64_t> seed);
   /// The calls to randomKey() so far. Setting it back repeats them.
   uint64_t randomCount = 0;
 
@@ -73,7 +74,7 @@ public:
   Segment finish(std::vector<ir::Function::Output> outputs);
 
 private:
-  Value runKey(Body &body);
+  Value runKey(Body &body, Segment::Source::Kind counter);
   std::vector<ir::ValueId> valuesToHandOn();
 
   const Bindings &bindings_;
@@ -84,7 +85,7 @@ private:
   Segment segment_;
   /// What a segment may take as parameters.
   std::map<ir::ValueId, Segment::Source> sources_;
-  std::optional<Value> runCounter_;
+  std::map<Segment::Source::Kind, Value> counters_;
   /// The values that the earlier segments decided.
   std::vector<ir::ValueId> decided_;
   size_t carried_ = 0;

@@ -15,6 +15,7 @@ namespace {
 void survey(const Graph &graph, ModelFile &file, std::set<std::string> &missing) {
   const auto count = [&](const Literal &literal) {
     if (literal.weight) {
+      file.weights.push_back(literal.weight);
       file.description.weightElements += literal.weight->type().size();
       file.description.weightBytes += literal.weight->type().byteSize();
     }
@@ -109,6 +110,13 @@ Model Model::open(std::shared_ptr<const Storage> storage) {
   return Model(file);
 }
 
+std::vector<std::filesystem::path> Model::files() const { return file_->storage->paths(); }
+
+void Model::releaseWeights() const {
+  for (const auto &weight : file_->weights)
+    weight->release();
+}
+
 const std::vector<Port> &Model::inputs() const { return file_->graph.inputs; }
 const std::vector<Port> &Model::outputs() const { return file_->graph.outputs; }
 const Model::Description &Model::description() const { return file_->description; }
@@ -129,7 +137,6 @@ void Model::requireSupported() const {
 
 Segment Model::import(const Bindings &bindings) const {
   requireSupported();
-  file_->storage->checkUnchanged();
   return importSegment(*file_, bindings);
 }
 

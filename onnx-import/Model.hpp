@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/storage/ByteRange.hpp"
 #include "onnx-import/Segment.hpp"
 
 #include <map>
@@ -13,15 +14,20 @@ class Storage;
 struct Packed {
   std::string model;
   /// The pieces of that file, which refer to the weights where they are.
-  std::vector<Array> data;
+  std::vector<ByteRange> data;
 };
 
 /// A loaded ONNX model. Copies share it, and it is safe from many threads. A file that is missing
 /// or invalid gives an InputError; what is valid but beyond Quadrel gives Unsupported.
 class Model {
 public:
-  /// Weights refer to the storage in place, and external data is not touched until one is read.
+  /// Opens the files of external data. A large weight is not read until it is needed.
   static Model open(std::shared_ptr<const Storage> storage);
+
+  /// The model's file, if it has one, and those of its external data.
+  std::vector<std::filesystem::path> files() const;
+  /// Frees the copies of weights that were kept for repeated reading. See ir::Weight::array().
+  void releaseWeights() const;
 
   /// The same model, with every tensor that is large or external at a multiple of `alignment` in
   /// the external data at `location`.

@@ -13,6 +13,8 @@ struct ModelFile {
   /// The model's own functions, by Node::op and Node::overload.
   std::map<std::pair<std::string, std::string>, Graph> functions;
   Model::Description description;
+  /// Every initializer and tensor attribute, in subgraphs and functions too.
+  std::vector<std::shared_ptr<const ir::Weight>> weights;
 
   /// The function that the node calls, or null.
   const Graph *findFunction(const Node &node) const {

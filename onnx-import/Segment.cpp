@@ -45,9 +45,12 @@ Array Segment::argument(size_t parameter, const Bindings &bindings) const {
   const Source &source = parameters[parameter];
   if (source.kind == Source::Kind::Carried)
     return bindings.carried[source.index];
-  if (source.kind == Source::Kind::RunCounter) {
+  if (source.kind != Source::Kind::Input) {
+    // Its multiples lie far apart, so the runs under one seed are not those under the next.
+    constexpr uint64_t seedStride = 0xd1342543de82ef95;
+    const uint64_t seed = source.kind == Source::Kind::SeededCounter ? bindings.seed : 0;
     Array counter(DType::U64, {});
-    counter.as<uint64_t>()[0] = bindings.run;
+    counter.as<uint64_t>()[0] = bindings.run + (seed * seedStride);
     return counter;
   }
   const Array &array = bindings.inputs[source.index].tensors[source.element];

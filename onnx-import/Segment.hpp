@@ -23,6 +23,8 @@ struct Bindings {
   std::vector<Data> inputs;
   /// Counts the session's runs, so that random ops differ between them.
   uint64_t run = 0;
+  /// For the random ops that have no seed of their own.
+  uint64_t seed = 0;
   /// What the earlier segments decided, and what they handed on. Segment::finish appends to these.
   std::vector<Array> decisions;
   std::vector<Array> carried;
@@ -37,7 +39,8 @@ inline bool isPlaceholder(const Array &array) {
 struct Segment {
   /// Where a parameter's value comes from.
   struct Source {
-    enum class Kind : std::uint8_t { Input, Carried, RunCounter };
+    /// RunCounter is Bindings::run. SeededCounter also depends on Bindings::seed.
+    enum class Kind : std::uint8_t { Input, Carried, RunCounter, SeededCounter };
     Kind kind = Kind::Input;
     /// In Bindings::inputs or Bindings::carried.
     size_t index = 0;

@@ -7,6 +7,16 @@
 #include "session/Options.hpp"
 
 namespace quadrel::session {
+namespace {
+
+std::string digestOf(const Weights &weights) {
+  std::string digests;
+  for (const auto &weight : weights)
+    digests += weight->digest();
+  return digest(digests);
+}
+
+} // namespace
 
 void agreeWithRanks(const importer::Segment &segment, const importer::Bindings &bindings,
                     const SessionOptions &options) {
@@ -23,9 +33,11 @@ void agreeWithRanks(const importer::Segment &segment, const importer::Bindings &
   for (size_t i = 0; i < segment.parameters.size(); ++i)
     if (const Array argument = segment.argument(i, bindings); !importer::isPlaceholder(argument))
       inputs += digest(bytesOf(argument));
+  const FunctionOutline outline(*segment.function);
   job->requireSame("their builds of Quadrel", buildId());
   job->requireSame("their options", digest(settings));
-  job->requireSame("their models or sizes", digest(FunctionOutline(*segment.function).bytes));
+  job->requireSame("their models or sizes", digest(outline.bytes));
+  job->requireSame("their weights", digestOf(outline.weights));
   job->requireSame("their inputs", digest(inputs));
 }
 

@@ -6,7 +6,7 @@
 namespace quadrel::session {
 
 /// In a job of several ranks, throws an InputError unless each has a device, and all are about to
-/// run the same thing. The bytes of large weights are not compared: a rank reads only its own.
+/// run the same thing. For that a rank reads every weight once, whether or not its devices hold it.
 void agreeWithRanks(const importer::Segment &segment, const importer::Bindings &bindings,
                     const SessionOptions &options);
 

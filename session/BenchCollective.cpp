@@ -1,5 +1,6 @@
 #include "compiler/cuda/Compile.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "runtime/cuda/Communicator.hpp"
 #include "runtime/cuda/CudaDevice.hpp"
@@ -113,7 +114,9 @@ CollectiveTiming benchCollective(const std::string &collective, const SessionOpt
   constexpr int64_t leastBytes = 8;
   constexpr int64_t mostBytes = int64_t{1} << 36;
   constexpr int64_t mostChips = 4096;
-  if (collective != "all-reduce")
+  std::string letters = lowerCase(collective);
+  std::erase_if(letters, [](char c) { return c == '-' || c == '_'; });
+  if (letters != "allreduce")
     fail("the collective cannot be '{}'; the one choice is all-reduce", collective);
   if (maxBytes < leastBytes || maxBytes > mostBytes)
     fail("the largest size must be from 8 bytes to 64 GiB, not {}", maxBytes);

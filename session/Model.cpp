@@ -1,6 +1,6 @@
 #include "lib/storage/Archive.hpp"
-#include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 #include "lib/support/Suggest.hpp"
 #include "onnx-import/Context.hpp"
 #include "session/ModelState.hpp"
@@ -44,7 +44,7 @@ Data readPort(const std::vector<importer::Port> &ports, size_t index,
 Model open(const std::shared_ptr<importer::Storage> &storage, bool isNamedQdx,
            const std::string &name) {
   session::Saved saved;
-  if (isNamedQdx || archive::hasMagic(bytesOf(storage->bytes())))
+  if (isNamedQdx || archive::hasMagic(storage->bytes()))
     saved = session::openQdx(storage);
   const importer::Model onnx = importer::Model::open(storage);
   return detail::ModelState::wrap(onnx, name.empty() ? onnx.description().graphName : name,
@@ -68,8 +68,9 @@ Model Model::load(const std::filesystem::path &path) {
   const std::filesystem::path folder = std::filesystem::absolute(path, ignored).parent_path();
   const std::string name =
       path.stem() == "model" ? folder.filename() / path.filename() : path.filename();
-  return importer::inContext([&] { return fmt::format("cannot load '{}'", path.string()); },
-                             [&] { return open(storage, path.extension() == ".qdx", name); });
+  return importer::inContext(
+      [&] { return fmt::format("cannot load '{}'", path.string()); },
+      [&] { return open(storage, lowerCase(path.extension().string()) == ".qdx", name); });
 }
 
 Model Model::parse(const Array &bytes, const std::filesystem::path &folder) {
@@ -79,6 +80,7 @@ Model Model::parse(const Array &bytes, const std::filesystem::path &folder) {
                              [&] { return open(storage, false, {}); });
 }
 
+std::vector<std::filesystem::path> Model::files() const { return state_->onnx.files(); }
 const SessionOptions &Model::options() const { return state_->saved.options; }
 const std::vector<Port> &Model::inputs() const { return state_->inputs; }
 const std::vector<Port> &Model::outputs() const { return state_->outputs; }

@@ -1,6 +1,7 @@
 #include "session/Options.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 #include "lib/support/Suggest.hpp"
 #include "runtime/Transport.hpp"
 #include "runtime/cuda/Probe.hpp"
@@ -24,17 +25,41 @@ Words phases() { return {"graph", "fused", "tile", "codelets", "cuda"}; }
 
 static_assert(static_cast<int>(Precision::BF16) == static_cast<int>(compiler::Precision::BF16));
 
+/// A choice in lower case, and in Quadrel's spelling if it is in another that is in common use.
+std::string spelled(const std::string &value) {
+  static const std::map<std::string, std::string> others{
+      {"fp16", "f16"},           {"float16", "f16"}, {"half", "f16"},  {"bfloat16", "bf16"},
+      {"fp32", "f32"},           {"float32", "f32"}, {"float", "f32"}, {"single", "f32"},
+      {"tensorfloat32", "tf32"}, {"none", "off"},    {"no", "off"},    {"false", "off"},
+      {"simulator", "sim"},      {"cpu", "sim"},     {"gpu", "cuda"}};
+  const std::string word = lowerCase(value);
+  const auto found = others.find(word);
+  return found == others.end() ? word : found->second;
+}
+
+/// "GPU:1" is "cuda:1".
+std::string spelledDevice(const std::string &value) {
+  const size_t colon = std::min(value.find(':'), value.size());
+  return spelled(value.substr(0, colon)) + value.substr(colon);
+}
+
 size_t choose(std::string_view option, const std::string &value, const Words &choices) {
-  const auto found = std::ranges::find(choices, value);
+  const auto found = std::ranges::find(choices, spelled(value));
   if (found == choices.end())
     fail("{} cannot be '{}'; the choices are {}", option, value, session::join(choices));
   return found - choices.begin();
 }
 
-std::optional<int> wholeNumber(std::string_view text) {
-  int number = 0;
+/// A precision is the type of the model's f32 arithmetic, so "f32" leaves the model as it is.
+Precision precisionNamed(const std::string &value) {
+  return spelled(value) == "f32" ? Precision::Model
+                                 : Precision(choose("precision", value, precisions()));
+}
+
+template <typename Number = int> std::optional<Number> wholeNumber(std::string_view text) {
+  Number number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || number < 0)
+  if (error != std::errc() || end != text.end() || text.starts_with('-'))
     return std::nullopt;
   return number;
 }
@@ -44,6 +69,13 @@ int positiveNumber(std::string_view option, const std::string &value) {
   if (number == 0)
     fail("{} must be a whole number above 0, not '{}'", option, value);
   return number;
+}
+
+std::optional<uint64_t> seedNamed(const std::string &value) {
+  const auto seed = wholeNumber<uint64_t>(value);
+  if (!seed && spelled(value) != "system")
+    fail("seed must be a whole number from 0 to 2^64 - 1, or 'system', not '{}'", value);
+  return seed;
 }
 
 void addState(std::map<std::string, std::string> &state, const std::string &value) {
@@ -64,19 +96,20 @@ void addPin(std::map<std::string, int64_t> &pins, const std::string &value) {
     fail("pin: '{}' is named twice", value.substr(0, equals));
 }
 
-/// "4096", "512M" or "1.5GiB"; the units are powers of 1024.
+/// "4096", "512M", "512mb" or "1.5GiB"; the units are powers of 1024.
 int64_t byteCount(std::string_view option, const std::string &value) {
   double number = -1;
   const char *end = std::from_chars(value.data(), value.data() + value.size(), number).ptr;
-  std::string_view unit = end;
+  const std::string rest = lowerCase(end);
+  std::string_view unit = rest;
   unit.remove_prefix(unit.starts_with(' ') ? 1 : 0);
   const size_t power =
-      unit.empty() ? std::string_view::npos : std::string_view("KMGT").find(unit[0]);
+      unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit[0]);
   if (power != std::string_view::npos) {
     number = std::ldexp(number, 10 * static_cast<int>(power + 1));
-    unit.remove_prefix(unit.substr(1) == "iB" ? 2 : 1);
+    unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
   }
-  if (!(number >= 0 && number < 0x1p62) || (!unit.empty() && unit != "B"))
+  if (!(number >= 0 && number < 0x1p62) || (!unit.empty() && unit != "b"))
     fail("{} must be a number of bytes, such as 512M or 1.5G, not '{}'", option, value);
   return static_cast<int64_t>(number);
 }
@@ -85,11 +118,11 @@ int64_t byteCount(std::string_view option, const std::string &value) {
 
 void SessionOptions::set(const std::string &name, const std::string &value) {
   const std::map<std::string, std::function<void()>> setters{
-      {"device", [&] { device = value; }},
+      {"device", [&] { device = spelledDevice(value); }},
       {"target", [&] { target = Target::load(value); }},
       {"devices", [&] { devices = positiveNumber(name, value); }},
       {"streaming", [&] { streaming = Streaming(choose(name, value, streamingModes())); }},
-      {"precision", [&] { precision = Precision(choose(name, value, precisions())); }},
+      {"precision", [&] { precision = precisionNamed(value); }},
       {"keep_f32", [&] { keepF32.push_back(value); }},
       {"partials",
        [&] { partials = choose(name, value, {"f32", "f16"}) == 0 ? DType::F32 : DType::F16; }},
@@ -100,6 +133,7 @@ void SessionOptions::set(const std::string &name, const std::string &value) {
       {"state", [&] { addState(state, value); }},
       {"pin", [&] { addPin(pins, value); }},
       {"partition", [&] { partition = value; }},
+      {"seed", [&] { seed = seedNamed(value); }},
   };
   const auto setter = setters.find(name);
   if (setter == setters.end())
@@ -109,7 +143,7 @@ void SessionOptions::set(const std::string &name, const std::string &value) {
 
 void SessionOptions::change(const std::map<std::string, Words> &values) {
   if (const auto named = values.find("device"); named != values.end() && !named->second.empty()) {
-    if (named->second.back() == "sim") {
+    if (spelledDevice(named->second.back()) == "sim") {
       weightBudget.reset();
     } else {
       pins.clear();
@@ -130,7 +164,7 @@ void SessionOptions::change(const std::map<std::string, Words> &values) {
 namespace session {
 
 std::optional<int> gpuOrdinal(const SessionOptions &options) {
-  const std::string_view device = options.device;
+  const std::string device = spelledDevice(options.device);
   if (device == "sim")
     return std::nullopt;
   if (device == "cuda") {
@@ -141,11 +175,12 @@ std::optional<int> gpuOrdinal(const SessionOptions &options) {
   if (device.starts_with("cuda:"))
     if (const std::optional<int> ordinal = wholeNumber(device.substr(5)))
       return ordinal;
-  fail("device cannot be '{}'; the choices are sim, cuda and cuda:N", device);
+  fail("device cannot be '{}'; the choices are sim, cuda and cuda:N", options.device);
 }
 
 SessionOptions resolve(SessionOptions options) {
   const bool onGpu = gpuOrdinal(options).has_value();
+  options.device = spelledDevice(options.device);
   if (options.devices < 0 || options.maxVariants < 1)
     fail("devices cannot be negative, and max_variants must be above 0");
   if (onGpu && !options.partition.empty())
@@ -197,7 +232,7 @@ compiler::Phase phaseNamed(const std::string &name) {
 }
 
 Settings settingsOf(const SessionOptions &options) {
-  Settings settings{{"device", options.device},
+  Settings settings{{"device", spelledDevice(options.device)},
                     {"precision", precisions()[static_cast<size_t>(options.precision)]},
                     {"partials", std::string(toString(options.partials))},
                     {"streaming", streamingModes()[static_cast<size_t>(options.streaming)]}};
@@ -209,6 +244,8 @@ Settings settingsOf(const SessionOptions &options) {
     settings.emplace_back("objective", objectives()[static_cast<size_t>(options.objective)]);
   if (options.weightBudget)
     settings.emplace_back("weight_budget", std::to_string(*options.weightBudget));
+  if (options.seed)
+    settings.emplace_back("seed", std::to_string(*options.seed));
   for (const std::string &pattern : options.keepF32)
     settings.emplace_back("keep_f32", pattern);
   for (const auto &[pattern, device] : options.pins)

@@ -103,9 +103,10 @@ private:
       fail<DeviceError>("cannot make {}: {}", folder.string(), std::strerror(errno));
     struct stat status{};
     if (!isChosen && (lstat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
-                      status.st_uid != geteuid()))
-      fail<DeviceError>("{} is not a folder of this user's; name one in QUADREL_RUNTIME_DIR",
-                        folder.string());
+                      status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0))
+      fail<DeviceError>(
+          "{} is not a private folder of this user's; name one in QUADREL_RUNTIME_DIR",
+          folder.string());
     return folder;
   }
 

@@ -6,6 +6,7 @@
 #include "session/ModelState.hpp"
 #include "session/Options.hpp"
 #include "session/Partitions.hpp"
+#include "session/RandomSeed.hpp"
 #include "session/SessionState.hpp"
 
 namespace quadrel {
@@ -75,7 +76,7 @@ SessionState::SessionState(Model model, const SessionOptions &options)
     : model_(std::move(model)), options_(resolve(options)), plan_(StatePlan::of(model_, options_)),
       variants_(supported(model_), plan_, makeBackend(options_, cacheOf(model_)),
                 options_.maxVariants),
-      store_(model_, plan_, options_.sizes) {
+      store_(model_, plan_, options_.sizes), seed_(sessionSeed(options_)) {
   Dimensions::validate(model_, options_.sizes);
   if (!gpuOrdinal(options_))
     attachment_ = attach(options.target, options_.devices, options_.partition);
@@ -113,6 +114,7 @@ std::vector<Data> SessionState::run(const Inputs &inputs, Run &run, const Observ
 importer::Bindings SessionState::begin(const Inputs &inputs, Run &run) {
   importer::Bindings bindings = session::bind(model_, inputs);
   bindings.run = runs_++;
+  bindings.seed = seed_ ? *seed_ : drawSeed();
   run.sizes = withShapesOf(inputs, store_.sizes());
   if (!run.sizes.dims.empty())
     Dimensions::validate(model_, run.sizes);

@@ -58,6 +58,7 @@ private:
   /// Held for the whole of a run that has state, and taken before any variant's lock.
   std::mutex stateMutex_;
   session::StateStore store_;
+  std::optional<uint64_t> seed_;
   std::atomic<uint64_t> runs_ = 0;
   std::atomic<bool> hasStarted_ = false;
   /// Set once a run has had to read an input back from the GPU.

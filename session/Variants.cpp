@@ -74,6 +74,7 @@ std::unique_lock<std::mutex> Variants::lockLoaded(Variant &variant) {
     const Stopwatch stopwatch;
     variant.loaded = backend_(variant.segment, variant.kept.states);
     variant.compileSeconds += stopwatch.seconds();
+    model_.releaseWeights();
     variant.hostBytes = variant.loaded->hostBytes;
     trim();
   }

@@ -5,6 +5,7 @@
 #include "lib/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Extract.hpp"
+#include "session/ModelState.hpp"
 #include "session/SessionState.hpp"
 
 #include <cmath>
@@ -190,6 +191,7 @@ std::optional<Departure> Session::verify(const Inputs &inputs,
     if (!first)
       first = Search(segment, bindings, state_->options(), tolerance).run(results);
   });
+  onnxOf(model()).releaseWeights();
   return first;
 }
 

@@ -2,6 +2,7 @@
 #include "tools/Commands.hpp"
 #include "tools/Console.hpp"
 #include "tools/Explore.hpp"
+#include "tools/Files.hpp"
 #include "tools/Metrics.hpp"
 #include "tools/Numbers.hpp"
 
@@ -20,7 +21,7 @@ public:
     const size_t end = std::min(rule.find_first_not_of("<>=!", start), rule.size());
     key_ = rule.substr(0, start);
     relation_ = rule.substr(start, end - start);
-    const std::string bound = rule.substr(end);
+    const std::string bound = lowerCase(rule.substr(end));
     const auto number =
         bound == "true" || bound == "false" ? double(bound == "true") : parseNumber<double>(bound);
     if (!number || !verdictsFor(0).contains(relation_))

@@ -5,6 +5,7 @@
 #include "quadrel/Error.hpp"
 #include "tools/Console.hpp"
 #include "tools/Files.hpp"
+#include "tools/Results.hpp"
 
 #include <fmt/core.h>
 
@@ -85,9 +86,11 @@ int runToEnd(const std::vector<std::string> &command) {
 
 std::string checkProgram(const Arguments &arguments) {
   chooseTarget(arguments);
-  for (const std::string &file : arguments.results())
-    if (!file.empty() && file != "-")
-      requireWritable(file);
+  if (const char *target = std::getenv("QUADREL_TARGET"))
+    requireTargetNotResult(arguments, target);
+  for (const std::string &word : arguments.program)
+    if (std::error_code ignored; fs::exists(word, ignored))
+      requireNotResult(arguments, word, "the program or one of its arguments");
   const ScratchFolder scratch;
   const fs::path folder = scratch.path;
   setenv("QUADREL_DEVICE", "check", 1);

@@ -4,6 +4,7 @@
 #include "tools/Commands.hpp"
 #include "tools/Files.hpp"
 #include "tools/Numbers.hpp"
+#include "tools/Results.hpp"
 
 #include <CLI/CLI.hpp>
 
@@ -76,6 +77,7 @@ public:
     option("pin", "PATTERN=N", "The simulated device for these nodes and those after them");
     option("state", "OUT=IN", "An output that stays on the device as the next run's input");
     option("partition", "NAME", "Hold chips of the target that no other process holds");
+    option("seed", "N", "Make unseeded random operators repeat (default: system)");
     return file;
   }
 
@@ -138,6 +140,7 @@ public:
     }
     if (chosen_ == runCommand || chosen_ == benchCommand)
       setSilent(ranks.emplace(arguments_.timeoutSeconds).rank() != 0);
+    checkResults(arguments_);
     return chosen_(arguments_);
   }
 
@@ -149,7 +152,7 @@ private:
     char **dashes = std::find(argv, end, std::string_view("--"));
     if (end - dashes < 2 || argv[1] != std::string_view("check"))
       return argc;
-    if (const std::string_view next = dashes[1]; next.ends_with(".onnx") || next.ends_with(".qdx"))
+    if (const std::string kind = extensionOf(dashes[1]); kind == ".onnx" || kind == ".qdx")
       return argc;
     arguments_.program.assign(dashes + 1, end);
     return static_cast<int>(dashes + 2 - argv);

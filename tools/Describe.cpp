@@ -6,6 +6,7 @@
 #include "tools/Job.hpp"
 
 #include <fmt/core.h>
+#include <set>
 
 namespace quadrel::cli {
 namespace {
@@ -28,6 +29,22 @@ std::string poplarEnvironment(const std::string &prefix) {
   return text;
 }
 
+/// Whether the file of -o is for the saved model, or for the text of --emit. Throws if its
+/// extension promises something else.
+bool takesSavedModel(const Arguments &arguments) {
+  const std::string extension = extensionOf(arguments.output);
+  if (extension == ".qdx" || (extension.empty() && arguments.phase.empty()))
+    return true;
+  if (arguments.phase.empty())
+    throw InputError(fmt::format("a compiled model is saved as a .qdx file, not as {}", extension));
+  const std::set<std::string> otherFormats{".onnx", ".pb",   ".npy", ".npz",
+                                           ".json", ".html", ".csv"};
+  if (otherFormats.contains(extension))
+    throw InputError(fmt::format(
+        "--emit writes text, such as .mlir, .cu or .txt, and cannot write a {} file", extension));
+  return false;
+}
+
 } // namespace
 
 Status compileCommand(const Arguments &arguments) {
@@ -36,7 +53,7 @@ Status compileCommand(const Arguments &arguments) {
   if (arguments.phase.empty() && !toFile)
     throw InputError("say where to save the model, with -o FILE.qdx, or what to print, with --emit "
                      "graph, fused, tile, codelets or cuda");
-  const bool saves = toFile && (arguments.phase.empty() || arguments.output.ends_with(".qdx"));
+  const bool saves = toFile && takesSavedModel(arguments);
   const std::string text = withProgress("compiling", [&] {
     std::string emitted;
     if (!arguments.phase.empty())

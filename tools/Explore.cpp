@@ -5,6 +5,7 @@
 #include "tools/Files.hpp"
 #include "tools/Metrics.hpp"
 #include "tools/Numbers.hpp"
+#include "tools/Results.hpp"
 
 #include <algorithm>
 #include <fmt/core.h>
@@ -131,8 +132,11 @@ void sweep(const Job &job, const Arguments &arguments) {
   const std::string key = arguments.sweep.substr(0, equals);
   std::vector<std::pair<std::string, SessionOptions>> points;
   std::istringstream values(arguments.sweep.substr(equals + 1));
-  for (std::string value; std::getline(values >> std::ws, value, ',');)
+  for (std::string value; std::getline(values >> std::ws, value, ',');) {
+    if (key == "target")
+      requireTargetNotResult(arguments, value);
     points.emplace_back(value, optionsAt(job, key, value));
+  }
 
   Tables tables(key);
   for (const auto &[value, options] : points)

@@ -13,18 +13,21 @@ std::filesystem::path installation();
 void setSilent(bool silent);
 bool isSilent();
 
+std::string lowerCase(std::string text);
+/// In lower case, with its dot.
+std::string extensionOf(const std::filesystem::path &path);
+
 /// Throws an InputError that names the file.
 std::string readFile(const std::filesystem::path &path);
 
 /// Throws an InputError if `path` plainly cannot be written, so that no work is done in vain.
 void requireWritable(const std::filesystem::path &path);
 
-/// Has `write` fill a file beside `path`, which then takes its place. Whatever happens, `path` is
-/// the old file or the whole new one. A device or a pipe is written in place.
-void replaceFile(const std::filesystem::path &path,
-                 const std::function<void(const std::filesystem::path &)> &write);
+/// Takes a file's bytes, a piece at a time.
+using Sink = std::function<void(std::string_view)>;
 
-/// As replaceFile does; "-" is standard output.
+/// Replaces the file as an AtomicFile does; "-" is standard output.
+void writeFile(const std::filesystem::path &path, const std::function<void(const Sink &)> &fill);
 void writeFile(const std::filesystem::path &path, const std::string &bytes);
 
 } // namespace quadrel::cli

@@ -4,6 +4,7 @@
 #include "tools/Npy.hpp"
 #include "tools/Npz.hpp"
 #include "tools/Numbers.hpp"
+#include "tools/Results.hpp"
 
 #include <algorithm>
 #include <fmt/core.h>
@@ -17,7 +18,7 @@ namespace fs = std::filesystem;
 /// Takes 1x3x224x224, 1,3,224,224 and [1, 3, 224, 224]; also "scalar" and [].
 Shape parseShape(const std::string &text) {
   constexpr std::string_view times = "×";
-  std::string plain = text == "scalar" ? "" : text;
+  std::string plain = lowerCase(text) == "scalar" ? "" : text;
   for (size_t at = 0; (at = plain.find(times, at)) != std::string::npos;)
     plain.replace(at, times.size(), ",");
   std::ranges::replace_if(plain, [](char c) { return c == 'x' || c == 'X'; }, ',');
@@ -65,15 +66,17 @@ Sizes parseSizes(const Model &model, const Arguments &arguments) {
 /// Reads the files of --input.
 class InputFiles {
 public:
-  explicit InputFiles(const Model &model) : model_(model) {}
+  InputFiles(const Model &model, const Arguments &arguments)
+      : model_(model), arguments_(arguments) {}
 
   void read(const std::string &argument) {
     const auto [name, path] = split(argument);
     const auto chosen = [&] { return name ? *name : soleInput(model_, "--input", argument); };
     if (name)
       model_.inputIndex(*name);
-    if (path.extension() == ".pb") {
-      add(chosen(), model_.readInput(model_.inputIndex(chosen()), path));
+    requireNotResult(arguments_, path, "an input");
+    if (extensionOf(path) == ".pb") {
+      add(chosen(), model_.readInput(model_.inputIndex(chosen()), path), path.string());
     } else if (const std::string bytes = readFile(path); bytes.starts_with("PK")) {
       readArchive(name, path);
     } else {
@@ -115,15 +118,17 @@ private:
   }
 
   void addNpy(const std::string &name, std::string_view bytes, const std::string &source) {
-    add(name, parseNpy(bytes, model_.inputs()[model_.inputIndex(name)].dtype, source));
+    add(name, parseNpy(bytes, model_.inputs()[model_.inputIndex(name)].dtype, source), source);
   }
 
-  void add(const std::string &name, Data data) {
-    if (!inputs_.emplace(name, std::move(data)).second)
+  void add(const std::string &name, const Data &data, const std::string &source) {
+    const Port &port = model_.inputs()[model_.inputIndex(name)];
+    if (!inputs_.emplace(name, asDeclared(port, data, source)).second)
       throw InputError(fmt::format("input '{}' is given twice", name));
   }
 
   const Model &model_;
+  const Arguments &arguments_;
   Inputs inputs_;
 };
 
@@ -138,19 +143,24 @@ std::vector<size_t> requiredInputs(const Model &model) {
 }
 
 Model loadModel(const Arguments &arguments) {
-  const std::vector<std::string> results = arguments.results();
-  const auto normal = [](const std::string &path) { return fs::path(path).lexically_normal(); };
-  for (const std::string &result : results) {
-    if (result.empty())
-      continue;
-    if (std::ranges::count(results, normal(result), normal) > 1)
-      throw InputError(fmt::format("two results cannot both go to {}",
-                                   result == "-" ? "standard output" : result));
-    requireWritable(result);
-    if (std::error_code ignored; fs::equivalent(result, arguments.model, ignored))
-      throw InputError(fmt::format("{} is the model, which a result would replace", result));
+  requireNotResult(arguments, arguments.model, "the model");
+  Model model = Model::load(arguments.model);
+  for (const fs::path &file : model.files())
+    requireNotResult(arguments, file, "the model's external data");
+  return model;
+}
+
+Data asDeclared(const Port &port, const Data &data, const std::string &source) {
+  if (!port.dtype || data.isNone())
+    return data;
+  try {
+    std::vector<Array> tensors;
+    for (const Array &tensor : data.tensors())
+      tensors.push_back(converted(tensor, *port.dtype));
+    return data.isTensor() ? Data(tensors.front()) : Data(tensors);
+  } catch (const InputError &error) {
+    throw InputError(fmt::format("input '{}', from {}: {}", port.name, source, error.what()));
   }
-  return Model::load(arguments.model);
 }
 
 Job Job::from(const Arguments &arguments) {
@@ -158,7 +168,7 @@ Job Job::from(const Arguments &arguments) {
   SessionOptions options = model.options();
   options.change(arguments.options);
   options.sizes = parseSizes(model, arguments);
-  InputFiles files(model);
+  InputFiles files(model, arguments);
   for (const std::string &argument : arguments.inputs)
     files.read(argument);
   return {options, model, files.take()};

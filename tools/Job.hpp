@@ -14,8 +14,11 @@ struct Job {
   static Job from(const Arguments &arguments);
 };
 
-/// Loads the model, having checked that the results can be written and will not replace it.
+/// Loads the model, and checks that no result will replace it or its external data.
 Model loadModel(const Arguments &arguments);
+
+/// A file's value in the type that the input declares, as converted() allows. Errors name `source`.
+Data asDeclared(const Port &port, const Data &data, const std::string &source);
 
 /// The numbers of the inputs that have no default.
 std::vector<size_t> requiredInputs(const Model &model);

@@ -4,8 +4,6 @@
 #include "tools/Files.hpp"
 #include "tools/Npy.hpp"
 
-#include <cerrno>
-#include <cstring>
 #include <fmt/core.h>
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
@@ -35,6 +33,45 @@ std::optional<std::pair<std::string, std::string>> readMember(unzFile archive) {
     return std::nullopt;
   return std::pair(std::move(name), std::move(bytes));
 }
+
+/// The end of an archive that is being written. minizip seeks back into the member that it is
+/// writing, to fill in its checksum, and no further; so the members before it can be passed on.
+struct Tail {
+  std::string bytes;
+  /// These count from the start of the archive.
+  size_t start = 0;
+  size_t position = 0;
+
+  static Tail &of(void *stream) { return *static_cast<Tail *>(stream); }
+
+  zlib_filefunc64_def callbacks() {
+    return {.zopen64_file = [](void *tail, const void *, int) { return tail; },
+            .zwrite_file =
+                [](void *, void *stream, const void *data, uLong size) {
+                  Tail &tail = of(stream);
+                  tail.bytes.replace(tail.position - tail.start, size,
+                                     static_cast<const char *>(data), size);
+                  tail.position += size;
+                  return size;
+                },
+            .ztell64_file = [](void *, void *stream) -> ZPOS64_T { return of(stream).position; },
+            .zseek64_file = [](void *, void *stream, ZPOS64_T offset, int origin) -> long {
+              if (origin != ZLIB_FILEFUNC_SEEK_SET || offset < of(stream).start)
+                return -1;
+              of(stream).position = offset;
+              return 0;
+            },
+            .zclose_file = [](void *, void *) { return 0; },
+            .zerror_file = [](void *, void *) { return 0; },
+            .opaque = this};
+  }
+
+  void passTo(const Sink &sink) {
+    sink(bytes);
+    start += bytes.size();
+    bytes.clear();
+  }
+};
 
 bool writeMember(zipFile archive, const std::string &name, std::string_view bytes) {
   constexpr uLong namesAreUtf8 = 1 << 11;
@@ -81,13 +118,22 @@ std::map<std::string, std::string> readNpz(const std::filesystem::path &path) {
 
 void writeNpz(const std::filesystem::path &path,
               const std::vector<std::pair<std::string, Array>> &arrays) {
-  replaceFile(path, [&](const std::filesystem::path &draft) {
-    zipFile archive = zipOpen64(draft.c_str(), APPEND_STATUS_CREATE);
-    bool written = archive != nullptr;
-    for (const auto &[name, array] : arrays)
-      written = written && writeMember(archive, name + std::string(suffix), toNpy(array));
-    if (zipClose(archive, nullptr) != ZIP_OK || !written)
-      throw Error(fmt::format("cannot write {}: {}", path.string(), std::strerror(errno)));
+  const auto require = [&](bool succeeded) {
+    if (!succeeded)
+      throw Error(fmt::format("cannot write {}: the archive could not be made", path.string()));
+  };
+  writeFile(path, [&](const Sink &sink) {
+    Tail tail;
+    zlib_filefunc64_def callbacks = tail.callbacks();
+    const auto close = [](zipFile open) { return zipClose(open, nullptr); };
+    std::unique_ptr<void, decltype(close)> archive(
+        zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &callbacks));
+    for (const auto &[name, array] : arrays) {
+      require(writeMember(archive.get(), name + std::string(suffix), toNpy(array)));
+      tail.passTo(sink);
+    }
+    require(close(archive.release()) == ZIP_OK);
+    tail.passTo(sink);
   });
 }
 

@@ -94,16 +94,20 @@ std::string previewOf(const Model &model, const std::vector<Data> &outputs) {
 void requireSavable(const Model &model, const std::filesystem::path &path) {
   if (path == "-")
     throw InputError("--output takes a .npz or .npy file, not standard output");
+  const std::string extension = extensionOf(path);
+  if (!extension.empty() && extension != ".npz" && extension != ".npy")
+    throw InputError(fmt::format("--output takes a .npz or .npy file, and cannot write a {} file",
+                                 path.extension().string()));
   const std::vector<Port> &ports = model.outputs();
-  if (path.extension() == ".npy" && (ports.size() != 1 || ports[0].typeName.starts_with("seq") ||
-                                     ports[0].typeName.starts_with("optional")))
+  if (extension == ".npy" && (ports.size() != 1 || ports[0].typeName.starts_with("seq") ||
+                              ports[0].typeName.starts_with("optional")))
     throw InputError(fmt::format("{} can hold only one tensor; save this model's outputs as .npz",
                                  path.string()));
 }
 
 void saveOutputs(const Model &model, const std::vector<Data> &outputs,
                  const std::filesystem::path &path) {
-  if (path.extension() == ".npy") {
+  if (extensionOf(path) == ".npy") {
     writeFile(path, toNpy(outputs.front().tensor()));
     return;
   }

@@ -101,7 +101,7 @@ Status runCommand(const Arguments &arguments) {
   const Session session(job.model, job.options);
   std::optional<TestData> testData;
   if (!arguments.testData.empty()) {
-    testData = TestData::read(job.model, arguments.testData);
+    testData = TestData::read(job.model, arguments);
     job.inputs.merge(testData->inputs);
   }
   completeInputs(job);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "quadrel/quadrel.hpp"
+#include "tools/Arguments.hpp"
 
 namespace quadrel::cli {
 
@@ -10,7 +11,7 @@ struct TestData {
   /// By the output's number.
   std::map<size_t, Data> outputs;
 
-  static TestData read(const Model &model, const std::filesystem::path &folder);
+  static TestData read(const Model &model, const Arguments &arguments);
 };
 
 } // namespace quadrel::cli

@@ -5,12 +5,12 @@
 #include "compiler/vertex/Llvm.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Fail.hpp"
+#include "quadrel/AtomicFile.hpp"
 #include "quadrel/graph/Errors.hpp"
 
 #include <llvm/Analysis/ConstantFolding.h>
 #include <llvm/IR/Constants.h>
 
-#include <fstream>
 #include <sstream>
 
 namespace quadrel::vertex {
@@ -181,9 +181,13 @@ void saveCodelets(const std::vector<Codelets> &all, const std::string &path) {
   std::vector<Codelets> copy = all;
   transfer(writer, copy);
   const std::string body = std::move(writer.stream).str();
-  if (!(std::ofstream(path, std::ios::binary) << magic << digest(body) << '\n'
-                                              << body << std::flush))
-    fail<CodeletError>("cannot write '{}'", path);
+  try {
+    AtomicFile file(path);
+    file.write(fmt::format("{}{}\n{}", magic, digest(body), body));
+    file.commit();
+  } catch (const Error &error) {
+    throw CodeletError(error.what());
+  }
 }
 
 } // namespace quadrel::vertex

@@ -38,6 +38,11 @@ using Inputs = std::map<std::string, Data>;
 /// for storage alone.
 QUADREL_API double valueAt(const Array &array, std::int64_t index);
 
+/// The same numbers in another type of their kind: floats are rounded to the nearest, and integers
+/// are exact. Throws an InputError for a value that is out of the type's range, or for types that
+/// are not both floats or both integers.
+QUADREL_API Array converted(const Array &array, DType type);
+
 /// "f32[1x10]", "sequence of 3" or "none".
 QUADREL_API std::string toString(const Data &data);
 

@@ -35,12 +35,16 @@ struct Port {
 /// threads.
 class QUADREL_API Model {
 public:
-  /// An ONNX model's weights are not read until a run needs them. Throws an InputError for a bad
-  /// file.
+  /// Opens the file and its external data, and keeps them open, so they may then be replaced or
+  /// deleted. Large weights are read when a variant is compiled, which is an InputError if their
+  /// file has been written to meanwhile. Throws an InputError for a bad file.
   static Model load(const std::filesystem::path &path);
   /// Takes a serialised model as a U8 array, and refers to its weights in place. A model with
   /// external data needs the `folder` that holds it.
   static Model parse(const Array &bytes, const std::filesystem::path &folder = {});
+
+  /// The file that it was loaded from, if any, and then those of its external data.
+  std::vector<std::filesystem::path> files() const;
 
   /// Those that a .qdx file was compiled with, or else the defaults. They hold no sizes: a file's
   /// own apply wherever nothing else gives one.

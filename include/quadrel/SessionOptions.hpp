@@ -62,9 +62,13 @@ struct QUADREL_API SessionOptions {
   /// Whether check(), on a model that does not fit, goes on to try a smaller batch, f16,
   /// streaming and more chips, and advises those that work.
   bool tryRemedies = true;
+  /// For random operators with no `seed` attribute. Sessions with one seed give the same series of
+  /// runs. By default the system seeds them, alike on all the ranks of a job.
+  std::optional<std::uint64_t> seed;
 
   /// Sets an option by its Python name, from text as the command line takes it:
   /// set("precision", "f16"). "keep_f32", "state" (as "OUT=IN") and "pin" (as "PATTERN=N") append.
+  /// A choice may be in any letter case, and in a usual spelling such as "fp16" or "float16".
   /// Throws an InputError for a wrong name or value, and Unsupported for a choice that Quadrel
   /// cannot honour.
   void set(const std::string &name, const std::string &value);

@@ -1,6 +1,7 @@
 // All of Quadrel's C++ interface.
 #pragma once
 
+#include "quadrel/AtomicFile.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "quadrel/Error.hpp"
 #include "quadrel/Host.hpp"

@@ -1,6 +1,7 @@
 #include "lib/cuda/Gpu.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 
 #include <charconv>
 
@@ -8,7 +9,11 @@ namespace quadrel::cuda {
 
 Gpu Gpu::ofArchitecture(std::string_view name) {
   int arch = 0;
-  const std::string_view digits = name.starts_with("sm_") ? name.substr(3) : std::string_view();
+  // NVIDIA's tools and PyTorch write sm_90, sm90, 90 and 9.0.
+  std::string digits = lowerCase(std::string(name));
+  digits.erase(0, digits.starts_with("sm_") ? 3 : digits.starts_with("sm") ? 2 : 0);
+  if (digits.size() > 2 && digits[digits.size() - 2] == '.')
+    digits.erase(digits.size() - 2, 1);
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), arch);
   if (error != std::errc() || end != digits.data() + digits.size())
     fail("expected an architecture such as sm_90, but found '{}'", name);
@@ -27,7 +32,7 @@ Gpu Gpu::ofArchitecture(std::string_view name) {
   case 90:
     return {"H100", arch, 132, 227 * kib, 80 * gib};
   default:
-    return {std::string(name), arch, 128, 99 * kib, 24 * gib};
+    return {fmt::format("sm_{}", arch), arch, 128, 99 * kib, 24 * gib};
   }
 }
 

@@ -1,10 +1,11 @@
 #include "lib/storage/Archive.hpp"
 
-#include "lib/storage/AtomicFile.hpp"
 #include "lib/storage/Digest.hpp"
+#include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Parallel.hpp"
 #include "lib/support/Types.hpp"
+#include "quadrel/AtomicFile.hpp"
 
 #include <array>
 #include <bit>
@@ -33,9 +34,9 @@ struct Entry {
 static_assert(std::endian::native == std::endian::little);
 static_assert(sizeof(Header) == 32 && sizeof(Entry) == 64);
 
-template <typename Record> Record recordAt(std::string_view file, size_t offset) {
+template <typename Record> Record recordAt(const ByteRange &file, size_t offset) {
   Record record;
-  std::memcpy(&record, &file[offset], sizeof record);
+  std::memcpy(&record, file.part(offset, sizeof record).read().data(), sizeof record);
   return record;
 }
 
@@ -55,8 +56,13 @@ public:
     }
   }
 
+  void put(const ByteRange &bytes) {
+    for (int64_t at = 0; at < bytes.size(); at += blockBytes)
+      put(bytesOf(bytes.part(at, blockBytes).read()));
+  }
+
   template <typename Record> void putRecord(const Record &record) {
-    put({reinterpret_cast<const char *>(&record), sizeof record});
+    put(std::string_view(reinterpret_cast<const char *>(&record), sizeof record));
   }
 
   void align() { put(std::string(roundUp(offset_, alignment) - offset_, '\0')); }
@@ -83,16 +89,17 @@ private:
 };
 
 /// Damage may have changed the version, so that is looked at last.
-Header verify(std::string_view file) {
+Header verify(const ByteRange &file) {
+  const size_t size = file.size();
   if (!hasMagic(file))
     fail("it is damaged, or is not a .qdx file: it does not start as one does");
-  if (file.size() < sizeof(Header) + digestLength)
-    fail("it is cut short, at {} bytes", file.size());
+  if (size < sizeof(Header) + digestLength)
+    fail("it is cut short, at {} bytes", size);
   const auto header = recordAt<Header>(file, 0);
-  if (header.fileBytes != file.size())
-    fail("it is cut short or damaged: it should have {} bytes, and has {}", header.fileBytes,
-         file.size());
-  if (!file.ends_with(checksumOf(file.substr(0, file.size() - digestLength))))
+  if (header.fileBytes != size)
+    fail("it is cut short or damaged: it should have {} bytes, and has {}", header.fileBytes, size);
+  const size_t end = size - digestLength;
+  if (file.part(end, digestLength).text() != checksumOf(file.part(0, end)))
     fail("it is damaged: its checksum is wrong");
   if (header.version != version)
     fail<Unsupported>("it is of .qdx format {}, and this release of Quadrel reads format {}",
@@ -102,32 +109,31 @@ Header verify(std::string_view file) {
 
 } // namespace
 
-bool hasMagic(std::string_view file) { return file.starts_with(magic); }
+bool hasMagic(const ByteRange &file) { return file.startsWith(magic); }
 
-std::string checksumOf(std::string_view bytes) {
+std::string checksumOf(const ByteRange &bytes) {
   const size_t blocks = ceilDiv(bytes.size(), blockBytes);
   std::string digests(blocks * digestLength, '\0');
   const auto hash = [&](size_t block) {
-    digest(bytes.substr(block * blockBytes, blockBytes))
+    digest(bytesOf(bytes.part(block * blockBytes, blockBytes).read()))
         .copy(&digests[block * digestLength], digestLength);
   };
   inParallel(blocks, hash);
   return digest(digests);
 }
 
-Sections read(std::string_view file) {
+Sections read(const ByteRange &file) {
   const Header header = verify(file);
-  file.remove_suffix(digestLength);
-  if (header.sections > (file.size() - sizeof header) / sizeof(Entry))
+  const size_t end = file.size() - digestLength;
+  if (header.sections > (end - sizeof header) / sizeof(Entry))
     fail("it is too short for its {} sections", header.sections);
   Sections sections;
   for (size_t index = 0; index < header.sections; ++index) {
     const auto entry = recordAt<Entry>(file, sizeof header + (index * sizeof(Entry)));
     const std::string name(entry.name.begin(), std::ranges::find(entry.name, '\0'));
-    if (entry.offset % alignment != 0 || entry.offset > file.size() ||
-        entry.bytes > file.size() - entry.offset)
+    if (entry.offset % alignment != 0 || entry.offset > end || entry.bytes > end - entry.offset)
       fail("its section '{}' is out of place", name);
-    if (!sections.emplace(name, file.substr(entry.offset, entry.bytes)).second)
+    if (!sections.emplace(name, file.part(entry.offset, entry.bytes)).second)
       fail("it has two sections named '{}'", name);
   }
   return sections;
@@ -141,7 +147,7 @@ void write(const std::filesystem::path &path, const Contents &contents) {
     if (name.copy(entry.name.data(), entry.name.size()) < name.size())
       fail<Error>("the section name '{}' is too long", name);
     entry.offset = roundUp(end, alignment);
-    for (const std::string_view piece : pieces)
+    for (const ByteRange &piece : pieces)
       entry.bytes += piece.size();
     end = entry.offset + entry.bytes;
   }
@@ -154,7 +160,7 @@ void write(const std::filesystem::path &path, const Contents &contents) {
     writer.putRecord(entry);
   for (const auto &[name, pieces] : contents) {
     writer.align();
-    for (const std::string_view piece : pieces)
+    for (const ByteRange &piece : pieces)
       writer.put(piece);
   }
   writer.finish();

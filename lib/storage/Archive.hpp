@@ -2,9 +2,9 @@
 // docs/formats.md gives the layout.
 #pragma once
 
-#include <filesystem>
+#include "lib/storage/ByteRange.hpp"
+
 #include <map>
-#include <string_view>
 #include <vector>
 
 namespace quadrel::archive {
@@ -14,18 +14,18 @@ constexpr std::uint64_t version = 1;
 constexpr std::size_t alignment = 64;
 
 /// By name, in place in the file.
-using Sections = std::map<std::string, std::string_view>;
+using Sections = std::map<std::string, ByteRange>;
 /// By name, each as the pieces that make it up.
-using Contents = std::map<std::string, std::vector<std::string_view>>;
+using Contents = std::map<std::string, std::vector<ByteRange>>;
 
-bool hasMagic(std::string_view file);
+bool hasMagic(const ByteRange &file);
 
 /// What the last bytes of a file hold, given all those before them.
-std::string checksumOf(std::string_view bytes);
+std::string checksumOf(const ByteRange &bytes);
 
 /// Verifies every byte. Throws an InputError that says what is wrong, or Unsupported for a sound
 /// file of a later version.
-Sections read(std::string_view file);
+Sections read(const ByteRange &file);
 
 /// Replaces the file atomically. Equal contents give equal bytes.
 void write(const std::filesystem::path &path, const Contents &contents);

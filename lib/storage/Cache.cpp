@@ -45,7 +45,7 @@ RecentEntries &recent() {
 std::optional<std::string> lookUp(const Cache &cache, const std::string &name) {
   if (cache.saved)
     if (const auto found = cache.saved->find(name); found != cache.saved->end())
-      return std::string(found->second);
+      return found->second;
   if (cache.keepsInProcess)
     if (std::optional<std::string> value = recent().find(name))
       return value;

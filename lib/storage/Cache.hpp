@@ -12,14 +12,16 @@ namespace quadrel {
 /// depends on, and an entry is named by the digest of its key. Safe from many threads. By default
 /// it keeps nothing.
 struct Cache {
+  /// Values by their names.
+  using Entries = std::map<std::string, std::string>;
   /// Every entry that was found or stored.
   struct Recording {
     std::mutex mutex;
-    std::map<std::string, std::string> entries;
+    Entries entries;
   };
 
   /// The entries of a .qdx file, which are looked at first.
-  std::shared_ptr<const std::map<std::string, std::string_view>> saved;
+  std::shared_ptr<const Entries> saved;
   std::optional<CacheFolder> folder;
   /// Whether recent entries also stay in the process, where every such cache finds them.
   bool keepsInProcess = false;

@@ -1,6 +1,7 @@
 #include "quadrel/Target.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 #include "lib/support/Suggest.hpp"
 #include "lib/support/TargetFile.hpp"
 
@@ -147,7 +148,7 @@ Target readTarget(std::istream &text, const std::string &name) {
     fail<Unsupported>("the target file is of format {}, and this release of Quadrel reads format 1",
                       describe(format));
   const std::string baseName = textOf(object, "base", Target().name);
-  const Target *base = findBuiltIn(baseName);
+  const Target *base = findBuiltIn(lowerCase(baseName));
   if (base == nullptr)
     fail("unknown base '{}'{}", baseName, suggest(baseName, Target::names()));
   Target target = *base;
@@ -161,6 +162,9 @@ Target readTarget(std::istream &text, const std::string &name) {
 Target Target::load(const std::string &nameOrPath) {
   if (const Target *target = findBuiltIn(nameOrPath))
     return *target;
+  if (std::error_code ignored; !std::filesystem::is_regular_file(nameOrPath, ignored))
+    if (const Target *target = findBuiltIn(lowerCase(nameOrPath)))
+      return *target;
   if (std::error_code ignored; !std::filesystem::exists(nameOrPath, ignored))
     fail("the target '{}' is neither a built-in name nor a file{}", nameOrPath,
          suggest(nameOrPath, names()));

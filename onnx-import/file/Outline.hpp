@@ -1,8 +1,6 @@
 #pragma once
 
-#include "quadrel/Array.hpp"
-
-#include <string>
+#include "lib/storage/ByteRange.hpp"
 
 namespace quadrel::importer {
 
@@ -13,6 +11,6 @@ constexpr const char *inPlaceLength = "in_place_length";
 /// A ModelProto's encoding, with the bytes of each large tensor replaced by where they lie.
 /// Protobuf would copy every weight to parse it, and stops at 2 GB; this reads none of them.
 /// If the bytes are not a model, the error says what they seem to be.
-std::string outline(const Array &model);
+std::string outline(const ByteRange &model);
 
 } // namespace quadrel::importer

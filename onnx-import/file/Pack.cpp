@@ -11,7 +11,7 @@ namespace {
 class Packer {
 public:
   Packer(const Storage &storage, std::string location, int64_t alignment)
-      : storage_(storage), location_(std::move(location)), zeros_(DType::U8, {alignment}) {}
+      : storage_(storage), location_(std::move(location)), zeros_(Array(DType::U8, {alignment})) {}
 
   Packed pack(onnx::ModelProto &model) && {
     visit(*model.mutable_graph());
@@ -55,7 +55,7 @@ private:
   }
 
   void visit(onnx::TensorProto &tensor) {
-    const std::optional<Array> bytes =
+    const std::optional<ByteRange> bytes =
         inContext([&] { return fmt::format("tensor '{}'", tensor.name()); },
                   [&] { return bytesOutside(tensor, storage_); });
     if (!bytes)
@@ -73,12 +73,11 @@ private:
   }
 
   /// Tied weights, which are one range of a file, stay one.
-  int64_t place(const Array &bytes) {
+  int64_t place(const ByteRange &bytes) {
     const int64_t offset = roundUp(end_, zeros_.size());
-    const auto [entry, isNew] = offsets_.try_emplace({bytes.data(), bytes.size()}, offset);
+    const auto [entry, isNew] = offsets_.try_emplace(bytes, offset);
     if (isNew) {
-      const auto owner = std::make_shared<Array>(zeros_);
-      packed_.data.emplace_back(DType::U8, Shape{offset - end_}, owner->data(), owner);
+      packed_.data.push_back(zeros_.part(0, offset - end_));
       packed_.data.push_back(bytes);
       end_ = offset + bytes.size();
     }
@@ -87,16 +86,15 @@ private:
 
   const Storage &storage_;
   std::string location_;
-  Array zeros_;
+  ByteRange zeros_;
   Packed packed_;
   int64_t end_ = 0;
-  std::map<std::pair<const std::byte *, int64_t>, int64_t> offsets_;
+  std::map<ByteRange, int64_t> offsets_;
 };
 
 } // namespace
 
 Packed Model::pack(const std::string &location, int64_t alignment) const {
-  file_->storage->checkUnchanged();
   return Packer(*file_->storage, location, alignment).pack(*parseModel(*file_->storage));
 }
 

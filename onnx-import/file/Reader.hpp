@@ -34,8 +34,8 @@ Literal readTensor(const onnx::TensorProto &tensor, const std::shared_ptr<const 
 Literal readTensor(const onnx::SparseTensorProto &tensor,
                    const std::shared_ptr<const Storage> &storage);
 
-/// The stored bytes, in place, of a tensor that does not hold its own elements.
-std::optional<Array> bytesOutside(const onnx::TensorProto &tensor, const Storage &storage);
+/// The stored bytes of a tensor that does not hold its own elements.
+std::optional<ByteRange> bytesOutside(const onnx::TensorProto &tensor, const Storage &storage);
 
 struct Reader {
   std::shared_ptr<const Storage> storage;

@@ -1,49 +1,58 @@
 // Where a model's bytes are: its own file, and the files of external data beside it.
 #pragma once
 
-#include "lib/support/Types.hpp"
+#include "lib/storage/ByteRange.hpp"
 
-#include <filesystem>
 #include <map>
 #include <mutex>
 #include <optional>
 
 namespace quadrel::importer {
 
+/// Every file stays open from the time that the model is read, so all of them are of one model,
+/// whatever becomes of their paths.
 class Storage {
 public:
-  /// Maps a file. External data is looked for beside it.
+  /// External data is looked for beside the file.
   explicit Storage(const std::filesystem::path &path);
   Storage(Array bytes, std::filesystem::path folder);
 
   /// For a file that holds a model among other things: from now on `model` is its bytes, and `data`
-  /// is its only external data, at `location`. Both are parts of bytes().
-  void narrow(std::string_view model, std::string location, std::string_view data);
+  /// is its only external data, at `location`.
+  void narrow(ByteRange model, std::string location, ByteRange data);
 
-  /// The model's own bytes, as U8.
-  const Array &bytes() const { return bytes_; }
-  /// Throws unless `location` stays within the model's folder. It touches no file.
-  void checkLocation(const std::string &location) const;
-  /// `size` bytes at `offset`, in place, of a file of external data, or of the model's own bytes if
+  /// The model's own bytes.
+  const ByteRange &bytes() const { return bytes_; }
+  /// Opens a file of external data, unless it is open. Throws if `location` leaves the model's
+  /// folder. Any other error is kept for find(), since a model can be checked without its weights.
+  void hold(const std::string &location) const;
+  /// `size` bytes at `offset` of external data that is held, or of the model's own bytes if
   /// `location` is empty.
-  Array read(const std::string &location, int64_t offset, int64_t size) const;
-  /// Throws if a mapped file has been rewritten, so that weights would no longer be the model's.
-  void checkUnchanged() const;
-  /// Says that a range from read() has been copied, so its pages need not stay in memory.
-  void release(const Array &range) const;
+  ByteRange find(const std::string &location, int64_t offset, int64_t size) const;
+  /// The model's file, if it has one, and those that hold() looked for.
+  std::vector<std::filesystem::path> paths() const;
 
 private:
-  struct File;
+  struct External {
+    std::filesystem::path path;
+    std::optional<ByteRange> bytes;
+    /// Why there are no bytes.
+    std::string error;
+  };
 
-  const Array &external(const std::string &location) const;
+  std::filesystem::path pathOf(const std::string &location) const;
+  ByteRange openExternal(const std::string &location, const std::filesystem::path &path) const;
+  ByteRange external(const std::string &location) const;
 
-  Array bytes_;
-  std::optional<std::pair<std::string, Array>> enclosedData_;
+  ByteRange bytes_;
+  std::filesystem::path path_;
   std::filesystem::path folder_;
   /// The folder of what the model's path links to.
   std::filesystem::path linkedFolder_;
+  bool isNarrowed_ = false;
   mutable std::mutex mutex_;
-  mutable std::map<std::string, std::pair<std::shared_ptr<const File>, Array>> files_;
+  /// By location.
+  mutable std::map<std::string, External> externals_;
 };
 
 } // namespace quadrel::importer

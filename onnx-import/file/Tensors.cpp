@@ -109,19 +109,17 @@ std::optional<Extent> findExtent(const onnx::TensorProto &tensor, const TensorTy
     checkStoredBytes(type, length);
   if (inPlace)
     return Extent{"", number(inPlaceOffset, 0)};
-  storage->checkLocation(entries["location"]);
+  storage->hold(entries["location"]);
   return Extent{entries["location"], number("offset", 0)};
 }
 
-/// In place, unless the elements are packed or misaligned.
+/// Makes no copy beyond what reading does, unless the elements are packed or misaligned.
 Array load(const Storage &storage, const Extent &extent, const TensorType &type) {
-  const Array stored = storage.read(extent.location, extent.offset, storedBytes(type));
+  const Array stored = storage.find(extent.location, extent.offset, storedBytes(type)).read();
   const bool aligned = reinterpret_cast<std::uintptr_t>(stored.data()) % sizeOf(type.dtype) == 0;
   if (aligned && packingOf(type.dtype) == 1 && type.dtype != DType::Bool)
     return stored.viewAs(carrierOf(type.dtype), type.shape);
-  Array array = unpack(type, stored.data());
-  storage.release(stored);
-  return array;
+  return unpack(type, stored.data());
 }
 
 std::shared_ptr<const ir::Weight> readWeight(const onnx::TensorProto &tensor,
@@ -159,9 +157,9 @@ Array densify(const Array &values, const Array &indices, const Shape &shape) {
   return dense;
 }
 
-template <typename Message> Message parseData(const Array &bytes) {
+template <typename Message> Message parseData(const ByteRange &bytes) {
   Message message;
-  if (bytes.size() > INT32_MAX || !message.ParseFromArray(bytes.data(), bytes.size()))
+  if (bytes.size() > INT32_MAX || !message.ParseFromArray(bytes.read().data(), bytes.size()))
     fail("it is damaged, or is not ONNX test data");
   return message;
 }
@@ -188,12 +186,12 @@ Literal readTensor(const onnx::SparseTensorProto &tensor,
           values.type};
 }
 
-std::optional<Array> bytesOutside(const onnx::TensorProto &tensor, const Storage &storage) {
+std::optional<ByteRange> bytesOutside(const onnx::TensorProto &tensor, const Storage &storage) {
   const TensorType type = typeOf(tensor);
   const std::optional<Extent> extent = findExtent(tensor, type, &storage);
   if (!extent)
     return std::nullopt;
-  return storage.read(extent->location, extent->offset, storedBytes(type));
+  return storage.find(extent->location, extent->offset, storedBytes(type));
 }
 
 Data readData(const std::filesystem::path &path, const Port &port) {

@@ -67,7 +67,9 @@ Results eyeLike(Operation &op) {
 }
 
 Value randomKey(Operation &op) {
-  return op.builder().randomKey(std::bit_cast<uint64_t>(op.real("seed", 0)));
+  if (!op.isSet("seed"))
+    return op.builder().randomKey(std::nullopt);
+  return op.builder().randomKey(std::bit_cast<uint64_t>(op.real("seed")));
 }
 
 Value uniform(Operation &op, const Shape &shape, DType type) {
@@ -116,8 +118,9 @@ Results dropout(Operation &op) {
   const Value given = op.has(1) ? ir::convert(op.scalar(1), DType::F32)
                                 : filled(op.function(), DType::F32, {}, 0.5);
   const Value ratio = where(op.scalar(2), given, 0);
-  const Value kept =
-      atMost(ratio, ir::randomUniform(op.builder().randomKey(op.integer("seed", 0)), x.shape()));
+  // Unlike the other operators' seeds, this one is an integer.
+  const auto seed = op.isSet("seed") ? std::optional<uint64_t>(op.integer("seed")) : std::nullopt;
+  const Value kept = atMost(ratio, ir::randomUniform(op.builder().randomKey(seed), x.shape()));
   return {where(kept, x * ir::convert(1 / (1 - ratio), x.dtype()), 0), kept};
 }
 

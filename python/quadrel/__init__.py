@@ -17,8 +17,11 @@ from quadrel._ort_options import (
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
+    disable_telemetry_events,
     set_default_logger_severity,
+    set_default_logger_verbosity,
 )
+from quadrel._preload import preload_dlls
 from quadrel._providers import get_available_providers, get_device
 from quadrel._report import Report, check
 from quadrel._session import Departure, InferenceSession
@@ -45,9 +48,12 @@ __all__ = [
     "Unsupported",
     "check",
     "compile",
+    "disable_telemetry_events",
     "get_available_providers",
     "get_device",
+    "preload_dlls",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]
 
 

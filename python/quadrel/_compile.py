@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def _is_same_file(model: ModelSource, path: str | os.PathLike[str]) -> bool:
+def _is_target_file(target: object, path: str | os.PathLike[str]) -> bool:
     return (
-        isinstance(model, str | os.PathLike)
+        isinstance(target, str | os.PathLike)
+        and os.path.exists(target)
         and os.path.exists(path)
-        and os.path.samefile(model, path)
+        and os.path.samefile(target, path)
     )
 
 
@@ -35,8 +36,8 @@ def compile(
     "sm_90", compiles for a GPU that need not be present.
     """
     loaded = Model(model)
-    if _is_same_file(model, path) and not os.fsdecode(path).endswith(".qdx"):
-        raise InputError(f"{path} is the model, which the .qdx file would replace")
+    if _is_target_file(options.get("target"), path):
+        raise InputError(f"{path} is the target file, which the .qdx file would replace")
     native = native_options(options, loaded.native.options())
     if arch or native.device != "sim":
         _providers.find_cuda_packages()

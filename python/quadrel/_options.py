@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     state: Mapping[str, str] | Sequence[str] | str
     partition: str
     max_variants: int
+    seed: int | Literal["system"]
 
 
 def native_sizes(
@@ -50,9 +51,15 @@ def _words(value: Any) -> list[bytes]:
     return [os.fsencode(item if isinstance(item, os.PathLike) else str(item)) for item in items]
 
 
+def _type_name(value: Any) -> str:
+    """Gives "float16" for that string, for numpy.float16 and for torch.float16."""
+    return value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+
+
 def native_options(options: Mapping[str, Any], native: _native.Options) -> _native.Options:
     """Sets the options in `native`. A value of None leaves one as it is."""
     given = {name: value for name, value in options.items() if value is not None}
     native.sizes = native_sizes(given.pop("dims", None), given.pop("shapes", None))
+    given |= {name: _type_name(given[name]) for name in ("precision", "partials") if name in given}
     native.change({name: _words(value) for name, value in given.items()})
     return native

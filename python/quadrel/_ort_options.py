@@ -77,7 +77,25 @@ class RunOptions:
     logid: str = ""
     terminate: bool = False
     """A run that starts while this is set raises an Error."""
+    _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """The entries tune ONNX Runtime's memory and its providers, and change nothing here."""
+        self._config[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        if key not in self._config:
+            raise InputError(f"the run's options have no entry {key!r}")
+        return self._config[key]
 
 
 def set_default_logger_severity(severity: int) -> None:
     """Quadrel logs nothing at any severity."""
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Quadrel logs nothing at any verbosity."""
+
+
+def disable_telemetry_events() -> None:
+    """Quadrel has no telemetry."""

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from quadrel import _arrays, _gpu, _native, _providers
+from quadrel._background import BackgroundRuns, Callback
 from quadrel._binding import IOBinding, OrtValue
 from quadrel._errors import Error, InputError
 from quadrel._model import Model, ModelMetadata, ModelSource, NodeArg
@@ -47,6 +49,7 @@ class InferenceSession:
             self._keywords["dims"] = {**dims, **(options.get("dims") or {})}
         self._sess_options = sess_options or SessionOptions()
         self._model = Model(path_or_bytes)
+        self._background = BackgroundRuns()
         self._open(providers, provider_options, self._keywords)
 
     def _open(
@@ -89,6 +92,28 @@ class InferenceSession:
             return [_arrays.from_native(outputs[i]) for i in chosen or range(len(outputs))]
         arrays = self._enqueue(input_feed, stream, {})
         return [_gpu.GpuArray(arrays[i]) for i in chosen or range(len(arrays))]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread runs, and calls `callback(outputs, user_data, error)`.
+
+        `error` is empty, or else the message of a run that failed and has no outputs. Runs keep the
+        order of these calls. Leave the inputs' elements as they are until the callback.
+        """
+        if not isinstance(input_feed, Mapping) or not callable(callback):
+            raise InputError("run_async takes output names or None, the inputs, and a callback")
+        self._chosen(output_names, None)
+        # The current stream is that of the calling thread.
+        stream = _gpu.current_stream(input_feed.values()) if self._reads_gpu(input_feed) else None
+        names, inputs = list(output_names or []), dict(input_feed)
+        run = functools.partial(self.run, names, inputs, run_options, stream=stream)
+        self._background.add(run, callback, user_data)
 
     def _chosen(self, names: Sequence[str] | None, run_options: RunOptions | None) -> list[int]:
         if run_options is not None and run_options.terminate:

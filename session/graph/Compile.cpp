@@ -3,7 +3,8 @@
 
 #include "compiler/vertex/Clang.hpp"
 #include "lib/mapped/Clock.hpp"
-#include "lib/storage/AtomicFile.hpp"
+#include "lib/support/Spelling.hpp"
+#include "quadrel/AtomicFile.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/Options.hpp"
 #include "session/Text.hpp"
@@ -86,10 +87,13 @@ std::string detail::environment(const char *variable) {
 
 void detail::saveReport(const Report &report) {
   const std::string path = environment("QUADREL_REPORT");
+  if (std::error_code ignored;
+      std::filesystem::equivalent(path, environment("QUADREL_TARGET"), ignored))
+    fail("QUADREL_REPORT names {}, which is the target file", path);
   if (path == "-")
     std::cout << report.toJson() << std::flush;
   else if (!path.empty())
-    writeFile(path, path.ends_with(".html") ? report.toHtml() : report.toJson());
+    writeFile(path, lowerCase(path).ends_with(".html") ? report.toHtml() : report.toJson());
 }
 
 void detail::requireFit(const Report &report) {
@@ -113,7 +117,7 @@ Report checkGraph(const Graph &graph, ArrayRef<program::Program> programs, const
 Executable compileGraph(const Graph &graph, ArrayRef<program::Program> programs,
                         const OptionFlags &options, const ProgressFunc &progress,
                         const DebugContext &) {
-  const std::string chosen = environment("QUADREL_DEVICE");
+  const std::string chosen = lowerCase(environment("QUADREL_DEVICE"));
   if (chosen == "check")
     checkAndExit(graph, programs);
   const auto compiled = std::make_shared<Compiled>();

@@ -213,6 +213,9 @@ bool Graph::hasCodelet(const std::string &vertexType) const {
 
 void precompileCodelets(const std::vector<std::string> &sources,
                         const std::vector<std::string> &flags, const std::string &output) {
+  for (const std::string &source : sources)
+    if (std::error_code ignored; std::filesystem::equivalent(source, output, ignored))
+      fail<CodeletError>("{} is a source, which the compiled codelets would replace", output);
   std::vector<vertex::Codelets> all;
   for (const std::string &source : sources)
     std::ranges::move(vertex::loadCodelets(source, flags, DeviceTarget().workers),

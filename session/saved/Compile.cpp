@@ -1,5 +1,6 @@
 // Compiles a model ahead, into a .qdx file.
 
+#include "lib/support/Fail.hpp"
 #include "quadrel/Session.hpp"
 #include "session/Backend.hpp"
 #include "session/Bind.hpp"
@@ -14,6 +15,10 @@ namespace quadrel {
 void compile(const Model &model, const std::filesystem::path &path, const SessionOptions &options,
              const Inputs &inputs, const std::string &arch) {
   using namespace session;
+  for (const std::filesystem::path &file : model.files())
+    if (std::error_code ignored; std::filesystem::equivalent(path, file, ignored))
+      fail("{} is the model or its external data, which the .qdx file would replace",
+           path.string());
   SessionOptions saved = options;
   if (!arch.empty() && !gpuOrdinal(saved))
     saved.device = "cuda";

@@ -1,7 +1,6 @@
 #include "session/saved/Qdx.hpp"
 
 #include "lib/storage/Archive.hpp"
-#include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
 #include "session/saved/Settings.hpp"
 
@@ -18,7 +17,7 @@ constexpr std::string_view compiledPrefix = "compiled/";
 } // namespace
 
 Saved openQdx(const std::shared_ptr<importer::Storage> &storage) {
-  const archive::Sections sections = archive::read(bytesOf(storage->bytes()));
+  const archive::Sections sections = archive::read(storage->bytes());
   const auto section = [&](const char *name) {
     if (!sections.contains(name))
       fail("it has no section '{}'", name);
@@ -26,29 +25,29 @@ Saved openQdx(const std::shared_ptr<importer::Storage> &storage) {
   };
   storage->narrow(section(modelSection), weightsSection, section(weightsSection));
 
-  const auto held = std::make_shared<std::pair<archive::Sections, std::shared_ptr<const void>>>();
-  held->second = storage;
+  const auto compiled = std::make_shared<Cache::Entries>();
   for (const auto &[name, bytes] : sections)
     if (name.starts_with(compiledPrefix))
-      held->first[name.substr(compiledPrefix.size())] = bytes;
-  Saved saved{.options = readSettings(section(settingsSection), section(targetSection)),
-              .compiled = {held, &held->first}};
+      (*compiled)[name.substr(compiledPrefix.size())] = bytes.text();
+  Saved saved{.options =
+                  readSettings(section(settingsSection).text(), section(targetSection).text()),
+              .compiled = compiled};
   std::swap(saved.sizes, saved.options.sizes);
   return saved;
 }
 
 void writeQdx(const std::filesystem::path &path, const importer::Model &model,
-              const SessionOptions &options, const std::map<std::string, std::string> &compiled) {
+              const SessionOptions &options, const Cache::Entries &compiled) {
   const importer::Packed packed = model.pack(weightsSection, archive::alignment);
   const std::string settings = settingsText(options);
   const std::string target = targetText(options.target);
   archive::Contents contents;
-  contents[modelSection].emplace_back(packed.model);
-  contents[settingsSection].emplace_back(settings);
-  contents[targetSection].emplace_back(target);
-  std::ranges::transform(packed.data, std::back_inserter(contents[weightsSection]), bytesOf);
+  contents[modelSection].push_back(ByteRange::borrow(packed.model));
+  contents[settingsSection].push_back(ByteRange::borrow(settings));
+  contents[targetSection].push_back(ByteRange::borrow(target));
+  contents[weightsSection] = packed.data;
   for (const auto &[name, bytes] : compiled)
-    contents[std::string(compiledPrefix) + name].emplace_back(bytes);
+    contents[std::string(compiledPrefix) + name].push_back(ByteRange::borrow(bytes));
   archive::write(path, contents);
 }
 

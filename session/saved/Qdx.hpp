@@ -14,14 +14,13 @@ struct Saved {
   SessionOptions options;
   /// They stand in for the sizes that nothing else gives.
   Sizes sizes;
-  /// Cache entries, in place in the file.
-  decltype(Cache::saved) compiled;
+  std::shared_ptr<const Cache::Entries> compiled;
 };
 
 /// Verifies the .qdx file that `storage` holds, and narrows `storage` to the model in it.
 Saved openQdx(const std::shared_ptr<importer::Storage> &storage);
 
 void writeQdx(const std::filesystem::path &path, const importer::Model &model,
-              const SessionOptions &options, const std::map<std::string, std::string> &compiled);
+              const SessionOptions &options, const Cache::Entries &compiled);
 
 } // namespace quadrel::session

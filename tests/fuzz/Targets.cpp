@@ -71,7 +71,7 @@ void readQdx(std::string file) {
   if (const uint64_t size = file.size(); size >= 16 + digestLength) {
     std::memcpy(&file[8], &size, sizeof size);
     file.resize(size - digestLength);
-    file += archive::checksumOf(file);
+    file += archive::checksumOf(ByteRange::borrow(file));
   }
   const std::shared_ptr<importer::Storage> storage = storageOf(file);
   session::openQdx(storage);

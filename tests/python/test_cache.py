@@ -1,5 +1,6 @@
 """The compile cache."""
 
+import os
 import resource
 import subprocess
 
@@ -98,6 +99,66 @@ def test_processes_share_a_folder(cached, mlp):
     processes = [start(cached, mlp) for _ in range(4)]
     assert len({process.communicate()[0] for process in processes}) == 1
     assert [process.returncode for process in processes] == [0] * 4
+
+
+def modes(folder):
+    return {(path.is_dir(), path.stat().st_mode & 0o777) for path in [folder, *folder.rglob("*")]}
+
+
+PRIVATE = {(True, 0o700), (False, 0o600)}
+
+
+@pytest.mark.parametrize("umask", [0, 0o002, 0o022])
+def test_it_is_private_whatever_the_umask(cached, mlp, umask):
+    cached.environment["QUADREL_CACHE"] = "cache/of/mine"
+    start(cached, mlp, umask=umask).communicate()
+    assert entries(cached)
+    assert modes(cached.folder / "cache") == PRIVATE
+
+
+def give_away(path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file to another user")
+    os.chown(path, 12345, -1)
+
+
+@pytest.mark.parametrize(
+    ("folder", "expose"),
+    [
+        ("cache", lambda path: path.chmod(0o770)),
+        ("cache", lambda path: path.chmod(0o1707)),
+        ("cache", give_away),
+        ("cache/entries", give_away),
+    ],
+    ids=["group", "others", "owner", "owner of entries"],
+)
+def test_a_folder_that_another_user_controls_is_not_used(cached, mlp, folder, expose):
+    cached("check", mlp, "--dim", "batch=1")
+    [entry] = entries(cached)
+    os.utime(entry, (0, 0))
+    expose(cached.folder / folder)
+    for batch in (1, 2):
+        assert "the cache is off" in cached("check", mlp, "--dim", f"batch={batch}").stderr
+    # Finding an entry would have marked it as used.
+    assert (list(entries(cached)), entry.stat().st_mtime) == ([entry], 0)
+
+
+def test_another_users_entry_is_rebuilt(cached, mlp):
+    cached("check", mlp, "--dim", "batch=1")
+    [entry] = entries(cached)
+    give_away(entry)
+    cached("check", mlp, "--dim", "batch=1")
+    assert entry.stat().st_uid == os.geteuid()
+
+
+def test_a_default_folder_that_was_left_open_is_closed_and_refilled(command, tmp_path):
+    del command.environment["QUADREL_CACHE"]
+    command.environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    run(command, layer())
+    for path in (tmp_path / "cache").rglob("*"):
+        path.chmod(0o775 if path.is_dir() else 0o664)
+    run(command, layer())
+    assert modes(tmp_path / "cache") == PRIVATE
 
 
 def test_the_default_folder_is_the_users_and_an_empty_name_is_none(command, tmp_path):

@@ -135,7 +135,7 @@ GOOD = npy_bytes(normal(2, 16))
         (npy_bytes(np.array(["text"])), "not plain numbers"),
         (npy_bytes(np.array([None])), "pickled"),
         (npy_bytes(np.zeros(2, "f4,f4")), "records"),
-        (npy_bytes(np.zeros((2, 16))), "f64"),
+        (npy_bytes(np.zeros((2, 16), np.int64)), "i64"),
         (npy_bytes(normal(2, 15)), "15"),
         (npy_bytes(normal(16)), "'x'"),
     ],

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 from small_models import ROOT
@@ -22,6 +23,8 @@ def blocks(page, language):
 def test_examples_run(page, command, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    # An example takes its place, which is undone afterwards.
+    monkeypatch.setitem(sys.modules, "onnxruntime", sys.modules["onnxruntime"])
     lines = re.findall(r"^quadrel (.*examples/.*)", "".join(blocks(page, "sh")), re.MULTILINE)
     scripts = blocks(page, "python")
     assert lines or scripts

@@ -1,5 +1,13 @@
 """Code that was written for ONNX Runtime, or for ONNX's backend interface."""
 
+import json
+import os
+import queue
+import re
+import subprocess
+import sys
+import threading
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -96,6 +104,90 @@ def test_an_initializer_can_be_overridden():
     assert [port.name for port in session.get_overridable_initializers()] == ["w"]
     assert session.run(None, {"x": [1, 1], "w": [5, 6]})[0].tolist() == [5, 6]
     assert session.run(None, {"x": [1, 1]})[0].tolist() == [2, 3]
+
+
+def asynchronous_code(ort, path):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 2
+    session = ort.InferenceSession(str(path), options)
+    run_options = ort.RunOptions()
+    run_options.add_run_config_entry("disable_synchronize_execution_providers", "0")
+    facts = [run_options.get_run_config_entry("disable_synchronize_execution_providers")]
+    results, calls = [], queue.Queue()
+
+    def callback(*arguments):
+        calls.put((*arguments, threading.current_thread()))
+
+    for names, x in ((["h"], normal(3, 16)), (None, normal(2, 16)), (None, normal(2, 15))):
+        feed = {"x": x}
+        session.run_async(names, feed, callback, "mine", run_options)
+        outputs, data, error, thread = calls.get(timeout=60)
+        facts.append((len(outputs), data, error == "", thread is threading.current_thread()))
+        results += outputs
+    return facts, results
+
+
+def test_asynchronous_code_gives_the_same_results(mlp):
+    facts, results = asynchronous_code(quadrel, mlp)
+    expected_facts, expected = asynchronous_code(onnxruntime, mlp)
+    assert facts == expected_facts
+    assert_close(results, expected)
+
+
+def test_asynchronous_runs_keep_their_order_and_outlive_a_failed_callback(capsys):
+    model = models.parse("(float[1] x, float[1] sum) => (float[1] y) { y = Add(x, sum) }")
+    session = quadrel.InferenceSession(model, state={"y": "sum"})
+    sums = queue.Queue()
+    session.run_async(["y"], {"x": [1]}, lambda *_: 1 / 0, None)
+    for x in range(2, 9):
+        session.run_async(["y"], {"x": [x]}, lambda outputs, *_: sums.put(outputs[0][0]), None)
+    del session
+    assert [sums.get(timeout=60) for _ in range(7)] == [3, 6, 10, 15, 21, 28, 36]
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def python(script, folder):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+
+
+def test_preloading_takes_the_libraries_that_are_asked_for(tmp_path):
+    for name in ("libcublas.so.13", "libcudnn.so.9", "libother.so.1"):
+        subprocess.check_call(["clang-22", "-shared", "-xc", "/dev/null", "-o", tmp_path / name])
+    script = f"""if True:
+        import quadrel
+        quadrel.preload_dlls()
+        quadrel.preload_dlls(cudnn=False, directory={str(tmp_path)!r})
+        print(open("/proc/self/maps").read())"""
+    assert set(re.findall(rf"{tmp_path}/(\S+)", python(script, tmp_path))) == {"libcublas.so.13"}
+    (tmp_path / "libcudnn.so.9").write_text("not a library")
+    with pytest.raises(quadrel.DeviceError, match="libcudnn"):
+        quadrel.preload_dlls(cuda=False, directory=tmp_path)
+    with pytest.raises(quadrel.InputError, match="not a folder"):
+        quadrel.preload_dlls(directory=tmp_path / "absent")
+
+
+def test_the_manuals_recipe_puts_it_under_a_package(mlp, tmp_path):
+    (tmp_path / "package.py").write_text(
+        """if True:
+        import importlib.util
+        import onnxruntime as rt
+        from onnxruntime import InferenceSession
+
+        def predict(path, x):
+            assert importlib.util.find_spec("onnxruntime")
+            rt.disable_telemetry_events()
+            rt.set_default_logger_verbosity(0)
+            session = InferenceSession(path, rt.SessionOptions(), ["CPUExecutionProvider"])
+            return type(session).__module__, session.run(["y"], {"x": x})[0].tolist()"""
+    )
+    manual = (models.ROOT / "docs/python.md").read_text()
+    [recipe] = re.findall(r"```python\n([^`]*sys\.modules[^`]*)```", manual)
+    x = normal(1, 16)
+    call = f"import package\nprint(*package.predict({str(mlp)!r}, {x.tolist()}))"
+    module, y = python(recipe + call, tmp_path).split(" ", 1)
+    assert module.startswith("quadrel.")
+    assert_close([np.float32(json.loads(y))], reference(mlp, {"x": x})[:1])
 
 
 def test_the_backend():

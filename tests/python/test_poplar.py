@@ -100,6 +100,7 @@ def test_popc_precompiles_for_a_machine_with_no_clang(shell):
     shell("popc -O3 --target=ipu2 -DSCALE=2 total.cpp -o total.gp")
     assert shell("QUADREL_CLANG=/absent ./main popc").stderr == "out: [100.00000]\n"
     assert "total.cpp:9:" in shell("popc total.cpp", status=2).stderr
+    assert "is a source" in shell("popc -DSCALE=2 total.cpp -o ./total.cpp", status=2).stderr
     assert "IPU assembly" in shell("popc kernel.S", status=4).stderr
 
 

@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from small_models import BUILD, ROOT, layers, normal, save
+from small_models import BUILD, ROOT, layers, normal, parse, save
 
 QUADREL = BUILD / "bin/quadrel"
 SWEEP = ["bench", "--collective", "all-reduce"]
@@ -125,6 +126,40 @@ def test_ranks_must_have_the_same_inputs(command, sharded):
     status, _, messages = Job(command, *parts).finish()
     assert status == 2
     assert "error: ranks 0 and 1 differ in their inputs" in messages
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("changed", [0, 1, None])
+def test_ranks_must_have_the_same_weights(command, sharded, changed, external):
+    parts = []
+    for rank in range(2):
+        model = layers()
+        if rank == 1 and changed is not None:
+            weight = model.graph.initializer[changed]
+            weight.raw_data = weight.raw_data[:-4] + bytes(4)
+        path = command.folder / f"{rank}.onnx"
+        onnx.save(model, path, save_as_external_data=external, location=f"{rank}.data")
+        parts.append((1, ["run", path, *sharded[1:], "--devices", 2, "--shard", "pipeline"]))
+    status, _, messages = Job(command, *parts).finish()
+    refused = (2, ["error: ranks 0 and 1 differ in their weights"])
+    assert (status, messages[:1]) == ((0, []) if changed is None else refused)
+
+
+def test_ranks_draw_the_same_noise_and_each_job_its_own(command, sharded):
+    # Every chip adds the one row of noise to its own samples.
+    model = parse(
+        """(float[batch, 64] x) => (float[batch, 64] y) {
+            row = RandomNormal<shape = [1, 64]>()  y = Add(x, row) }"""
+    )
+    np.save(command.folder / "x.npy", np.zeros((8, 64), np.float32))
+    run = ["run", save(model, command.folder / "m.onnx"), *sharded[1:], "--input", "x.npy"]
+    rows = []
+    for _ in range(2):
+        job = Job(command, (2, [*run, "--devices", 2, "--shard", "data", "-o", "y.npy"]))
+        assert job.finish()[0] == 0
+        [row] = np.unique(np.load(command.folder / "y.npy"), axis=0)
+        rows.append(row)
+    assert (rows[0] != rows[1]).any()
 
 
 def test_a_run_that_waits_in_vain_leaves_the_old_output(command, sharded):

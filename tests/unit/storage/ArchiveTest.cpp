@@ -1,7 +1,8 @@
 #include "lib/storage/Archive.hpp"
 
-#include "lib/storage/AtomicFile.hpp"
 #include "lib/storage/Digest.hpp"
+#include "lib/support/Bytes.hpp"
+#include "quadrel/AtomicFile.hpp"
 #include "quadrel/Error.hpp"
 #include "tests/unit/storage/Scratch.hpp"
 
@@ -10,16 +11,31 @@ namespace {
 
 class Archive : public Scratch {
 protected:
-  std::string fileOf(const archive::Contents &contents) {
+  using Texts = std::map<std::string, std::string>;
+
+  std::string fileOf(const std::map<std::string, std::vector<std::string_view>> &sections) {
+    archive::Contents contents;
+    for (const auto &[name, pieces] : sections)
+      std::ranges::transform(pieces, std::back_inserter(contents[name]), ByteRange::borrow);
     archive::write(root / "a", contents);
     return read(root / "a");
+  }
+
+  static Texts sectionsOf(const std::string &file) {
+    Texts texts;
+    for (const auto &[name, section] : archive::read(ByteRange::borrow(file))) {
+      const Array bytes = section.read();
+      EXPECT_EQ((bytesOf(bytes).data() - file.data()) % archive::alignment, 0);
+      texts[name] = bytesOf(bytes);
+    }
+    return texts;
   }
 
   /// Changes a byte, and mends the checksum.
   static std::string forged(std::string file, size_t at, char byte) {
     file.resize(file.size() - digestLength);
     file[at] = byte;
-    return file + archive::checksumOf(file);
+    return file + archive::checksumOf(ByteRange::borrow(file));
   }
 };
 
@@ -32,10 +48,7 @@ TEST_F(Archive, GivesBackAlignedSectionsAcrossTheEndOfABlock) {
   for (const size_t beyond : {0, 1, 2}) {
     const std::string large((size_t{4} << 20) - 256 - 64 - 1 + beyond, 'x');
     const std::string file = fileOf({{"a", {"one", "", "two"}}, {"b", {}}, {"c", {large}}});
-    const archive::Sections sections = archive::read(file);
-    EXPECT_TRUE(sections == (archive::Sections{{"a", "onetwo"}, {"b", ""}, {"c", large}}));
-    for (const auto &[name, bytes] : sections)
-      EXPECT_EQ((bytes.data() - file.data()) % archive::alignment, 0);
+    EXPECT_TRUE(sectionsOf(file) == (Texts{{"a", "onetwo"}, {"b", ""}, {"c", large}}));
   }
 }
 
@@ -44,19 +57,19 @@ TEST_F(Archive, RefusesEveryChangedBitAndEveryCut) {
   for (size_t bit = 0; bit < file.size() * 8; ++bit) {
     std::string changed = file;
     changed[bit / 8] ^= static_cast<char>(1 << (bit % 8));
-    EXPECT_THROW(archive::read(changed), InputError) << bit;
+    EXPECT_THROW(sectionsOf(changed), InputError) << bit;
   }
   for (size_t size = 0; size < file.size(); ++size)
-    EXPECT_THROW(archive::read(file.substr(0, size)), InputError) << size;
-  EXPECT_THROW(archive::read(file + '\0'), InputError);
+    EXPECT_THROW(sectionsOf(file.substr(0, size)), InputError) << size;
+  EXPECT_THROW(sectionsOf(file + '\0'), InputError);
 }
 
 TEST_F(Archive, DoesNotTrustASoundChecksum) {
   const std::string file = fileOf({{"a", {"one"}}, {"b", {"two"}}});
-  EXPECT_THROW(archive::read(forged(file, 16, 2)), Unsupported);
+  EXPECT_THROW(sectionsOf(forged(file, 16, 2)), Unsupported);
   // The count of sections; the first one's offset, twice, and its size; the second one's name.
   for (const size_t at : {31, 32, 39, 47, 112})
-    EXPECT_THROW(archive::read(forged(file, at, 'a')), InputError) << at;
+    EXPECT_THROW(sectionsOf(forged(file, at, 'a')), InputError) << at;
 }
 
 using Atomic = Scratch;

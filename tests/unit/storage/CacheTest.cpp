@@ -46,6 +46,21 @@ TEST_F(Folder, DropsWhatCannotBeWritten) {
   EXPECT_EQ(folder.find("a"), std::nullopt);
 }
 
+TEST_F(Folder, MissesAnEntryThatOthersCouldHaveWritten) {
+  const fs::path file = root / "entries/a.entry";
+  for (const fs::perms added : {fs::perms::group_write, fs::perms::others_write}) {
+    folder.store("a", "value");
+    EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+    EXPECT_EQ(folder.find("a"), "value");
+    fs::permissions(file, added, fs::perm_options::add);
+    EXPECT_EQ(folder.find("a"), std::nullopt);
+  }
+  folder.store("a", "value");
+  fs::rename(file, root / "elsewhere");
+  fs::create_symlink(root / "elsewhere", file);
+  EXPECT_EQ(folder.find("a"), std::nullopt);
+}
+
 TEST_F(Folder, StaysBoundedAndKeepsWhatIsUsed) {
   const std::string value(30000, 'x');
   folder.store("used", value);
@@ -82,7 +97,7 @@ TEST_F(Folder, GivesWholeValuesWhileOthersStoreAndTrim) {
 }
 
 TEST_F(Folder, ComesAfterSavedEntriesAndAllAreRecorded) {
-  const std::map<std::string, std::string_view> saved{{digest("a"), "saved"}};
+  const Cache::Entries saved{{digest("a"), "saved"}};
   Cache{.folder = folder}.store("a", "kept");
   Cache{.folder = folder}.store("b", "kept");
   Cache::Recording recording;

@@ -14,7 +14,10 @@ namespace fs = std::filesystem;
 /// Gives a test an empty folder.
 class Scratch : public testing::Test {
 protected:
-  void SetUp() override { fs::create_directories(root); }
+  void SetUp() override {
+    fs::create_directories(root);
+    fs::permissions(root, fs::perms::owner_all);
+  }
   void TearDown() override { fs::remove_all(root); }
 
   static std::string read(const fs::path &path) {

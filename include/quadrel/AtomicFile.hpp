@@ -1,6 +1,9 @@
 #pragma once
 
+#include "quadrel/Export.hpp"
+
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 namespace quadrel {
@@ -8,12 +11,14 @@ namespace quadrel {
 /// Writes a file that takes the place of `path` on commit(). Whatever happens, `path` is the old
 /// file or the whole new one. Where the file system allows it, the draft has no name until it is
 /// complete, so a killed process leaves nothing behind. A device or a pipe is written in place.
-class AtomicFile {
+class QUADREL_API AtomicFile {
 public:
   static constexpr std::string_view draftExtension = ".draft";
 
   /// Throws an InputError if the file cannot be made. The other methods throw an Error.
-  explicit AtomicFile(const std::filesystem::path &path);
+  /// By default it has the old file's permissions, or those that the umask leaves a new one.
+  explicit AtomicFile(const std::filesystem::path &path,
+                      std::optional<std::filesystem::perms> permissions = {});
   AtomicFile(const AtomicFile &) = delete;
   AtomicFile &operator=(const AtomicFile &) = delete;
   ~AtomicFile();
@@ -24,8 +29,6 @@ public:
   void commit();
 
 private:
-  template <typename E> void require(bool succeeded) const;
-
   std::filesystem::path path_;
   /// Empty for a device or a pipe.
   std::filesystem::path draft_;

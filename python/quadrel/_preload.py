@@ -1,0 +1,35 @@
+"""ONNX Runtime's way to choose the copies of NVIDIA's libraries that a process uses."""
+
+import ctypes
+import os
+from pathlib import Path
+
+from quadrel import _providers
+from quadrel._errors import DeviceError, InputError
+
+# Each comes after those that it needs.
+_CUDA = ("nvrtc-builtins", "nvrtc", "cublasLt", "cublas")
+_CUDNN = ("cudnn_graph", "cudnn")
+
+
+def preload_dlls(
+    cuda: bool = True,
+    cudnn: bool = True,
+    msvc: bool = True,
+    directory: str | os.PathLike[str] | None = None,
+) -> None:
+    """Loads the NVIDIA libraries in `directory`, which sessions then prefer to any other copies.
+
+    Those that pip installed need no such call. `msvc` is for Windows, and changes nothing.
+    """
+    _providers.find_cuda_packages()
+    if not directory:
+        return
+    if not os.path.isdir(directory):
+        raise InputError(f"{directory} is not a folder")
+    for name in (_CUDA if cuda else ()) + (_CUDNN if cudnn else ()):
+        for path in sorted(Path(directory).absolute().glob(f"lib{name}.so.*")):
+            try:
+                ctypes.CDLL(str(path))
+            except OSError as error:
+                raise DeviceError(f"cannot load {path}: {error}") from None
