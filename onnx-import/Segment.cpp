@@ -1,6 +1,7 @@
 #include "onnx-import/Segment.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "onnx-import/IndexFault.hpp"
 #include "onnx-import/Syntax.hpp"
 
 #include <algorithm>
@@ -35,9 +36,7 @@ void Segment::checkIndices(const Bindings &bindings) const {
     for (int64_t i = 0; i < count; ++i)
       if (const int64_t index = Scalar::at(indices, i).integer();
           index < -check.rows || index >= check.rows)
-        fail("{}: the index {}, at position {} of the input '{}', is out of range for an axis of "
-             "size {}",
-             check.node, index, i, check.input, check.rows);
+        fail("{}", indexFault(check, i, index));
   }
 }
 

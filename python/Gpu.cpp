@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <variant>
 
 namespace py = pybind11;
 using namespace quadrel;
@@ -36,7 +37,9 @@ struct DlTensor {
   void (*deleter)(DlTensor *) = nullptr;
 };
 
+constexpr std::int32_t dlCpu = 1;
 constexpr std::int32_t dlCuda = 2;
+constexpr std::int32_t dlPinned = 3;
 constexpr const char *unusedName = "dltensor";
 
 constexpr std::array<std::pair<DType, DlType>, 18> types{{
@@ -77,24 +80,32 @@ bool isDense(const DlTensor &tensor, const Shape &shape) {
   return true;
 }
 
-GpuArray fromCapsule(py::capsule capsule, GpuStream stream) {
-  auto *tensor = static_cast<DlTensor *>(PyCapsule_GetPointer(capsule.ptr(), unusedName));
-  if (tensor == nullptr)
-    throw py::error_already_set();
+/// A tensor on a GPU is taken to be ready on `stream`.
+std::variant<GpuArray, Array> fromCapsule(py::capsule capsule, GpuStream stream) {
+  if (PyCapsule_IsValid(capsule.ptr(), unusedName) == 0)
+    throw py::type_error("expected a DLPack capsule, named 'dltensor', that has not been used");
+  auto *tensor = capsule.get_pointer<DlTensor>();
   const auto *type = std::ranges::find(types, tensor->type, &std::pair<DType, DlType>::second);
   const Shape shape(tensor->shape, tensor->shape + tensor->rank);
   if (type == types.end())
     throw py::value_error("its elements are of a type that Quadrel lacks");
   if (!isDense(*tensor, shape))
-    throw py::value_error("a tensor on a GPU must be contiguous");
+    throw py::value_error("it must be contiguous");
+  const std::int32_t device = tensor->deviceType;
+  if (device != dlCpu && device != dlCuda && device != dlPinned)
+    throw py::value_error("it is neither in the host's memory nor in a CUDA GPU's");
   capsule.set_name("used_dltensor");
   const std::shared_ptr<DlTensor> owner(tensor, [](DlTensor *used) {
     const py::gil_scoped_acquire gil;
+    // An array may be let go while an exception is on its way.
+    const py::error_scope pending;
     if (used->deleter != nullptr)
       used->deleter(used);
   });
   void *data = static_cast<std::byte *>(tensor->data) + tensor->byteOffset;
-  return {type->first, shape, tensor->device, stream, data, owner};
+  if (device != dlCuda)
+    return Array(type->first, shape, data, owner);
+  return GpuArray(type->first, shape, tensor->device, stream, data, owner);
 }
 
 py::capsule toCapsule(const GpuArray &array) {
@@ -135,24 +146,31 @@ void bindGpuArrays(py::module_ &module) {
   const auto allocate = [](int type, const Shape &shape, int gpu) {
     return GpuArray(static_cast<DType>(type), shape, gpu);
   };
-  const auto at = [](int type, const Shape &shape, int gpu, std::uintptr_t address) {
+  const auto at = [](int type, const Shape &shape, int gpu, std::uintptr_t address,
+                     GpuStream stream) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return GpuArray(static_cast<DType>(type), shape, gpu, 0, reinterpret_cast<void *>(address), {});
+    auto *data = reinterpret_cast<void *>(address);
+    return GpuArray(static_cast<DType>(type), shape, gpu, stream, data, {});
+  };
+  const auto withoutOwner = [](const GpuArray &array) {
+    return GpuArray(array.type(), array.shape(), array.gpu(), array.stream(), array.data(), {});
   };
   py::class_<GpuArray>(module, "GpuArray")
       .def_static("allocate", allocate)
       .def_static("at", at)
-      .def_static("from_capsule", &fromCapsule)
+      .def("without_owner", withoutOwner, py::keep_alive<0, 1>())
       .def("to_capsule", &toCapsule)
       .def_property_readonly("type", [](const GpuArray &array) { return int(array.type()); })
       .def_property_readonly("shape", &GpuArray::shape)
       .def_property_readonly("gpu", &GpuArray::gpu)
-      .def_property_readonly("stream", &GpuArray::stream)
       .def_property_readonly(
           "address",
           [](const GpuArray &array) { return reinterpret_cast<std::uintptr_t>(array.data()); })
       .def("write", &GpuArray::write, WithoutGil())
       .def("read", &GpuArray::read, WithoutGil())
       .def("wait", &GpuArray::wait, WithoutGil())
-      .def("share_with", &GpuArray::shareWith);
+      .def("share", &GpuArray::share)
+      .def("share_with", &GpuArray::shareWith, WithoutGil());
+  module.def("from_capsule", &fromCapsule);
+  module.def("synchronize_gpu", &synchronizeGpu, WithoutGil());
 }

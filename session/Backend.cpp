@@ -62,7 +62,9 @@ Loaded loadOnTiles(const importer::Segment &segment, const States &states,
 
 Loaded loadOnGpu(const importer::Segment &segment, const compiler::Options &options,
                  const compiler::Placement &placement, const cuda::Gpu &gpu,
-                 const runtime::CudaOptions &cudaOptions) {
+                 runtime::CudaOptions cudaOptions, bool isFirst) {
+  // The first variant is always tuned, so it is spared a guess. The session tunes later ones.
+  cudaOptions.tune = isFirst;
   const auto program =
       std::make_shared<const cuda::Program>(programForGpu(segment, gpu, options, placement));
   auto device = std::make_unique<runtime::CudaDevice>(program, cudaOptions);
@@ -74,16 +76,23 @@ Loaded loadOnGpu(const importer::Segment &segment, const compiler::Options &opti
     return timed;
   };
   const auto profile = [loaded = device.get()] { return loaded->profile(); };
-  return {.device = std::move(device), .report = report, .kernels = kernels, .profile = profile};
+  // The weights that the first variant brings are the model's, which later variants will share.
+  const int64_t bytes = device->scratchBytes() + (isFirst ? 0 : device->newWeightBytes());
+  return {.device = std::move(device),
+          .report = report,
+          .gpuShare = static_cast<double>(bytes) / static_cast<double>(gpu.memoryBytes),
+          .kernels = kernels,
+          .profile = profile};
 }
 
 /// The named architecture; by default the chosen GPU, or an H100 where there is none.
 cuda::Gpu gpuToCompileFor(const std::string &arch, const SessionOptions &options) {
   if (!arch.empty())
     return cuda::Gpu::ofArchitecture(arch);
-  if (runtime::listGpus().empty())
+  const std::vector<cuda::Gpu> gpus = runtime::listGpusWithoutStarting();
+  if (gpus.empty())
     return cuda::Gpu::ofArchitecture("sm_90");
-  return runtime::probeGpu(gpuOrdinal(options).value_or(0));
+  return runtime::chooseGpu(gpus, gpuOrdinal(options).value_or(0));
 }
 
 } // namespace
@@ -99,12 +108,10 @@ Backend makeBackend(const SessionOptions &options, const Cache &cache) {
                                          .cache = cache,
                                          .weights = runtime::makeWeightStore(),
                                          .communicator = joinGpus(options, gpu)};
-  // The first variant is always tuned, so it is spared a guess. The session tunes later ones.
   return [options, gpu, cudaOptions, hasLoaded = std::make_shared<std::atomic<bool>>()](
              const importer::Segment &segment, const States &states) {
-    runtime::CudaOptions its = cudaOptions;
-    its.tune = !hasLoaded->exchange(true);
-    return loadOnGpu(segment, compilerOptions(options, states), placementOf(options), gpu, its);
+    return loadOnGpu(segment, compilerOptions(options, states), placementOf(options), gpu,
+                     cudaOptions, !hasLoaded->exchange(true));
   };
 }
 

@@ -19,6 +19,8 @@ struct Loaded {
   std::function<Report(double seconds)> report;
   /// What it holds in host memory, roughly.
   int64_t hostBytes = 0;
+  /// The part of its GPU's memory that dropping it would free, roughly.
+  double gpuShare = 0;
   std::optional<int64_t> kernels;
   /// On a GPU: runs the program once more, and times its kernels.
   std::function<std::vector<cuda::KernelTime>()> profile;

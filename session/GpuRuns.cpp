@@ -1,6 +1,8 @@
 // Runs whose inputs and outputs are in the GPU's memory.
 #include "lib/support/Fail.hpp"
+#include "onnx-import/IndexFault.hpp"
 #include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/GpuStorage.hpp"
 #include "session/Bind.hpp"
 #include "session/ModelState.hpp"
 #include "session/Options.hpp"
@@ -10,6 +12,7 @@ namespace quadrel {
 namespace {
 
 using namespace session;
+using detail::GpuStorage;
 
 int gpuOf(const SessionOptions &options) {
   const std::optional<int> gpu = gpuOrdinal(options);
@@ -18,13 +21,17 @@ int gpuOf(const SessionOptions &options) {
   return *gpu;
 }
 
-void claim(const GpuArrays &arrays, int gpu, GpuStream stream) {
+bool isCapturing(int gpu, GpuStream stream) {
+  const runtime::ContextScope scope(runtime::primaryContext(gpu));
+  return runtime::Stream(stream).captureId().has_value();
+}
+
+void requireOn(int gpu, const GpuArrays &arrays) {
   for (const auto &[name, array] : arrays) {
     if (array.gpu() != gpu)
       fail("'{}' is on cuda:{}, but the session is on cuda:{}", name, array.gpu(), gpu);
-    if (array.data() == nullptr && array.byteSize() > 0)
+    if (GpuStorage::of(array).address() == 0 && array.byteSize() > 0)
       fail("the address of '{}' is null", name);
-    array.shareWith(stream);
   }
 }
 
@@ -46,16 +53,42 @@ public:
         bindings.inputs[model_.inputIndex(name)] = importer::Data::of(array.read());
   }
 
+  runtime::StreamRun runOf(const importer::Segment &segment,
+                           const importer::Bindings &bindings) const {
+    runtime::StreamRun run;
+    run.outputs = resultsOf(segment);
+    run.inputs = argumentsOf(segment, bindings);
+    for (const importer::Segment::IndexCheck &check : segment.indexChecks)
+      if (const GpuArray *indices = given(check.source))
+        run.checksBefore.push_back({*indices, check.rows, [check](int64_t position, int64_t index) {
+                                      return importer::indexFault(check, position, index);
+                                    }});
+    if (!segment.faults.empty())
+      run.checksAfter.push_back(
+          {run.outputs.back(), 1,
+           [faults = segment.faults](int64_t, int64_t fault) { return faults.at(fault - 1); }});
+    for (size_t i = 0; i < segment.parameters.size(); ++i)
+      if (const auto kind = segment.parameters[i].kind;
+          kind == decltype(kind)::RunCounter || kind == decltype(kind)::SeededCounter)
+        run.runCounters.push_back(i);
+    return run;
+  }
+
+private:
+  /// Null unless it is an input that is on the GPU.
+  const GpuArray *given(const importer::Segment::Source &source) const {
+    const auto found = source.kind == importer::Segment::Source::Kind::Input
+                           ? inputs_.find(model_.inputs()[source.index].name)
+                           : inputs_.end();
+    return found != inputs_.end() ? &found->second : nullptr;
+  }
+
   std::vector<GpuArray> argumentsOf(const importer::Segment &segment,
                                     const importer::Bindings &bindings) const {
     std::vector<GpuArray> arguments;
     for (size_t i = 0; i < segment.parameters.size(); ++i) {
-      const importer::Segment::Source &source = segment.parameters[i];
-      const auto given = source.kind == importer::Segment::Source::Kind::Input
-                             ? inputs_.find(model_.inputs()[source.index].name)
-                             : inputs_.end();
-      if (given != inputs_.end()) {
-        arguments.push_back(given->second);
+      if (const GpuArray *input = given(segment.parameters[i])) {
+        arguments.push_back(*input);
       } else {
         const Array array = segment.argument(i, bindings);
         arguments.emplace_back(array.type(), array.shape(), gpu_, stream_).write(array);
@@ -76,7 +109,6 @@ public:
     return results;
   }
 
-private:
   GpuArray outputOf(const importer::Segment &segment, size_t index, const Shape &shape) const {
     const std::string &name = model_.outputs()[index].name;
     if (segment.outputs[index].kind != importer::Data::Kind::Tensor)
@@ -84,7 +116,7 @@ private:
     const TensorType type{segment.outputs[index].types.front(), shape};
     const auto given = outputs_.find(name);
     if (given == outputs_.end())
-      return {type.dtype, shape, gpu_, stream_};
+      return GpuStorage::newResult(type.dtype, shape, gpu_, stream_);
     if (const TensorType found{given->second.type(), given->second.shape()}; found != type)
       fail("output '{}' is {}, but its buffer is {}", name, toString(type), toString(found));
     return given->second;
@@ -105,44 +137,55 @@ std::vector<GpuArray> detail::SessionState::enqueue(const GpuArrays &inputs, Gpu
   if (!plan_.links.empty())
     fail<Unsupported>("a session that keeps state takes its other inputs from the host, and cannot "
                       "run on a stream");
-  claim(inputs, gpu, stream);
-  claim(outputs, gpu, stream);
+  requireOn(gpu, inputs);
+  requireOn(gpu, outputs);
+  runtime::releaseFinishedRuns();
+  const bool isCaptured = isCapturing(gpu, stream);
   for (const auto &[name, array] : inputs)
     if (!all.emplace(name, importer::placeholder(array.type(), array.shape())).second)
       fail("input '{}' is given both on the host and on the GPU", name);
   const GpuRun gpuRun(model_, inputs, outputs, gpu, stream);
   Run run;
   importer::Bindings bindings = begin(all, run);
-  if (valuesDecideShapes_)
+  if (valuesDecideShapes_ && !isCaptured)
     gpuRun.readSmallInputs(bindings);
 
   for (;;) {
     try {
       run.variant = variants_.find(bindings, StateMode::None);
-    } catch (const InputError &) {
+    } catch (const InputError &error) {
+      if (isCaptured)
+        fail("{}; in a captured run, values that decide a shape must come from the host",
+             error.what());
       gpuRun.readSmallInputs(bindings);
       run.variant = variants_.find(bindings, StateMode::None);
       valuesDecideShapes_ = true;
     }
     const importer::Segment &segment = run.variant->segment;
+    if (isCaptured && segment.decision)
+      fail<Unsupported>(
+          "{}: data decides a size there, so the run must wait for the GPU, and cannot "
+          "be captured in a CUDA graph",
+          segment.decision->node);
     segment.checkIndices(bindings);
-    std::vector<GpuArray> results = gpuRun.resultsOf(segment);
     lockDevice(run).unlock();
-    run.variant->gpu()->enqueue(gpuRun.argumentsOf(segment, bindings), results, stream);
+    runtime::StreamRun queued = gpuRun.runOf(segment, bindings);
+    queued.log = faults_;
+    run.variant->gpu()->enqueue(queued, stream);
 
-    // The host waits only for what it must see: sizes, what goes with them, and faults.
+    // The host waits only for sizes, and what goes with them. A fault comes from a wait.
+    std::vector<GpuArray> &results = queued.outputs;
     std::vector<Array> seen;
     seen.reserve(results.size());
     for (const GpuArray &result : results)
-      seen.push_back(seen.size() < segment.outputs.size()
-                         ? importer::placeholder(result.type(), result.shape())
-                         : result.read());
+      seen.push_back(segment.decision ? result.read()
+                                      : importer::placeholder(result.type(), result.shape()));
+    if (!segment.faults.empty())
+      seen.back() = Array(DType::I32, {});
     if (segment.finish(std::move(seen), bindings)) {
       results.erase(results.begin() + std::ssize(segment.outputs), results.end());
-      for (const auto &[name, array] : outputs)
-        GpuArray(array.type(), {}, gpu, stream, nullptr, {}).shareWith(array.stream());
       remember(std::move(run));
-      return results;
+      return std::move(results);
     }
     const std::lock_guard lock(run.variant->mutex);
     run.earlier.append(run.variant->report());

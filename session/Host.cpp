@@ -8,7 +8,7 @@ std::string version() { return QUADREL_VERSION; }
 
 std::vector<std::string> gpuNames() {
   std::vector<std::string> names;
-  for (const cuda::Gpu &gpu : runtime::listGpus())
+  for (const cuda::Gpu &gpu : runtime::listGpusWithoutStarting())
     names.push_back(gpu.name);
   return names;
 }

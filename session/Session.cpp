@@ -112,6 +112,7 @@ std::vector<Data> SessionState::run(const Inputs &inputs, Run &run, const Observ
 }
 
 importer::Bindings SessionState::begin(const Inputs &inputs, Run &run) {
+  faults_->raise();
   importer::Bindings bindings = session::bind(model_, inputs);
   bindings.run = runs_++;
   bindings.seed = seed_ ? *seed_ : drawSeed();

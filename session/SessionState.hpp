@@ -1,6 +1,7 @@
 #pragma once
 
 #include "quadrel/Session.hpp"
+#include "runtime/cuda/Faults.hpp"
 #include "session/Variants.hpp"
 #include "session/report/Reports.hpp"
 #include "session/state/Store.hpp"
@@ -63,6 +64,7 @@ private:
   std::atomic<bool> hasStarted_ = false;
   /// Set once a run has had to read an input back from the GPU.
   std::atomic<bool> valuesDecideShapes_ = false;
+  std::shared_ptr<runtime::FaultLog> faults_ = std::make_shared<runtime::FaultLog>();
   mutable std::mutex lastRunMutex_;
   Run lastRun_;
 };

@@ -13,6 +13,10 @@ namespace {
 /// A simulated chip holds its own copy of the weights, so a count alone would not bound memory.
 int64_t hostByteBudget() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8; }
 
+/// Variants of earlier runs are kept until they hold this part of a GPU's memory. The one that
+/// passes the mark is kept too, so that two large variants can take turns with no compile.
+constexpr double gpuBudget = 0.25;
+
 } // namespace
 
 Report Variant::report() {
@@ -72,13 +76,35 @@ std::unique_lock<std::mutex> Variants::lockLoaded(Variant &variant) {
   std::unique_lock lock(variant.mutex);
   if (!variant.loaded) {
     const Stopwatch stopwatch;
-    variant.loaded = backend_(variant.segment, variant.kept.states);
+    variant.loaded = load(variant);
     variant.compileSeconds += stopwatch.seconds();
     model_.releaseWeights();
     variant.hostBytes = variant.loaded->hostBytes;
+    variant.gpuShare = variant.loaded->gpuShare;
     trim();
   }
   return lock;
+}
+
+Loaded Variants::load(const Variant &variant) {
+  try {
+    return backend_(variant.segment, variant.kept.states);
+  } catch (const runtime::OutOfGpuMemory &) {
+    if (!dropAllBut(variant))
+      throw;
+  }
+  return backend_(variant.segment, variant.kept.states);
+}
+
+bool Variants::dropAllBut(const Variant &variant) {
+  std::list<std::shared_ptr<Variant>> dropped;
+  const std::lock_guard lock(mutex_);
+  dropped.swap(kept_);
+  const auto spared =
+      std::ranges::find_if(dropped, [&](const auto &other) { return other.get() == &variant; });
+  if (spared != dropped.end())
+    kept_.splice(kept_.end(), dropped, spared);
+  return !dropped.empty();
 }
 
 void Variants::trim() {
@@ -86,10 +112,13 @@ void Variants::trim() {
   const std::lock_guard lock(mutex_);
   auto end = kept_.begin();
   int64_t room = hostByteBudget();
+  double gpuRoom = gpuBudget;
   for (int64_t count = 0; end != kept_.end() && count - longestChain_ < maxCount_; ++count, ++end) {
     room -= (*end)->hostBytes;
-    if (room < 0 && count > 0)
+    if ((room < 0 && count > 0) || gpuRoom < 0)
       break;
+    if (count > longestChain_)
+      gpuRoom -= (*end)->gpuShare;
   }
   dropped.splice(dropped.end(), kept_, end, kept_.end());
 }

@@ -34,8 +34,9 @@ struct Variant : std::enable_shared_from_this<Variant> {
   std::optional<Loaded> loaded;
   double compileSeconds = 0;
   double lastRunSeconds = 0;
-  /// A copy of Loaded::hostBytes that needs no lock.
+  /// Copies of Loaded's figures, which need no lock.
   std::atomic<int64_t> hostBytes = 0;
+  std::atomic<double> gpuShare = 0;
 
   /// Of its last run. The caller holds its lock.
   Report report();
@@ -56,7 +57,12 @@ public:
 
 private:
   std::shared_ptr<Variant> findKept(const importer::Bindings &bindings, StateMode mode);
+  /// If the GPU runs out of memory, it drops the other variants and tries once more.
+  Loaded load(const Variant &variant);
+  /// Drops the least recently used, until the rest are within the count and the budgets.
   void trim();
+  /// Returns whether there was another.
+  bool dropAllBut(const Variant &variant);
 
   importer::Model model_;
   StatePlan plan_;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace quadrel::compiler::gpu {
 namespace {
@@ -32,6 +33,8 @@ public:
   /// Rewrites the kernel, and appends the kernels that it now needs before it.
   void arrange(Kernel &kernel) {
     sources_ = kernel.sources;
+    while (std::holds_alternative<Assemble>(kernel.anchor) && kernel.inputs.size() > mostOperands)
+      joinPiecesInGroups(kernel);
     if (std::holds_alternative<ir::Convolve>(kernel.anchor))
       arrangeConvolution(kernel);
     if (std::holds_alternative<ir::Contract>(kernel.anchor))
@@ -123,6 +126,30 @@ private:
     }
     const Operand copy = dense(operand, stored);
     return {copy.tensor, copy.view.broadcast(shape)};
+  }
+
+  /// Replaces each run of a concat's pieces with one, which a kernel of its own has joined.
+  void joinPiecesInGroups(Kernel &kernel) {
+    auto &assemble = std::get<Assemble>(kernel.anchor);
+    const std::vector<Operand> pieces = std::exchange(kernel.inputs, {});
+    const std::vector<Axes> origins = std::exchange(assemble.origins, {});
+    for (size_t first = 0; first < pieces.size(); first += mostOperands) {
+      const size_t end = std::min(first + mostOperands, pieces.size());
+      Assemble join{{origins.begin() + first, origins.begin() + end}, assemble.fill};
+      Shape shape = pieces[end - 1].view.shape();
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        for (Axes &origin : join.origins)
+          origin[axis] -= origins[first][axis];
+        shape[axis] += join.origins.back()[axis];
+      }
+      const Operand joined = addTensor(pieces[first], shape, std::nullopt);
+      Kernel group = plainKernel(std::move(join), {pieces.begin() + first, pieces.begin() + end},
+                                 {typeOf(joined), shape}, joined.tensor);
+      group.sources = sources_;
+      steps_.emplace_back(std::move(group));
+      kernel.inputs.push_back(joined);
+      assemble.origins.push_back(origins[first]);
+    }
   }
 
   void arrangeAttention(Kernel &kernel) {

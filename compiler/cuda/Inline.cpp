@@ -3,6 +3,7 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Lookup.hpp"
+#include "compiler/cuda/Steps.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
@@ -17,8 +18,6 @@ struct Size {
 };
 
 constexpr Size largestProducer{16, 64};
-/// They are the kernel's parameters, which have 4 KiB.
-constexpr size_t mostPointers = 256;
 /// The most instructions that are worth repeating for each use of an index.
 constexpr size_t shortBody = 12;
 constexpr int64_t largeTensor = 64 * smallTensor;
@@ -127,7 +126,7 @@ private:
       for (const Operand &operand : *operands)
         if (const auto producer = producers.find(operand.tensor);
             producer != producers.end() && canCompute(kernel, *producer->second) &&
-            sizeOf(kernel).pointers + largestProducer.pointers <= mostPointers)
+            sizeOf(kernel).pointers + largestProducer.pointers <= mostOperands)
           inlined.emplace(operand.tensor, *producer->second);
     if (isLookup(kernel.anchor) && kernel.results.size() == 1 && sizeOf(kernel).pointers > 0 &&
         std::ranges::none_of(kernel.extras, isTurned) && !picksFromMuchMore(kernel))

@@ -7,6 +7,10 @@
 
 namespace quadrel::compiler::gpu {
 
+/// The most tensors that one kernel joins, sums or reads through inlined kernels. Each is a pointer
+/// among its parameters, which have 4 KiB.
+constexpr size_t mostOperands = 256;
+
 /// Those of nested blocks too.
 void forEachOperand(const Step &step, const std::function<void(const Operand &)> &visit);
 /// Those of a product or an attention. Other kernels have none.

@@ -11,7 +11,8 @@ namespace quadrel {
 /// The library's version: "0.1.0".
 QUADREL_API std::string version();
 
-/// The name of each GPU, by ordinal; none where there is no driver.
+/// The name of each GPU, by ordinal; none where there is no driver. It does not start CUDA in this
+/// process, so a process that is forked later can still use a GPU.
 QUADREL_API std::vector<std::string> gpuNames();
 
 /// A process that has a session on simulated chips.

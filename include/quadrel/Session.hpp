@@ -43,8 +43,9 @@ public:
   /// Starts again from zeros, and from nothing where the state grows.
   void resetState() const;
   /// Adds a run to a stream of the session's GPU, and does not wait for it. The outputs are ready
-  /// on that stream, in `outputs` where it names them. Memory that Quadrel did not allocate must
-  /// stay valid until the stream has passed the run.
+  /// on that stream, in `outputs` where it names them. An array with no owner must stay valid until
+  /// the stream has passed the run. The stream may be capturing a CUDA graph. An index that is out
+  /// of range on the GPU is an InputError at the next wait for an output, or from a later run.
   std::vector<GpuArray> enqueue(const GpuArrays &inputs, GpuStream stream = 0,
                                 const Inputs &hostInputs = {}, const GpuArrays &outputs = {}) const;
   /// Compiles ahead the variant for these sizes. Inputs are needed only where their values decide

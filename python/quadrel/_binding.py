@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from quadrel import _gpu
+from quadrel import _arrays, _gpu, _native
 from quadrel._errors import InputError, Unsupported
 from quadrel._gpu import GpuArray
 
@@ -79,6 +79,23 @@ class OrtValue:
             return cls(_gpu.allocate(shape, _dtype(element_type), device_id))
         return cls(np.zeros(shape, _dtype(element_type)))
 
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        """Shares the memory of a tensor that has `__dlpack__`, or of a DLPack capsule."""
+        try:
+            if _gpu.is_on_gpu(data):
+                return cls(_gpu.from_dlpack(data))
+            if hasattr(data, "__dlpack__"):
+                return cls(_arrays.to_numpy(data))
+            if type(data).__name__ != "PyCapsule":
+                raise TypeError(f"expected a DLPack tensor or capsule, found {type(data).__name__}")
+            held = _native.from_capsule(data, 0)
+        except (ValueError, BufferError) as error:
+            raise InputError(f"the tensor cannot be shared: {error}") from None
+        if isinstance(held, _native.GpuArray):
+            return cls(GpuArray(held))
+        return cls(_arrays.from_native(held))
+
     def _is_on_gpu(self) -> bool:
         return isinstance(self._value, GpuArray)
 
@@ -102,7 +119,7 @@ class OrtValue:
         return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"
 
     def data_ptr(self) -> int:
-        return self._value._native.address if self._is_on_gpu() else self._value.ctypes.data
+        return _gpu.address_of(self._value) if self._is_on_gpu() else self._value.ctypes.data
 
     def device_name(self) -> str:
         return "cuda" if self._is_on_gpu() else "cpu"
@@ -183,10 +200,16 @@ class IOBinding:
         self._outputs = []
 
     def synchronize_inputs(self) -> None:
-        """There is never a copy to wait for."""
+        """Waits for all work on the GPU that holds an input, so that every stream has written."""
+        _gpu.synchronize(self._inputs.values())
 
     def synchronize_outputs(self) -> None:
-        """There is never a copy to wait for."""
+        """Waits for all work on the GPU that holds an output, and raises the errors of its run."""
+        outputs = [it._value for it in (*self._buffers.values(), *self._outputs) if it]
+        _gpu.synchronize(outputs)
+        for output in outputs:
+            if isinstance(output, GpuArray):
+                output._native.wait()
 
     def _wants_gpu(self) -> bool:
         return any(self._is_on_gpu.values())

@@ -31,7 +31,10 @@ class GpuArray:
         return _arrays.dtype_of(self._native.type)
 
     def numpy(self) -> NDArray[Any]:
-        """Waits for the values, and copies them to the host."""
+        """Waits for the values, and copies them to the host.
+
+        It raises an InputError if the run met an index that is out of range.
+        """
         return _arrays.from_native(self._native.read())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -52,7 +55,9 @@ class GpuArray:
     ) -> Any:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a GpuArray is only shared in place; numpy() copies it to the host")
-        if stream != _DLPACK_NO_WAIT:
+        if stream == _DLPACK_NO_WAIT:
+            self._native.share()
+        else:
             self._native.share_with(stream or 0)
         return self._native.to_capsule()
 
@@ -65,7 +70,7 @@ def allocate(shape: Sequence[int], dtype: DTypeLike, gpu: int) -> GpuArray:
 
 
 def at_address(shape: Sequence[int], dtype: DTypeLike, gpu: int, address: int) -> GpuArray:
-    return GpuArray(_native.GpuArray.at(_arrays.code_of(dtype), list(shape), gpu, address))
+    return GpuArray(_native.GpuArray.at(_arrays.code_of(dtype), list(shape), gpu, address, 0))
 
 
 def write(array: GpuArray, values: NDArray[Any]) -> None:
@@ -76,6 +81,18 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CUDA
 
 
+def address_of(array: GpuArray) -> int:
+    """For code that may use the memory on any stream."""
+    array._native.share()
+    return array._native.address
+
+
+def synchronize(values: Iterable[Any]) -> None:
+    """Waits for every stream of the GPUs that hold any of the values."""
+    for gpu in {value.__dlpack_device__()[1] for value in values if is_on_gpu(value)}:
+        _native.synchronize_gpu(gpu)
+
+
 def _library_of(value: Any) -> str | None:
     """The tensor's library, if it is one that has a current stream."""
     for library, kind in (("torch", "Tensor"), ("cupy", "ndarray")):
@@ -84,37 +101,85 @@ def _library_of(value: Any) -> str | None:
     return None
 
 
-def current_stream(values: Iterable[Any]) -> int:
-    """The stream that the caller is working on, as far as its tensors tell."""
-    fallback = None
+def _current_stream_of(library: str, gpu: int) -> int:
+    cuda = sys.modules[library].cuda
+    if library == "torch":
+        return cuda.current_stream(gpu).cuda_stream if cuda.is_initialized() else 0
+    return cuda.get_current_stream(gpu).ptr
+
+
+def current_stream(values: Sequence[Any]) -> int:
+    """The stream that the caller is working on: that of the tensors' library, or else of any."""
     for value in values:
-        library = _library_of(value)
-        if library == "torch":
-            return sys.modules[library].cuda.current_stream(value.device).cuda_stream
-        if library == "cupy":
-            return sys.modules[library].cuda.get_current_stream(value.device.id).ptr
-        if isinstance(value, GpuArray) and fallback is None:
-            fallback = value._native.stream
-    return fallback or 0
+        if library := _library_of(value):
+            return _current_stream_of(library, _gpu_of(value))
+    for library in ("torch", "cupy"):
+        is_loaded = hasattr(sys.modules.get(library), "cuda")
+        if values and is_loaded and (stream := _current_stream_of(library, _gpu_of(values[0]))):
+            return stream
+    return 0
+
+
+def _gpu_of(value: Any) -> int:
+    return value.get_device() if _library_of(value) == "torch" else value.__dlpack_device__()[1]
+
+
+def _export(value: Any, stream: int) -> tuple[Any, int]:
+    """A DLPack capsule of the tensor, and the stream that it is ready on: its library's current
+    stream if there is one, and otherwise `stream`.
+    """
+    library = _library_of(value)
+    if library == "torch":
+        # Unlike this function, Tensor.__dlpack__ refuses a GPU that is not the current one.
+        capsule = sys.modules[library].to_dlpack(value.detach())
+    elif library == "cupy":
+        with value.device:
+            capsule = value.__dlpack__(stream=_DLPACK_NO_WAIT)
+    else:
+        return value.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM), stream
+    return capsule, _current_stream_of(library, _gpu_of(value))
+
+
+def _adopt(capsule: Any, stream: int) -> _native.GpuArray:
+    array = _native.from_capsule(capsule, stream)
+    if not isinstance(array, _native.GpuArray):
+        raise ValueError("its DLPack capsule is not on the GPU that it names")
+    return array
+
+
+def from_dlpack(value: Any) -> GpuArray:
+    """Shares the tensor's memory, for any number of runs. It is ready on the default stream, since
+    no other is sure to last as long.
+    """
+    if isinstance(value, GpuArray):
+        return value
+    capsule, stream = _export(value, 0)
+    array = _adopt(capsule, 0)
+    if stream:
+        _native.GpuArray.at(array.type, [0], array.gpu, 0, stream).share_with(0)
+    return GpuArray(array)
 
 
 def to_native(name: str, value: Any, stream: int) -> _native.GpuArray:
-    """Shares the tensor's memory, unless its own library has to make it contiguous."""
+    """For one run on `stream`. It shares the tensor's memory, unless its own library has to make
+    it contiguous.
+    """
     if isinstance(value, GpuArray):
         return value._native
     library = _library_of(value)
     if library == "torch":
-        value = value.detach().contiguous()
-        # PyTorch must not reuse the memory while a stream that it knows nothing of reads it.
-        if stream != current_stream([value]):
-            cuda, gpu = sys.modules[library].cuda, value.device
-            value.record_stream(
-                cuda.ExternalStream(stream, gpu) if stream else cuda.default_stream(gpu)
-            )
+        value = value.contiguous()
     elif library == "cupy" and not value.flags.c_contiguous:
-        value = value.copy("C")
+        with value.device:
+            value = value.copy("C")
     try:
-        capsule = value.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM)
-        return _native.GpuArray.from_capsule(capsule, stream)
+        array = _adopt(*_export(value, stream))
     except (ValueError, BufferError) as error:
         raise InputError(f"input {name!r}: {error}") from None
+    # Memory that can be resized is from PyTorch's allocator, which can wait for the run itself, and
+    # so has the memory back sooner. It would keep a handle of the stream, so that must be the
+    # default stream, which is never destroyed.
+    if library == "torch" and stream == 0 and value.untyped_storage().resizable():
+        value.record_stream(sys.modules[library].cuda.default_stream(array.gpu))
+        return array.without_owner()
+    return array

@@ -133,7 +133,7 @@ class InferenceSession:
         on_gpu = {name: value for name, value in inputs.items() if _gpu.is_on_gpu(value)}
         on_host = {name: value for name, value in inputs.items() if name not in on_gpu}
         if stream is None:
-            stream = _gpu.current_stream(on_gpu.values())
+            stream = _gpu.current_stream([*on_gpu.values(), *outputs.values()])
         elif not isinstance(stream, int) or stream < 0:
             raise InputError("a stream is a cudaStream_t as a number, such as stream.cuda_stream")
         return self._session.enqueue(

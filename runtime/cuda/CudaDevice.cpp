@@ -1,7 +1,9 @@
 #include "runtime/cuda/CudaDevice.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "runtime/cuda/CapturedRuns.hpp"
 #include "runtime/cuda/Communicator.hpp"
+#include "runtime/cuda/GpuStorage.hpp"
 #include "runtime/cuda/Lane.hpp"
 #include "runtime/cuda/Ports.hpp"
 #include "runtime/cuda/Profiler.hpp"
@@ -32,7 +34,7 @@ std::vector<DevicePointer> addressesOf(const std::vector<GpuArray> &arrays) {
   std::vector<DevicePointer> addresses;
   addresses.reserve(arrays.size());
   for (const GpuArray &array : arrays)
-    addresses.push_back(addressOf(array.data()));
+    addresses.push_back(GpuStorage::of(array).address());
   return addresses;
 }
 
@@ -66,7 +68,7 @@ struct Instance {
 
 } // namespace
 
-class CudaDevice::State {
+class CudaDevice::State : public std::enable_shared_from_this<State> {
 public:
   State(std::shared_ptr<const cuda::Program> compiled, Handle context, const CudaOptions &options)
       : program(std::move(compiled)), site(*program, context, options.cache),
@@ -76,7 +78,7 @@ public:
     const std::shared_ptr<WeightStore> store =
         options.weights ? options.weights : makeWeightStore();
     site.communicator = options.communicator;
-    site.loadWeights(*store);
+    newWeightBytes = site.loadWeights(*store);
     problems_.emplace(site);
     if (options.tune && mayTune()) {
       isTuned_ = true;
@@ -85,11 +87,16 @@ public:
     instance();
   }
 
+  State(const State &) = delete;
+  State &operator=(const State &) = delete;
+  ~State() { api::driver().cuEventSynchronize(finished.handle()); }
+
   void tune() {
     if (std::exchange(isTuned_, true) || !mayTune())
       return;
     ownStream();
     instance_.reset();
+    captured_.reset();
     const SavedPorts saved(site);
     problems_->forgetGuesses();
     runtime::tune(site, *problems_, observe_);
@@ -114,6 +121,41 @@ public:
       site.stream.synchronize();
     }
     return *instance_;
+  }
+
+  int64_t scratchBytes() const { return program->arenaBytes + problems_->workspaceBytes(); }
+
+  /// Adds the run and its checks to the stream. Returns what the run must retain of this device.
+  std::shared_ptr<const void> launch(const StreamRun &run, FaultRecord *faults,
+                                     const Stream &stream) {
+    Instance &ready = instance();
+    const Range range("quadrel: run");
+    const std::vector<DevicePointer> inputs = addressesOf(run.inputs);
+    const std::vector<DevicePointer> outputs = addressesOf(run.outputs);
+    const auto check = [&](const std::vector<RangeCheck> &checks) {
+      if (!checks.empty())
+        faults->enqueue(site, checks, stream);
+    };
+    check(run.checksBefore);
+    if (const std::optional<uint64_t> id = stream.captureId()) {
+      const std::shared_ptr<CapturedRuns> runs = capturedRuns(*id);
+      runs->add(ready.graph, recipeFor(*problems_, ready.workspace), inputs, outputs, stream);
+      check(run.checksAfter);
+      for (const size_t counter : run.runCounters)
+        runs->advanceCounter(inputs[counter], stream);
+      runs->retainKernels();
+      return runs;
+    }
+    stream.await(finished);
+    started.record(stream);
+    ready.ports.connect(inputs, outputs, stream, [&] {
+      ready.graph.followAddresses();
+      ready.graph.launch(stream);
+    });
+    check(run.checksAfter);
+    finished.record(stream);
+    isEnqueued = true;
+    return nullptr;
   }
 
   /// The site's own stream, after every run that was added to another.
@@ -141,12 +183,24 @@ public:
   Event finished{true};
   bool isEnqueued = false;
   double lastSeconds = 0;
+  int64_t newWeightBytes = 0;
 
 private:
+  std::shared_ptr<CapturedRuns> capturedRuns(uint64_t captureId) {
+    std::shared_ptr<CapturedRuns> runs = captureId == lastCaptureId_ ? captured_.lock() : nullptr;
+    if (!runs)
+      captured_ = runs = std::make_shared<CapturedRuns>(site, *problems_, shared_from_this());
+    lastCaptureId_ = captureId;
+    return runs;
+  }
+
   std::function<void(const Trial &)> observe_;
   bool isTuned_ = false;
   std::optional<Problems> problems_;
   std::optional<Instance> instance_;
+  /// Of the latest capture. The callers' graphs own them.
+  std::weak_ptr<CapturedRuns> captured_;
+  uint64_t lastCaptureId_ = 0;
 };
 
 void compileKernels(const cuda::Program &program, const Cache &cache) {
@@ -159,13 +213,13 @@ void compileKernels(const cuda::Program &program, const Cache &cache) {
 CudaDevice::CudaDevice(std::shared_ptr<const cuda::Program> program, const CudaOptions &options) {
   Handle context = primaryContext(options.ordinal);
   const ContextScope scope(context);
-  state_ = std::make_unique<State>(std::move(program), context, options);
+  state_ = std::make_shared<State>(std::move(program), context, options);
 }
 
 CudaDevice::~CudaDevice() {
   const ContextScope scope(state_->site.context);
-  api::driver().cuEventSynchronize(state_->finished.handle());
   state_.reset();
+  releaseFinishedRuns();
 }
 
 void CudaDevice::tune() {
@@ -214,17 +268,14 @@ Array CudaDevice::read(std::size_t output) {
   return array;
 }
 
-void CudaDevice::enqueue(const std::vector<GpuArray> &inputs, const std::vector<GpuArray> &outputs,
-                         GpuStream handle) {
-  const State::Turn turn(*state_);
+void CudaDevice::enqueue(const StreamRun &run, GpuStream handle) {
+  Handle context = state_->site.context;
+  const ContextScope scope(context);
   const Stream stream(handle);
-  Instance &instance = state_->instance();
-  const Range range("quadrel: run");
-  stream.await(state_->finished);
-  state_->started.record(stream);
-  instance.ports.enqueue(addressesOf(inputs), addressesOf(outputs), stream);
-  state_->finished.record(stream);
-  state_->isEnqueued = true;
+  enqueueInOrder(run, context, stream, [&](FaultRecord *faults) {
+    const State::Turn turn(*state_);
+    return state_->launch(run, faults, stream);
+  });
 }
 
 std::vector<Array> CudaDevice::run(const std::vector<Array> &inputs) {
@@ -232,27 +283,30 @@ std::vector<Array> CudaDevice::run(const std::vector<Array> &inputs) {
   const ContextScope scope(state_->site.context);
   const std::shared_ptr<Lane> lane = Lane::acquire(state_->site.context);
   const GpuStream stream = addressOf(lane->stream.handle());
-  std::vector<GpuArray> arguments;
+  releaseFinishedRuns();
+  StreamRun run;
+  std::vector<GpuArray> &arguments = run.inputs;
   for (const cuda::Port &port : program.inputs) {
     const Array &array = inputs.at(arguments.size());
     requireType(port, array);
     arguments.emplace_back(port.type.dtype, port.address ? port.type.shape : Shape{0},
                            state_->ordinal, stream);
     if (port.address)
-      lane->upload(addressOf(arguments.back().data()), array);
+      lane->upload(GpuStorage::of(arguments.back()).address(), array);
   }
-  std::vector<GpuArray> results;
-  results.reserve(program.outputs.size());
   for (const cuda::Port &port : program.outputs)
-    results.emplace_back(port.type.dtype, port.type.shape, state_->ordinal, stream);
-  enqueue(arguments, results, stream);
+    run.outputs.emplace_back(port.type.dtype, port.type.shape, state_->ordinal, stream);
+  {
+    const State::Turn turn(*state_);
+    state_->launch(run, nullptr, lane->stream);
+  }
   const auto wait = guardRun(state_->site);
 
   std::vector<Array> outputs;
   outputs.reserve(program.outputs.size());
   for (const cuda::Port &port : program.outputs)
     outputs.emplace_back(port.type.dtype, port.type.shape);
-  lane->download(outputs, addressesOf(results));
+  lane->download(outputs, addressesOf(run.outputs));
   return outputs;
 }
 
@@ -266,5 +320,12 @@ int64_t CudaDevice::kernelCount() const {
   const State::Turn turn(*state_);
   return state_->instance().graph.kernelCount();
 }
+
+int64_t CudaDevice::scratchBytes() const {
+  const State::Turn turn(*state_);
+  return state_->scratchBytes();
+}
+
+int64_t CudaDevice::newWeightBytes() const { return state_->newWeightBytes; }
 
 } // namespace quadrel::runtime

@@ -3,8 +3,8 @@
 #include "lib/cuda/KernelTime.hpp"
 #include "lib/cuda/Program.hpp"
 #include "lib/storage/Cache.hpp"
-#include "quadrel/GpuArray.hpp"
 #include "runtime/Device.hpp"
+#include "runtime/cuda/StreamRun.hpp"
 
 #include <functional>
 
@@ -68,10 +68,9 @@ public:
 
   /// A whole run from the host. Its copies overlap the kernels of other threads' runs.
   std::vector<Array> run(const std::vector<Array> &inputs);
-  /// Adds a run to a stream, and does not wait. The arrays have the sizes of the ports, and are
-  /// ready on that stream.
-  void enqueue(const std::vector<GpuArray> &inputs, const std::vector<GpuArray> &outputs,
-               GpuStream stream);
+  /// Adds a run to a stream, and does not wait. It follows the work on its arrays, and keeps them
+  /// until it has finished. If the stream is capturing, the caller's graph keeps all that it needs.
+  void enqueue(const StreamRun &run, GpuStream stream);
   /// Tunes a device that was made without. Its inputs, outputs and state are kept.
   void tune();
   /// Runs the program to time its kernels. Its inputs, outputs and state are kept.
@@ -81,10 +80,14 @@ public:
   double lastRunSeconds() const;
   /// The kernels that one run launches; a branch or a loop counts each of its blocks once.
   int64_t kernelCount() const;
+  /// The arena and the libraries' workspace.
+  int64_t scratchBytes() const;
+  /// The weights that it uploaded, rather than found in the store.
+  int64_t newWeightBytes() const;
 
 private:
   class State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 } // namespace quadrel::runtime

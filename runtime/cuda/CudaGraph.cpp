@@ -81,25 +81,43 @@ class Builder {
 public:
   using Nodes = std::vector<Handle>;
 
-  Builder(Site &site, const GraphRecipe &recipe, Handle graph, CudaGraph::Nodes &kept,
-          bool isBody = false)
-      : site_(site), recipe_(recipe), graph_(graph), kept_(kept), isBody_(isBody) {}
+  /// The graph is the program's own, the body of a branch or a loop, or one that a caller captures.
+  enum class Kind : std::uint8_t { Own, Body, Callers };
 
-  Nodes add(const cuda::Block &block, bool branches) {
+  /// The first steps follow the nodes of `entry`.
+  Builder(Site &site, const GraphRecipe &recipe, Handle graph, CudaGraph::Nodes &kept,
+          Kind kind = Kind::Own, Nodes entry = {})
+      : site_(site), recipe_(recipe), graph_(graph), kept_(kept), kind_(kind),
+        entry_(std::move(entry)) {}
+
+  Nodes add(const cuda::Block &block) {
+    // Uploads overlap kernels only as branches.
+    const bool branches =
+        kind_ != Kind::Body && (recipe_.branches || site_.program.arrangement.hostBytes > 0);
     std::vector<Nodes> ends;
+    std::vector<bool> isFollowed(block.size());
     for (const cuda::Step &step : block) {
       Nodes after;
+      const auto follow = [&](size_t earlier) {
+        join(after, ends[earlier]);
+        isFollowed[earlier] = true;
+      };
       if (branches)
-        for (const std::int32_t earlier : step.after)
-          join(after, ends[earlier]);
+        std::ranges::for_each(step.after, follow);
       else if (!ends.empty())
-        after = ends.back();
+        follow(ends.size() - 1);
+      if (after.empty())
+        after = entry_;
       if (recipe_.skipsControl && !std::holds_alternative<cuda::Task>(step.action))
         ends.push_back(after);
       else
         ends.push_back(std::visit([&](const auto &what) { return add(what, after); }, step.action));
     }
-    return ends.empty() ? Nodes() : ends.back();
+    Nodes last = block.empty() ? entry_ : Nodes();
+    for (size_t i = 0; i < ends.size(); ++i)
+      if (!isFollowed[i])
+        join(last, ends[i]);
+    return last;
   }
 
   Nodes add(const cuda::Task &task, Nodes after) {
@@ -150,8 +168,8 @@ private:
   Nodes add(const KernelNodeParams &params, const Nodes &after) {
     Handle node = nullptr;
     check(driver().cuGraphAddKernelNode_v2(&node, graph_, nullptr, 0, &params), action);
-    const bool overlaps =
-        site_.program.gpu.arch >= 90 && !isBody_ && std::ranges::all_of(after, isKernel);
+    const bool overlaps = site_.program.gpu.arch >= 90 && kind_ != Kind::Body && after != entry_ &&
+                          std::ranges::all_of(after, isKernel);
     EdgeData edge;
     if (overlaps)
       edge = {.fromPort = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
@@ -166,27 +184,33 @@ private:
   }
 
   /// The nodes of what `enqueue` adds to the site's stream.
-  Nodes capture(const Nodes &after, const std::function<void(Handle)> &enqueue) {
+  Nodes capture(const Nodes &after, const std::function<void(Handle)> &enqueue) const {
+    if (kind_ != Kind::Callers)
+      return captureInto(graph_, after, enqueue);
+    // A graph takes one capture at a time, and the caller's is under way.
+    const Owned child = newGraph();
+    captureInto(child.get(), {}, enqueue);
+    Handle node = nullptr;
+    check(driver().cuGraphAddChildGraphNode(&node, graph_, after.data(), after.size(), child.get()),
+          action);
+    return {node};
+  }
+
+  Nodes captureInto(Handle graph, const Nodes &after,
+                    const std::function<void(Handle)> &enqueue) const {
     Handle stream = site_.stream.handle();
-    check(driver().cuStreamBeginCaptureToGraph(stream, graph_, after.data(), nullptr, after.size(),
+    check(driver().cuStreamBeginCaptureToGraph(stream, graph, after.data(), nullptr, after.size(),
                                                CU_STREAM_CAPTURE_MODE_RELAXED),
           action);
-    Handle graph = nullptr;
+    Nodes ends;
     try {
       enqueue(stream);
+      ends = site_.stream.capturePoint().nodes;
     } catch (const Error &) {
       driver().cuStreamEndCapture(stream, &graph);
       throw;
     }
-    int state = 0;
-    const Handle *last = nullptr;
-    const EdgeData *edges = nullptr;
-    size_t count = 0;
-    const int status =
-        driver().cuStreamGetCaptureInfo_v3(stream, &state, nullptr, nullptr, &last, &edges, &count);
-    Nodes ends(last, last + count);
     check(driver().cuStreamEndCapture(stream, &graph), action);
-    check(status, action);
     return ends;
   }
 
@@ -238,8 +262,8 @@ private:
     Handle node = nullptr;
     check(driver().cuGraphAddNode_v2(&node, graph_, after.data(), nullptr, after.size(), &params),
           action);
-    Builder body(site_, recipe_, params.bodies[0], kept_, true);
-    const Nodes ends = body.add(block, false);
+    Builder body(site_, recipe_, params.bodies[0], kept_, Kind::Body);
+    const Nodes ends = body.add(block);
     if (type == CU_GRAPH_COND_TYPE_WHILE)
       body.setCondition(params.handle, condition, wanted, ends);
     body.countKernels();
@@ -262,7 +286,8 @@ private:
   const GraphRecipe &recipe_;
   Handle graph_;
   CudaGraph::Nodes &kept_;
-  bool isBody_;
+  Kind kind_;
+  Nodes entry_;
   Nodes workspaceUsers_;
   std::set<Handle> observed_;
 };
@@ -272,8 +297,7 @@ private:
 CudaGraph::CudaGraph(Site &site, const cuda::Block &block, const GraphRecipe &recipe)
     : site_(&site), graph_(newGraph()) {
   Builder builder(site, recipe, graph_.get(), nodes_);
-  // Uploads overlap kernels only as branches.
-  builder.add(block, recipe.branches || site.program.arrangement.hostBytes > 0);
+  builder.add(block);
   builder.countKernels();
   instantiate();
 }
@@ -311,6 +335,17 @@ void CudaGraph::followAddresses() {
 
 void CudaGraph::launch(const Stream &stream) const {
   check(driver().cuGraphLaunch(executable_.get(), stream.handle()), "launch the CUDA graph");
+}
+
+void addToCapture(Site &site, const cuda::Block &block, const GraphRecipe &recipe,
+                  const Stream &stream) {
+  const Stream::CapturePoint point = stream.capturePoint();
+  CudaGraph::Nodes unused;
+  Builder::Nodes last =
+      Builder(site, recipe, point.graph, unused, Builder::Kind::Callers, point.nodes).add(block);
+  check(driver().cuStreamUpdateCaptureDependencies_v2(
+            stream.handle(), last.data(), nullptr, last.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+        action);
 }
 
 } // namespace quadrel::runtime

@@ -59,4 +59,9 @@ private:
   Nodes nodes_;
 };
 
+/// Adds the steps, at the site's present addresses, to the graph that a caller's stream is
+/// capturing. Its later work follows them.
+void addToCapture(Site &site, const cuda::Block &block, const GraphRecipe &recipe,
+                  const Stream &stream);
+
 } // namespace quadrel::runtime

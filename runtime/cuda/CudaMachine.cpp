@@ -141,7 +141,7 @@ public:
         exchange(exchanges[i], reinterpret_cast<DevicePointer>(arrays[i].data()));
     };
     exchangeAll(library.inputs, loaded.inputs);
-    loaded.device->enqueue(loaded.inputs, loaded.outputs, streamNumber());
+    loaded.device->enqueue({loaded.inputs, loaded.outputs}, streamNumber());
     exchangeAll(library.outputs, loaded.outputs);
   }
 

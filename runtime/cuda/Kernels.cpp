@@ -15,13 +15,6 @@ using namespace api;
 
 constexpr std::string_view loading = "load a kernel";
 
-int nvrtcVersion() {
-  int major = 0;
-  int minor = 0;
-  nvrtc().nvrtcVersion(&major, &minor);
-  return (100 * major) + minor;
-}
-
 std::string folderForTools() {
   const char *folder = std::getenv("QUADREL_CUDA_SOURCES");
   return folder != nullptr ? folder : "";
@@ -43,7 +36,7 @@ std::string keepForTools(const std::string &name, const std::string &text) {
 } // namespace
 
 std::string compileToCubin(const std::string &text, int arch, const std::string &path) {
-  const Nvrtc &library = nvrtc();
+  const Nvrtc &library = nvrtc(arch);
   Handle program = nullptr;
   if (library.nvrtcCreateProgram(&program, text.c_str(), path.empty() ? "kernel.cu" : path.c_str(),
                                  0, nullptr, nullptr) != 0)
@@ -54,7 +47,7 @@ std::string compileToCubin(const std::string &text, int arch, const std::string 
   std::vector<const char *> flags{target.c_str(), "-std=c++17", "-fmad=false", "-minimal",
                                   "-default-device"};
   // From 12.9 on it would keep a cache of its own, whatever QUADREL_CACHE says.
-  if (nvrtcVersion() >= 1209)
+  if (library.version >= 1209)
     flags.push_back("-no-cache");
   if (!path.empty())
     flags.push_back("-lineinfo");
@@ -72,11 +65,12 @@ std::string compileToCubin(const std::string &text, int arch, const std::string 
 }
 
 Kernels::Kernels(const cuda::Program &program, const Cache &cache)
-    : program_(program), cache_(cache), prelude_(digest(program.prelude)) {}
+    : program_(program), cache_(cache), prelude_(digest(program.prelude)),
+      nvrtcVersion_(nvrtc(program.gpu.arch).version) {}
 
 std::string Kernels::keyOf(const cuda::Source &source) const {
   return fmt::format("{}-{}-sm_{}-{}.kernel{}", prelude_, digest(source.text), program_.gpu.arch,
-                     nvrtcVersion(), folderForTools());
+                     nvrtcVersion_, folderForTools());
 }
 
 void Kernels::compileTogether(const std::vector<const cuda::Source *> &sources) const {
@@ -148,6 +142,14 @@ Handle Kernels::function(const cuda::Source &source, int64_t sharedBytes) {
                                     CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100),
         loading);
   return loaded_.emplace(&source, std::move(kernel)).first->second.function;
+}
+
+std::vector<std::shared_ptr<const void>> Kernels::modules() const {
+  std::vector<std::shared_ptr<const void>> modules;
+  modules.reserve(loaded_.size());
+  for (const auto &[source, kernel] : loaded_)
+    modules.push_back(kernel.module);
+  return modules;
 }
 
 void Kernels::unloadAllBut(const Sources &sources) {

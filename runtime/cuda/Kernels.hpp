@@ -25,6 +25,8 @@ public:
   void compile(const Sources &sources) const;
   /// The loaded kernel, which may be launched with that much dynamic shared memory.
   Handle function(const cuda::Source &source, int64_t sharedBytes = 0);
+  /// The modules of the loaded kernels, which stay loaded while these live.
+  std::vector<std::shared_ptr<const void>> modules() const;
   void unloadAllBut(const Sources &sources);
 
 private:
@@ -42,6 +44,7 @@ private:
   const Cache &cache_;
   /// Its digest.
   std::string prelude_;
+  int nvrtcVersion_;
   /// By the key of the cubin.
   std::map<std::string, std::weak_ptr<Owned>> modules_;
   std::map<const cuda::Source *, Loaded> loaded_;

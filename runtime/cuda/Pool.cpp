@@ -24,11 +24,12 @@ using Block = std::unique_ptr<PooledBlock, Free>;
 class Pool {
 public:
   /// The lowest that fits, so that like runs get like addresses.
-  Block take(int64_t bytes, Handle context, Handle stream) {
+  Block take(int64_t bytes, Handle context, std::optional<uint64_t> stream) {
     const std::scoped_lock lock(mutex_);
     auto best = idle_.end();
     for (auto block = idle_.begin(); block != idle_.end(); ++block)
-      if ((*block)->bytes == bytes && (*block)->context == context && (*block)->stream == stream &&
+      if ((*block)->bytes == bytes && (*block)->context == context && !(*block)->isShared &&
+          (!(*block)->stream || (*block)->stream == stream) &&
           (best == idle_.end() || (*block)->memory.address() < (*best)->memory.address()))
         best = block;
     if (best == idle_.end())
@@ -38,11 +39,38 @@ public:
     return block;
   }
 
+  /// Makes the shared blocks fit for use again, if enough have gathered, besides one of `bytes`, to
+  /// be worth a wait. Returns whether it did.
+  bool reclaimShared(int64_t bytes, Handle context) {
+    const auto isShared = [&](const Block &block) {
+      return block->isShared && block->context == context;
+    };
+    std::list<Block> shared;
+    std::unique_lock lock(mutex_);
+    int64_t total = 0;
+    size_t count = 0;
+    for (const Block &block : idle_)
+      if (isShared(block)) {
+        total += block->bytes;
+        ++count;
+      }
+    if (total - bytes < leastRoom / 2 && count < mostBlocks / 4)
+      return false;
+    for (auto block = idle_.begin(); block != idle_.end();)
+      if (const auto at = block++; isShared(*at))
+        shared.splice(shared.end(), idle_, at);
+    lock.unlock();
+    synchronizeContext();
+    for (const Block &block : shared) {
+      block->isShared = false;
+      block->stream.reset();
+    }
+    lock.lock();
+    idle_.splice(idle_.begin(), shared);
+    return true;
+  }
+
   void keep(Block block) {
-    constexpr int64_t leastRoom = int64_t{128} << 20;
-    constexpr size_t mostBlocks = 1024;
-    if (block->isShared)
-      return;
     std::list<Block> dropped;
     const std::scoped_lock lock(mutex_);
     idle_.push_front(std::move(block));
@@ -64,6 +92,9 @@ public:
   }
 
 private:
+  static constexpr int64_t leastRoom = int64_t{128} << 20;
+  static constexpr size_t mostBlocks = 1024;
+
   std::mutex mutex_;
   /// The most recently used comes first.
   std::list<Block> idle_;
@@ -77,16 +108,18 @@ Pool &pool() {
 
 } // namespace
 
-std::shared_ptr<const PooledBlock> pooledBlock(int64_t bytes, Handle context, Handle stream) {
+std::shared_ptr<const PooledBlock> pooledBlock(int64_t bytes, Handle context,
+                                               const Stream &stream) {
+  const ContextScope scope(context);
   bytes = roundedSize(bytes);
-  Block block = pool().take(bytes, context, stream);
-  if (!block) {
-    const ContextScope scope(context);
-    // This one handle names another stream in each thread.
-    const bool isShared = stream == asPointer(api::perThreadStream);
-    block.reset(
-        new PooledBlock{{bytes, "an input or an output"}, bytes, context, stream, isShared});
-  }
+  // A graph may be launched on any stream, so it needs a block on which no work is queued.
+  const std::optional<uint64_t> id = stream.captureId() ? std::nullopt : std::optional(stream.id());
+  Block block = pool().take(bytes, context, id);
+  if (!block && pool().reclaimShared(bytes, context))
+    block = pool().take(bytes, context, id);
+  if (!block)
+    block.reset(new PooledBlock{{bytes, "an input or an output"}, bytes, context});
+  block->stream = id;
   return {block.release(), [](PooledBlock *idle) { pool().keep(Block(idle)); }};
 }
 

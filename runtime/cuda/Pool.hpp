@@ -12,13 +12,15 @@ struct PooledBlock {
   Memory memory;
   int64_t bytes = 0;
   Handle context = nullptr;
-  Handle stream = nullptr;
-  /// Set once another stream has used it, after which it is freed rather than kept.
+  /// The id of that stream. With none, no work is queued on it once it is let go.
+  std::optional<uint64_t> stream;
+  /// Set once another library has it, which may read it on any stream. It is then reused only after
+  /// a wait for the whole GPU. Such blocks gather until one wait serves many.
   mutable std::atomic<bool> isShared = false;
 };
 
 /// Safe from many threads.
-std::shared_ptr<const PooledBlock> pooledBlock(int64_t bytes, Handle context, Handle stream);
+std::shared_ptr<const PooledBlock> pooledBlock(int64_t bytes, Handle context, const Stream &stream);
 /// Frees every block that is not in use, and says whether there was one.
 bool emptyPool();
 

@@ -55,8 +55,8 @@ void Ports::moveHome() {
   graph_.followAddresses();
 }
 
-void Ports::enqueue(std::span<const DevicePointer> inputs, std::span<const DevicePointer> outputs,
-                    const Stream &stream) {
+void Ports::connect(std::span<const DevicePointer> inputs, std::span<const DevicePointer> outputs,
+                    const Stream &stream, const std::function<void()> &launch) {
   for (size_t i = 0; i < inputs.size(); ++i)
     if (const DevicePointer at = move(inputs_[i], inputs[i]); at != 0 && at != inputs[i])
       stream.copy(at, inputs[i], inputs_[i].bytes);
@@ -69,8 +69,7 @@ void Ports::enqueue(std::span<const DevicePointer> inputs, std::span<const Devic
           inputs[j] < outputs[i] + outputs_[i].bytes && outputs[i] < inputs[j] + inputs_[j].bytes;
     places.push_back(move(outputs_[i], overlaps ? outputs_[i].home : outputs[i]));
   }
-  graph_.followAddresses();
-  graph_.launch(stream);
+  launch();
   for (size_t i = 0; i < outputs.size(); ++i)
     if (places[i] != 0 && places[i] != outputs[i])
       stream.copy(outputs[i], places[i], outputs_[i].bytes);

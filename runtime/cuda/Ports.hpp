@@ -14,9 +14,10 @@ public:
   /// Leaves the site's addresses in the arena.
   ~Ports();
 
-  /// Adds a run to a stream. An output may lie over an input.
-  void enqueue(std::span<const DevicePointer> inputs, std::span<const DevicePointer> outputs,
-               const Stream &stream);
+  /// Adds a run to a stream: the copies that it needs, around `launch`, which adds the program at
+  /// the site's addresses. An output may lie over an input.
+  void connect(std::span<const DevicePointer> inputs, std::span<const DevicePointer> outputs,
+               const Stream &stream, const std::function<void()> &launch);
   /// Points the graph at the arena again.
   void moveHome();
 

@@ -24,12 +24,21 @@ Handle primaryContext(int ordinal) {
 }
 
 ContextScope::ContextScope(Handle context) noexcept
-    : pushed_(driver().cuCtxPushCurrent_v2(context) == 0) {}
+    : pushed_(driver().cuCtxPushCurrent_v2(context) == 0) {
+  driver().cuThreadExchangeStreamCaptureMode(&captureMode_);
+}
 
 ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&captureMode_);
   Handle context = nullptr;
   if (pushed_)
     driver().cuCtxPopCurrent_v2(&context);
+}
+
+void synchronizeContext() {
+  // cuCtxSynchronize would ruin every capture that is under way, in any thread. Freeing memory
+  // waits for the same work, and leaves captures alone.
+  const Memory freedAtOnce(1, "a wait");
 }
 
 Memory::Memory(int64_t bytes, std::string_view purpose) {
@@ -43,8 +52,9 @@ Memory::Memory(int64_t bytes, std::string_view purpose) {
     size_t free = 0;
     size_t total = 0;
     driver().cuMemGetInfo_v2(&free, &total);
-    fail<DeviceError>("the GPU is out of memory: cannot allocate {} MiB for {}, with {} of {} free",
-                      ceilDiv(bytes, 1 << 20), purpose, free >> 20, total >> 20);
+    fail<OutOfGpuMemory>(
+        "the GPU is out of memory: cannot allocate {} MiB for {}, with {} of {} free",
+        ceilDiv(bytes, 1 << 20), purpose, free >> 20, total >> 20);
   }
   check(status, "allocate GPU memory");
   memory_ = {asPointer(address),
@@ -66,7 +76,40 @@ Stream::Stream() {
   stream_ = {stream, driver().cuStreamDestroy_v2};
 }
 
-Stream::Stream(std::uintptr_t handle) : stream_(asPointer(handle), [](Handle) { return 0; }) {}
+Stream::Stream(std::uintptr_t handle)
+    : stream_(asPointer(handle == legacyStream ? 0 : handle), [](Handle) { return 0; }) {}
+
+uint64_t Stream::id() const {
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(handle(), &id), "use the stream");
+  return id;
+}
+
+std::optional<uint64_t> Stream::captureId() const {
+  // The default stream cannot be captured, and asking it fails while a blocking stream is.
+  if (handle() == nullptr)
+    return std::nullopt;
+  int status = 0;
+  uint64_t id = 0;
+  check(driver().cuStreamGetCaptureInfo_v3(handle(), &status, &id, nullptr, nullptr, nullptr,
+                                           nullptr),
+        "use the stream");
+  return status == CU_STREAM_CAPTURE_STATUS_NONE ? std::nullopt : std::optional(id);
+}
+
+Stream::CapturePoint Stream::capturePoint() const {
+  int status = 0;
+  Handle graph = nullptr;
+  const Handle *nodes = nullptr;
+  const EdgeData *edges = nullptr;
+  size_t count = 0;
+  check(driver().cuStreamGetCaptureInfo_v3(handle(), &status, nullptr, &graph, &nodes, &edges,
+                                           &count),
+        "capture a CUDA graph");
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+    fail<DeviceError>("cannot capture a CUDA graph: an earlier call has ruined the capture");
+  return {graph, {nodes, nodes + count}};
+}
 
 void Stream::await(const Event &event) const {
   check(driver().cuStreamWaitEvent(handle(), event.handle(), 0), "order work on the GPU");
@@ -119,6 +162,19 @@ Event::Event(bool isTimed) {
 void Event::record(const Stream &stream) const {
   check(driver().cuEventRecord(handle(), stream.handle()), "order work on the GPU");
 }
+
+void Event::recordAtEachLaunch(const Stream &stream) const {
+  check(driver().cuEventRecordWithFlags(handle(), stream.handle(), CU_EVENT_RECORD_EXTERNAL),
+        "order work on the GPU");
+}
+
+bool Event::wasRecorded() const {
+  float milliseconds = 0;
+  return driver().cuEventElapsedTime(&milliseconds, handle(), handle()) !=
+         CUDA_ERROR_INVALID_HANDLE;
+}
+
+bool Event::hasHappened() const { return driver().cuEventQuery(handle()) != CUDA_ERROR_NOT_READY; }
 
 void Event::synchronize() const {
   check(driver().cuEventSynchronize(handle()), "finish work on the GPU");

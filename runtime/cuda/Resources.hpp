@@ -2,9 +2,11 @@
 #pragma once
 
 #include "lib/support/Types.hpp"
+#include "quadrel/Error.hpp"
 #include "runtime/cuda/api/Driver.hpp"
 
 #include <functional>
+#include <optional>
 
 namespace quadrel::runtime {
 
@@ -25,7 +27,8 @@ inline DevicePointer addressOf(const void *pointer) {
 /// A GPU's primary context, which other libraries in the process share. It is never released.
 Handle primaryContext(int ordinal);
 
-/// Makes a context this thread's current one for a while.
+/// Makes a context this thread's current one for a while. Meanwhile the thread may allocate and
+/// wait even though a caller is capturing a CUDA graph, on this thread or another.
 class ContextScope {
 public:
   explicit ContextScope(Handle context) noexcept;
@@ -35,6 +38,15 @@ public:
 
 private:
   bool pushed_;
+  int captureMode_ = api::CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Waits for the work on every stream of the current context.
+void synchronizeContext();
+
+class OutOfGpuMemory : public DeviceError {
+public:
+  using DeviceError::DeviceError;
 };
 
 class Memory {
@@ -62,6 +74,17 @@ public:
   explicit Stream(std::uintptr_t handle);
 
   Handle handle() const { return stream_.get(); }
+  /// Unlike a handle, it is never used again for another stream. The stream must not be capturing.
+  uint64_t id() const;
+  /// Set while the stream's work goes into a graph.
+  std::optional<uint64_t> captureId() const;
+  /// That graph, and the nodes that the stream's next work would follow.
+  struct CapturePoint {
+    Handle graph = nullptr;
+    std::vector<Handle> nodes;
+  };
+  CapturePoint capturePoint() const;
+
   void synchronize() const;
   /// Holds back later work until the event has happened.
   void await(const Event &event) const;
@@ -84,6 +107,12 @@ public:
 
   Handle handle() const { return event_.get(); }
   void record(const Stream &stream) const;
+  /// Has each launch of the graph that the stream is capturing record it.
+  void recordAtEachLaunch(const Stream &stream) const;
+  /// It must be timed.
+  bool wasRecorded() const;
+  /// True also if the GPU has failed.
+  bool hasHappened() const;
   void synchronize() const;
   /// Waits for it. Both must be timed.
   double secondsSince(const Event &start) const;

@@ -16,7 +16,7 @@ Site::Site(const cuda::Program &program, Handle context, Cache lasting)
     stream.fill(arena_.address(), 0, program.arenaBytes);
 }
 
-void Site::loadWeights(WeightStore &store) {
+int64_t Site::loadWeights(WeightStore &store) {
   std::set<cuda::BufferId> read;
   cuda::forEachTask(program.main, [&](const cuda::Task &task) {
     for (const cuda::BufferId buffer : task.inputs)
@@ -34,6 +34,12 @@ void Site::loadWeights(WeightStore &store) {
     weights_[i] = store.load(*program.preparation, *buffer.prepared, stream, buffer.isOnHost);
     addresses.buffers[buffers[i]] = weights_[i]->memory.address();
   });
+  int64_t newBytes = 0;
+  for (size_t i = 0; i < buffers.size(); ++i)
+    if (const cuda::Buffer &buffer = program.buffers[buffers[i]];
+        !buffer.isOnHost && weights_[i].use_count() == 1)
+      newBytes += buffer.byteSize();
+  return newBytes;
 }
 
 std::optional<Choice> Site::choose(const cuda::Task &task, size_t candidate, int rank) {

@@ -22,7 +22,8 @@ public:
   Site(const cuda::Program &program, Handle context, Cache lasting);
 
   /// Prepares and uploads every weight that a task reads, on all cores.
-  void loadWeights(WeightStore &store);
+  /// Returns the bytes on the GPU of those that no other device has.
+  int64_t loadWeights(WeightStore &store);
   /// Nothing if the candidate's library is missing, or has no plan of that rank. Only a candidate
   /// that calls a library has a rank above 0.
   std::optional<Choice> choose(const cuda::Task &task, size_t candidate, int rank);

@@ -151,3 +151,50 @@ def test_a_new_shape_holds_up_no_other_thread(session):
             runs += 1
         compiling.result()
     assert runs > 20
+
+
+def test_a_concat_of_thousands_of_inputs():
+    feed = {f"x{i}": normal(2, 1 + i % 3, seed=i) for i in range(4200)}
+    inputs = ", ".join(f"float[2, {x.shape[1]}] {name}" for name, x in feed.items())
+    model = models.parse(
+        f"({inputs}) => (float[2, n] y) {{ y = Concat<axis = 1>({', '.join(feed)}) }}"
+    )
+    (y,) = quadrel.InferenceSession(model, device="cuda").run(None, feed)
+    assert np.array_equal(y, np.concatenate(list(feed.values()), 1))
+
+
+@pytest.fixture
+def outer_product():
+    """Gives a function that runs a variant whose intermediate tensor takes a part of the GPU."""
+    model = models.parse(
+        """(float[n, 1] x) => (float[1, 1] y) {
+            p = Gemm<transB = 1>(x, x)  q = MatMul(p, x)  y = ReduceMean(q) }"""
+    )
+    session = quadrel.InferenceSession(model, device="cuda")
+
+    def run(size):
+        rows = int((size / 4) ** 0.5)
+        assert_close(
+            session.run(None, {"x": np.ones((rows, 1), np.float32)}), [np.float32([[rows]])]
+        )
+
+    run(4)
+    return run
+
+
+def test_variants_are_bounded_by_their_bytes(torch, outer_product):
+    free, total = torch.cuda.mem_get_info()
+    for step in range(16):
+        outer_product(total / 16 - step * 1e7)
+    assert total / 4 < free - torch.cuda.mem_get_info()[0] < total / 2
+
+
+def test_variants_make_way_for_one_that_would_not_fit(torch, outer_product):
+    torch.cuda.empty_cache()
+    unit = torch.cuda.mem_get_info()[1] // 16
+    for step in range(4):
+        outer_product(unit - step * 1e7)
+    rest = torch.empty(torch.cuda.mem_get_info()[0] - unit // 2, dtype=torch.uint8, device="cuda")
+    outer_product(2 * unit)
+    del rest
+    torch.cuda.empty_cache()

@@ -53,6 +53,27 @@ def test_ordinary_code_gives_the_same_results(mlp):
     assert_close(results, expected)
 
 
+@pytest.mark.parametrize("ort", [quadrel, onnxruntime])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int64, np.bool_])
+def test_from_dlpack_shares_a_tensor_or_a_capsule(ort, dtype):
+    x = np.zeros((2, 3), dtype)
+    values = [ort.OrtValue.from_dlpack(source) for source in (x, x.__dlpack__())]
+    x[1, 2] = 1
+    for value in values:
+        assert (value.device_name(), value.data_ptr()) == ("cpu", x.ctypes.data)
+        np.testing.assert_array_equal(value.numpy(), x, strict=True)
+
+
+def test_from_dlpack_refuses_what_it_cannot_share():
+    capsule = normal(3).__dlpack__()
+    quadrel.OrtValue.from_dlpack(capsule)
+    for wrong in (capsule, [1.0]):
+        with pytest.raises(TypeError, match="DLPack"):
+            quadrel.OrtValue.from_dlpack(wrong)
+    with pytest.raises(quadrel.InputError, match="contiguous"):
+        quadrel.OrtValue.from_dlpack(normal(4)[::2].__dlpack__())
+
+
 @pytest.mark.parametrize("provider", ["CUDAExecutionProvider", "TensorrtExecutionProvider"])
 def test_a_gpu_provider_never_falls_back(mlp, provider):
     with pytest.raises(quadrel.DeviceError):

@@ -1,5 +1,7 @@
 #include "compiler/cuda/shard/Collectives.hpp"
 
+#include "compiler/cuda/Steps.hpp"
+
 #include <span>
 
 namespace quadrel::compiler::gpu {
@@ -8,6 +10,12 @@ namespace {
 using Kind = cuda::Transfer::Kind;
 
 void addSum(KernelProgram &program, std::span<const TensorId> parts, TensorId result) {
+  if (parts.size() > mostOperands) {
+    std::vector<TensorId> fewer{addTensor(program, program.tensors[result])};
+    addSum(program, parts.first(mostOperands), fewer.front());
+    fewer.insert(fewer.end(), parts.begin() + mostOperands, parts.end());
+    return addSum(program, fewer, result);
+  }
   const TensorType &type = program.tensors[result].type;
   Kernel kernel{.shape = type.shape, .anchorType = type.dtype, .results = {result}};
   std::vector<Instruction> &body = kernel.body.instructions;

@@ -7,6 +7,9 @@ namespace quadrel::runtime::api {
 
 #define QUADREL_DRIVER_CONSTANTS(X)                                                                \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                   \
+  X(CUDA_ERROR_NOT_INITIALIZED, 3)                                                                 \
+  X(CUDA_ERROR_INVALID_HANDLE, 400)                                                                \
+  X(CUDA_ERROR_NOT_READY, 600)                                                                     \
   X(CUDA_ERROR_NO_DEVICE, 100)                                                                     \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                  \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                              \
@@ -17,6 +20,12 @@ namespace quadrel::runtime::api {
   X(CU_STREAM_NON_BLOCKING, 1)                                                                     \
   X(CU_EVENT_DISABLE_TIMING, 2)                                                                    \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                             \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                              \
+  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                                            \
+  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                                                         \
+  X(CU_EVENT_RECORD_EXTERNAL, 1)                                                                   \
+  X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                                          \
+  X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                                                  \
   X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                                                                  \
   X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                                                            \
   X(CU_GRAPH_COND_TYPE_IF, 0)                                                                      \
@@ -95,15 +104,21 @@ struct alignas(64) TensorMap {
   X(cuStreamCreate, int(Handle *, unsigned))                                                       \
   X(cuStreamDestroy_v2, int(Handle))                                                               \
   X(cuStreamSynchronize, int(Handle))                                                              \
+  X(cuStreamGetId, int(Handle, unsigned long long *))                                              \
   X(cuStreamWaitEvent, int(Handle, Handle, unsigned))                                              \
   X(cuStreamBeginCaptureToGraph,                                                                   \
     int(Handle, Handle, const Handle *, const EdgeData *, size_t, int))                            \
   X(cuStreamGetCaptureInfo_v3,                                                                     \
     int(Handle, int *, std::uint64_t *, Handle *, const Handle **, const EdgeData **, size_t *))   \
+  X(cuStreamUpdateCaptureDependencies_v2,                                                          \
+    int(Handle, Handle *, const EdgeData *, size_t, unsigned))                                     \
+  X(cuThreadExchangeStreamCaptureMode, int(int *))                                                 \
   X(cuStreamEndCapture, int(Handle, Handle *))                                                     \
   X(cuEventCreate, int(Handle *, unsigned))                                                        \
   X(cuEventDestroy_v2, int(Handle))                                                                \
   X(cuEventRecord, int(Handle, Handle))                                                            \
+  X(cuEventRecordWithFlags, int(Handle, Handle, unsigned))                                         \
+  X(cuEventQuery, int(Handle))                                                                     \
   X(cuEventSynchronize, int(Handle))                                                               \
   X(cuEventElapsedTime, int(float *, Handle, Handle))                                              \
   X(cuModuleLoadData, int(Handle *, const void *))                                                 \
@@ -121,6 +136,7 @@ struct alignas(64) TensorMap {
     int(Handle *, Handle, const Handle *, size_t, const KernelNodeParams *))                       \
   X(cuGraphAddNode_v2,                                                                             \
     int(Handle *, Handle, const Handle *, const EdgeData *, size_t, ConditionalNodeParams *))      \
+  X(cuGraphAddChildGraphNode, int(Handle *, Handle, const Handle *, size_t, Handle))               \
   X(cuGraphAddDependencies_v2,                                                                     \
     int(Handle, const Handle *, const Handle *, const EdgeData *, size_t))                         \
   X(cuGraphConditionalHandleCreate, int(std::uint64_t *, Handle, Handle, unsigned, unsigned))      \
@@ -130,6 +146,8 @@ struct alignas(64) TensorMap {
   X(cuGraphExecKernelNodeSetParams_v2, int(Handle, Handle, const KernelNodeParams *))              \
   X(cuGraphExecDestroy, int(Handle))                                                               \
   X(cuGraphLaunch, int(Handle, Handle))                                                            \
+  X(cuUserObjectCreate, int(Handle *, void *, void (*)(void *), unsigned, unsigned))               \
+  X(cuGraphRetainUserObject, int(Handle, Handle, unsigned, unsigned))                              \
   X(cuTensorMapEncodeTiled,                                                                        \
     int(TensorMap *, int, unsigned, void *, const std::uint64_t *, const std::uint64_t *,          \
         const unsigned *, const unsigned *, int, int, int, int))                                   \
@@ -144,7 +162,10 @@ struct Driver {
 /// Loads and initialises the driver. Throws a DeviceError if it is missing or too old, or if it
 /// sees no GPU.
 const Driver &driver();
-/// The newest CUDA that the driver supports: 12040 for 12.4.
+/// Loads the driver, and does not initialise it: a process that is forked after that could not use
+/// a GPU. Null if it is missing or too old.
+const Driver *uninitialisedDriver();
+/// The newest CUDA that the driver supports: 12040 for 12.4. It is 0 if there is no usable driver.
 int driverVersion();
 /// Throws a DeviceError, "cannot <action>: <reason>", unless the driver's status is success.
 void check(int status, std::string_view action);

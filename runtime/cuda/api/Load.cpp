@@ -12,8 +12,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 namespace quadrel::runtime {
 namespace {
@@ -21,6 +24,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int oldestDriver = 12040;
+/// Earlier ones lack the flag -minimal, and before 12.3 the call that steers a branch or a loop.
+constexpr int oldestNvrtc = 1204;
 constexpr std::array toolkitParts{"lib64", "extras/CUPTI/lib64"};
 
 std::mutex packagesMutex;
@@ -44,21 +49,30 @@ std::vector<fs::path> foldersOf(std::string_view package) {
   return folders;
 }
 
-/// A copy that the process already has wins, since two of one library would clash.
-void *openLibrary(std::string_view package, const std::vector<std::string> &names) {
+/// The first copy of a library that `accepts` takes. One that the process already has comes first,
+/// since two of one library may clash.
+void *openLibrary(std::string_view package, const std::vector<std::string> &names,
+                  const std::function<bool(void *)> &accepts = {}) {
+  const auto open = [&](const fs::path &path, int flags) -> void * {
+    void *library = dlopen(path.c_str(), RTLD_LAZY | flags);
+    if (library == nullptr || !accepts || accepts(library))
+      return library;
+    dlclose(library);
+    return nullptr;
+  };
   for (const std::string &name : names)
-    if (void *library = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD))
+    if (void *library = open(name, RTLD_NOLOAD))
       return library;
   for (const fs::path &folder : foldersOf(package))
     for (const std::string &name : names)
-      if (void *library = dlopen((folder / name).c_str(), RTLD_LAZY))
+      if (void *library = open(folder / name, 0))
         return library;
   return nullptr;
 }
 
 /// The names of a toolkit's library, for the versions of CUDA that the driver can run.
 std::vector<std::string> toolkitNames(const std::string &stem) {
-  if (!listGpus().empty() && api::driverVersion() < 13000)
+  if (const int version = api::driverVersion(); version > 0 && version < 13000)
     return {stem + ".12"};
   return {stem + ".13", stem + ".12"};
 }
@@ -76,48 +90,122 @@ struct Binder {
 
 #define QUADREL_BIND(name, ...) binder.bind(table.name, #name);
 
-api::Driver loadDriver() {
-  Binder binder{dlopen("libcuda.so.1", RTLD_LAZY)};
-  if (binder.library == nullptr)
-    fail<DeviceError>("there is no CUDA GPU: NVIDIA's driver (libcuda.so.1) is not installed");
+void *driverLibrary() {
+  static void *const library = dlopen("libcuda.so.1", RTLD_LAZY);
+  return library;
+}
+
+std::optional<api::Driver> loadDriver() {
+  Binder binder{driverLibrary()};
   api::Driver table;
   QUADREL_DRIVER_FUNCTIONS(QUADREL_BIND)
   int version = 0;
   if (!binder.isComplete || table.cuDriverGetVersion(&version) != 0 || version < oldestDriver)
-    fail<DeviceError>("NVIDIA's driver is too old: Quadrel needs one for CUDA 12.4 or later");
-  if (const int status = table.cuInit(0); status != 0) {
-    const char *reason = "an unknown error";
-    table.cuGetErrorString(status, &reason);
-    fail<DeviceError>("there is no CUDA GPU: the driver says \"{}\"",
-                      reason != nullptr ? reason : "an unknown error");
-  }
+    return std::nullopt;
   return table;
 }
 
-/// NVRTC asks the system for its built-in functions, which it would not find in a package.
-void loadBuiltinsBeside(const api::Nvrtc &table) {
-  Dl_info info;
-  int major = 0;
-  int minor = 0;
-  if (dladdr(reinterpret_cast<void *>(table.nvrtcVersion), &info) != 0 &&
-      table.nvrtcVersion(&major, &minor) == 0)
-    dlopen(fs::path(info.dli_fname)
-               .replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor))
-               .c_str(),
-           RTLD_LAZY);
+std::string reasonFor(int status) {
+  const char *reason = nullptr;
+  api::uninitialisedDriver()->cuGetErrorString(status, &reason);
+  return fmt::format("{}{}", reason != nullptr ? reason : "an unknown error",
+                     status == api::CUDA_ERROR_NOT_INITIALIZED
+                         ? ", as in a process that was forked after CUDA had started"
+                         : "");
 }
 
-api::Nvrtc loadNvrtc() {
-  const std::vector<std::string> names = toolkitNames("libnvrtc.so");
-  Binder binder{openLibrary("cuda_nvrtc", names)};
+const api::Driver &startDriver() {
+  if (driverLibrary() == nullptr)
+    fail<DeviceError>("there is no CUDA GPU: NVIDIA's driver (libcuda.so.1) is not installed");
+  const api::Driver *table = api::uninitialisedDriver();
+  if (table == nullptr)
+    fail<DeviceError>("NVIDIA's driver is too old: Quadrel needs one for CUDA 12.4 or later");
+  if (const int status = table->cuInit(0); status != 0)
+    fail<DeviceError>("there is no CUDA GPU: the driver reports {}", reasonFor(status));
+  return *table;
+}
+
+std::string versionText(int version) { return fmt::format("{}.{}", version / 100, version % 100); }
+
+fs::path pathOf(const api::Nvrtc &table) {
+  Dl_info info{};
+  return dladdr(reinterpret_cast<void *>(table.nvrtcVersion), &info) != 0 ? info.dli_fname : "";
+}
+
+std::optional<api::Nvrtc> bindNvrtc(void *library) {
+  Binder binder{library};
   api::Nvrtc table;
   QUADREL_NVRTC_FUNCTIONS(QUADREL_BIND)
-  if (!binder.isComplete)
-    fail<DeviceError>("cannot find NVRTC ({}), which compiles kernels: install the CUDA toolkit, "
-                      "or run 'pip install nvidia-cuda-nvrtc{}'",
-                      names.front(), names.size() == 1 ? "-cu12" : "");
-  loadBuiltinsBeside(table);
+  int major = 0;
+  int minor = 0;
+  if (!binder.isComplete || table.nvrtcVersion(&major, &minor) != 0)
+    return std::nullopt;
+  table.version = (100 * major) + minor;
   return table;
+}
+
+bool compilesFor(const api::Nvrtc &table, int arch) {
+  int count = 0;
+  table.nvrtcGetNumSupportedArchs(&count);
+  std::vector<int> archs(count);
+  table.nvrtcGetSupportedArchs(archs.data());
+  return table.version >= oldestNvrtc && std::ranges::count(archs, arch) > 0;
+}
+
+/// The NVRTC that an architecture needs, for people to read.
+std::string nvrtcNeededFor(int arch) {
+  switch (arch) {
+  case 75:
+  case 80:
+  case 86:
+  case 87:
+  case 89:
+  case 90:
+    return fmt::format("NVRTC {} or later", versionText(oldestNvrtc));
+  case 101:
+    return "NVRTC 12.8 or 12.9";
+  case 100:
+  case 120:
+    return "NVRTC 12.8 or later";
+  case 103:
+  case 121:
+    return "NVRTC 12.9 or later";
+  case 88:
+  case 110:
+    return "NVRTC 13.0 or later";
+  default:
+    return "an NVRTC that knows that architecture";
+  }
+}
+
+api::Nvrtc loadNvrtc(int arch) {
+  const std::vector<std::string> names = toolkitNames("libnvrtc.so");
+  std::optional<api::Nvrtc> table;
+  std::set<std::string> refused;
+  const auto accepts = [&](void *library) {
+    table = bindNvrtc(library);
+    if (table && compilesFor(*table, arch))
+      return true;
+    if (table)
+      refused.insert(fmt::format("{} ({})", versionText(table->version), pathOf(*table).string()));
+    return false;
+  };
+  if (openLibrary("cuda_nvrtc", names, accepts) == nullptr) {
+    std::string found;
+    for (const std::string &copy : refused)
+      found += (found.empty() ? "found only " : ", ") + copy;
+    fail<DeviceError>("compiling kernels for sm_{} needs {}, but Quadrel {}: install a recent CUDA "
+                      "toolkit, or run 'pip install --upgrade nvidia-cuda-nvrtc{}'",
+                      arch, nvrtcNeededFor(arch),
+                      found.empty() ? "cannot find NVRTC (" + names.front() + ")" : found,
+                      names.size() == 1 ? "-cu12" : "");
+  }
+  // NVRTC asks the system for its built-in functions, which it would not find in a package.
+  dlopen(pathOf(*table)
+             .replace_filename("libnvrtc-builtins.so." + versionText(table->version))
+             .c_str(),
+         RTLD_LAZY);
+  return *table;
 }
 
 api::Nccl loadNccl() {
@@ -139,8 +227,8 @@ std::optional<api::Cublas> loadCublas() {
 }
 
 std::optional<api::Cudnn> loadCudnn() {
-  // cuDNN asks the system for these two, and aborts the process if it finds no cuBLASLt.
-  api::nvrtc();
+  // cuDNN asks the system for NVRTC, which a device has loaded by now, and for cuBLASLt. It aborts
+  // the process if it finds no cuBLASLt.
   Binder binder{api::cublas() != nullptr ? openLibrary("cudnn", {"libcudnn.so.9"}) : nullptr};
   api::Cudnn table;
   QUADREL_CUDNN_FUNCTIONS(QUADREL_BIND)
@@ -179,23 +267,25 @@ void addPackageFolder(const std::string &sitePackages) {
 namespace api {
 
 const Driver &driver() {
-  static const Driver table = loadDriver();
+  static const Driver &table = startDriver();
   return table;
+}
+
+const Driver *uninitialisedDriver() {
+  static const std::optional<Driver> table = loadDriver();
+  return table ? &*table : nullptr;
 }
 
 int driverVersion() {
   int version = 0;
-  driver().cuDriverGetVersion(&version);
+  if (const Driver *table = uninitialisedDriver())
+    table->cuDriverGetVersion(&version);
   return version;
 }
 
 void check(int status, std::string_view action) {
-  if (status == 0)
-    return;
-  const char *reason = nullptr;
-  driver().cuGetErrorString(status, &reason);
-  fail<DeviceError>("cannot {}: {} (CUDA error {})", action, reason != nullptr ? reason : "unknown",
-                    status);
+  if (status != 0)
+    fail<DeviceError>("cannot {}: {} (CUDA error {})", action, reasonFor(status), status);
 }
 
 const Nccl &nccl() {
@@ -203,9 +293,13 @@ const Nccl &nccl() {
   return table;
 }
 
-const Nvrtc &nvrtc() {
-  static const Nvrtc table = loadNvrtc();
-  return table;
+const Nvrtc &nvrtc(int arch) {
+  static std::mutex mutex;
+  static std::map<int, Nvrtc> tables;
+  const std::scoped_lock lock(mutex);
+  if (!tables.contains(arch))
+    tables[arch] = loadNvrtc(arch);
+  return tables[arch];
 }
 
 const Cublas *cublas() {

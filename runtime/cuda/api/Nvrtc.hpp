@@ -7,6 +7,8 @@ namespace quadrel::runtime::api {
 
 #define QUADREL_NVRTC_FUNCTIONS(X)                                                                 \
   X(nvrtcVersion, int(int *, int *))                                                               \
+  X(nvrtcGetNumSupportedArchs, int(int *))                                                         \
+  X(nvrtcGetSupportedArchs, int(int *))                                                            \
   X(nvrtcCreateProgram,                                                                            \
     int(Handle *, const char *, const char *, int, const char *const *, const char *const *))      \
   X(nvrtcDestroyProgram, int(Handle *))                                                            \
@@ -18,9 +20,12 @@ namespace quadrel::runtime::api {
 
 struct Nvrtc {
   QUADREL_NVRTC_FUNCTIONS(QUADREL_DECLARE_FUNCTION)
+  /// 1204 for 12.4.
+  int version = 0;
 };
 
-/// Throws a DeviceError if it is not installed. It needs no GPU.
-const Nvrtc &nvrtc();
+/// The first installed copy that can compile Quadrel's kernels for sm_<arch>. Throws a DeviceError
+/// that names the version needed if there is none. It needs no GPU.
+const Nvrtc &nvrtc(int arch);
 
 } // namespace quadrel::runtime::api

@@ -119,6 +119,29 @@ TEST(Program, MovesElementsInTheKernelThatReadsThem) {
   EXPECT_EQ(launchesOf(compile("EmbeddingAndNorm", "sm_90")), 1);
 }
 
+/// A kernel's parameters have 4 KiB.
+void expectPointersToFit(const cuda::Program &program) {
+  forEachTask(program.main, [](const cuda::Task &task) {
+    for (const cuda::Launch &launch : task.candidates[0].launches)
+      EXPECT_LE(buffersOf(launch).size() * sizeof(void *), 4096) << task.name;
+  });
+}
+
+TEST(Program, JoinsThousandsOfPiecesInKernelsWhoseParametersFit) {
+  CaseBuilder b;
+  std::vector<ir::Value> pieces(4200);
+  std::ranges::generate(pieces, [&] { return b.input({DType::F32, {2, 3}}); });
+  b.output(ir::concat(pieces, 1), {});
+  const cuda::Program program = compile(b.function(), "sm_90");
+  expectPointersToFit(program);
+  EXPECT_LT(launchesOf(program), 20);
+}
+
+TEST(Program, SumsHundredsOfShardsInKernelsWhoseParametersFit) {
+  expectPointersToFit(
+      compiler::compileAllReduce(8, cuda::Gpu::ofArchitecture("sm_90"), {.shards = 600}));
+}
+
 TEST(Program, KeepsNoLargeTensorForTheSakeOfOneRow) {
   CaseBuilder b;
   ir::Value x = b.input({DType::F16, {2048, 512}});

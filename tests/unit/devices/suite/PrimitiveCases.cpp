@@ -39,6 +39,15 @@ void views(CaseBuilder &b, DType type) {
     b.output(output, {});
 }
 
+/// More than one GPU kernel takes, so that they are joined in groups.
+void manyPieces(CaseBuilder &b, DType type) {
+  const Value x = b.input({type, {2, 1030, 2}});
+  std::vector<Value> pieces;
+  for (int64_t i = 513; i-- > 0;)
+    pieces.push_back(sliceAxis(x, 1, 2 * i, 1 + (i % 3)));
+  b.output(concat(pieces, 1), {});
+}
+
 void indexing(CaseBuilder &b, DType type) {
   const Value x = b.input({type, {7, 33, 5}});
   const Value at = b.inputOf(b.random.integers({I32, {7, 40, 5}}, -2, 34));
@@ -246,6 +255,7 @@ std::vector<NamedCase> primitiveCases() {
   };
   add("PassThrough", passThrough, {Bool, F32});
   add("Views", views, {Bool, F16, F32, I64});
+  add("ManyPieces", manyPieces, {F32});
   add("Indexing", indexing, {Bool, I8, F16, F32, I64});
   add("Reductions", reductions, {Bool, I8, U64, F16, BF16, F32, F64});
   add("Order", order, {Bool, U8, I64, F16, F32});

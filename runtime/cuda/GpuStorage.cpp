@@ -1,0 +1,188 @@
+#include "runtime/cuda/GpuStorage.hpp"
+
+#include "lib/support/Fail.hpp"
+#include "runtime/cuda/Lane.hpp"
+
+namespace quadrel::detail {
+
+using namespace runtime;
+
+GpuStorage::GpuStorage(int gpu, GpuStream stream, void *data, std::shared_ptr<const void> owner)
+    : gpu_(gpu), stream_(stream), address_(addressOf(data)), owner_(std::move(owner)) {}
+
+GpuStorage::GpuStorage(int gpu, GpuStream stream, int64_t bytes) : gpu_(gpu), stream_(stream) {
+  Handle context = primaryContext(gpu);
+  if (bytes == 0)
+    return;
+  const std::shared_ptr<const PooledBlock> block = pooledBlock(bytes, context, Stream(stream));
+  address_ = block->memory.address();
+  owner_ = block;
+  block_ = block.get();
+}
+
+GpuStorage::~GpuStorage() {
+  // A program may make no further call, and expects its inputs to be gone with its results.
+  if (isResult_)
+    releaseFinishedRuns();
+}
+
+GpuArray GpuStorage::newResult(DType type, Shape shape, int gpu, GpuStream stream) {
+  GpuArray array(type, std::move(shape), gpu, stream);
+  of(array).isResult_ = true;
+  return array;
+}
+
+void *GpuStorage::expose() {
+  isExposed_ = true;
+  return asPointer(address_);
+}
+
+void GpuStorage::share() {
+  isExposed_ = true;
+  if (block_ != nullptr)
+    block_->isShared = true;
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<FaultRecord> &record : contents_.faults)
+    record->isExported = true;
+}
+
+std::optional<Stream> GpuStorage::liveStream() const {
+  if (isResult_ && stream_ != 0)
+    return std::nullopt;
+  return Stream(stream_);
+}
+
+GpuStorage::Run GpuStorage::writer() const {
+  const std::scoped_lock lock(mutex_);
+  return contents_.writer.lock();
+}
+
+void GpuStorage::orderRead(const Stream &stream) const {
+  if (const Run run = writer())
+    run->holdBack(stream);
+  // A graph cannot depend on work outside it: whoever launches the graph orders that.
+  if (const std::optional<Stream> own = liveStream();
+      own && own->handle() != stream.handle() && own->captureId() == stream.captureId()) {
+    const Event ready;
+    ready.record(*own);
+    stream.await(ready);
+  }
+}
+
+void GpuStorage::orderWrite(const Stream &stream) const {
+  orderRead(stream);
+  std::unique_lock lock(mutex_);
+  const auto readers = readers_;
+  lock.unlock();
+  for (const auto &reader : readers)
+    if (const Run run = reader.lock())
+      run->holdBack(stream);
+}
+
+void GpuStorage::requireValues(const Stream &stream) const {
+  if (const Run run = writer(); run && isResult_ && run->awaitsLaunch() && !stream.captureId())
+    fail("the result of a captured run has no values until its CUDA graph is launched");
+}
+
+std::shared_ptr<const void> GpuStorage::ownerToRetain(const Stream &stream) const {
+  const bool isReusedInOrder =
+      block_ != nullptr && !stream.captureId() && block_->stream == stream.id();
+  return isReusedInOrder ? nullptr : owner_;
+}
+
+void GpuStorage::noteRead(const Run &run) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(readers_, [](const auto &reader) { return reader.expired(); });
+  readers_.push_back(run);
+}
+
+void GpuStorage::noteWrite(const Run &run, const Stream &stream, Faults faults,
+                           const std::shared_ptr<FaultLog> &log) {
+  if (const std::optional<Stream> own = liveStream();
+      own && own->handle() != stream.handle() && own->captureId() == stream.captureId())
+    run->holdBack(*own);
+  const std::scoped_lock lock(mutex_);
+  contents_ = {run, std::move(faults), log};
+}
+
+void GpuStorage::addFaultsTo(Faults &faults) const {
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<FaultRecord> &record : contents_.faults)
+    if (!record->isSettled())
+      faults.insert(record);
+}
+
+void GpuStorage::raiseFaults() const {
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<FaultRecord> &record : contents_.faults)
+    if (const std::optional<std::string> message = record->report())
+      fail("{}", *message);
+}
+
+void GpuStorage::waitForCaller() const {
+  const std::optional<Stream> own = liveStream();
+  if (own && !own->captureId())
+    own->synchronize();
+  else if (!own && isExposed_)
+    synchronizeContext();
+}
+
+void GpuStorage::finishWait() const {
+  releaseFinishedRuns();
+  raiseFaults();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<FaultLog> log = contents_.log.lock();
+  lock.unlock();
+  if (log)
+    log->raise();
+}
+
+void GpuStorage::wait() const {
+  const ContextScope scope(primaryContext(gpu_));
+  if (const Run run = writer())
+    run->wait();
+  waitForCaller();
+  finishWait();
+}
+
+void GpuStorage::read(Array &array) const {
+  Handle context = primaryContext(gpu_);
+  const ContextScope scope(context);
+  const auto downloadOn = [&](const Stream &stream) {
+    if (stream.captureId())
+      fail("an array cannot be read while its stream is being captured");
+    requireValues(stream);
+    orderRead(stream);
+    if (array.byteSize() > 0)
+      stream.download(array.data(), address_, array.byteSize());
+    else
+      stream.synchronize();
+  };
+  if (const std::optional<Stream> own = liveStream()) {
+    downloadOn(*own);
+  } else {
+    waitForCaller();
+    downloadOn(Lane::acquire(context)->stream);
+  }
+  finishWait();
+}
+
+void GpuStorage::write(const Array &array) {
+  Handle context = primaryContext(gpu_);
+  const ContextScope scope(context);
+  const auto uploadOn = [&](const Stream &stream) {
+    orderWrite(stream);
+    if (array.byteSize() > 0)
+      stream.upload(address_, array.data(), array.byteSize());
+  };
+  if (const std::optional<Stream> own = liveStream(); own && !own->captureId()) {
+    uploadOn(*own);
+  } else {
+    waitForCaller();
+    uploadOn(Lane::acquire(context)->stream);
+  }
+  const std::scoped_lock lock(mutex_);
+  contents_ = {};
+}
+
+} // namespace quadrel::detail

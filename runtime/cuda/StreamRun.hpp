@@ -1,0 +1,29 @@
+#pragma once
+
+#include "runtime/cuda/Faults.hpp"
+
+namespace quadrel::runtime {
+
+/// A run on arrays in the GPU's memory, which have the sizes of the ports.
+struct StreamRun {
+  std::vector<GpuArray> inputs;
+  std::vector<GpuArray> outputs;
+  /// On any arrays before the program, and on its outputs after it. A wait for an output raises
+  /// what they find, and the log what no wait will.
+  std::vector<RangeCheck> checksBefore;
+  std::vector<RangeCheck> checksAfter;
+  std::shared_ptr<FaultLog> log;
+  /// The inputs that random numbers follow from, which each launch of a captured run must change.
+  std::vector<size_t> runCounters;
+};
+
+/// Adds a run's kernels to the stream, and returns an object that they need until they have
+/// finished, or null. The record is null if the run has no checks.
+using Launcher = std::function<std::shared_ptr<const void>(FaultRecord *)>;
+
+/// Orders the stream after the work on the run's arrays, calls `launch`, and then tells each array
+/// of the run. It is called within a ContextScope.
+void enqueueInOrder(const StreamRun &run, Handle context, const Stream &stream,
+                    const Launcher &launch);
+
+} // namespace quadrel::runtime
