@@ -1,7 +1,7 @@
 // Cuts a function out of a larger one.
 #pragma once
 
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 
 namespace quadrel::importer {
 

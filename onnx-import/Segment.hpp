@@ -12,7 +12,7 @@
 //   }
 #pragma once
 
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 #include "onnx-import/Data.hpp"
 
 namespace quadrel::importer {

@@ -1,7 +1,7 @@
 // A model's graphs as plain data, so that only file/ sees protobuf.
 #pragma once
 
-#include "lib/graph/Weight.hpp"
+#include "lib/ir/Weight.hpp"
 #include "onnx-import/Data.hpp"
 
 #include <unordered_map>

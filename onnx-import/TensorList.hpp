@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 
 #include <random>
 

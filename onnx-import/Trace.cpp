@@ -1,6 +1,6 @@
 #include "onnx-import/Trace.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <algorithm>

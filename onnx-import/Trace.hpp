@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 
 #include <map>
 

@@ -2,7 +2,7 @@
 // whole, since its fusion and its plans are what is in doubt. If its results depart, a bisection
 // runs the model up to one node or another, and compares every value that is live there.
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Extract.hpp"
 #include "session/ModelState.hpp"

@@ -1,6 +1,6 @@
 #include "simulator/Simulator.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Interrupt.hpp"
 #include "lib/support/Overloaded.hpp"

@@ -2,7 +2,7 @@
 
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 #include "compiler/Options.hpp"
 #include "compiler/cuda/Placement.hpp"
 #include "lib/cuda/Program.hpp"
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 
 namespace quadrel::compiler {
 

@@ -2,7 +2,7 @@
 
 #include "compiler/graph/support/Access.hpp"
 #include "compiler/graph/support/Match.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Fail.hpp"
 
 namespace quadrel::compiler::graph {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/graph/dialect/Dialect.hpp"
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 
 namespace quadrel::compiler::graph {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "compiler/kernel/View.hpp"
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 
 namespace quadrel::compiler {
 

@@ -1,6 +1,6 @@
 #include "compiler/mapped/Schedule.hpp"
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Overloaded.hpp"
 

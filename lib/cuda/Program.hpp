@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/cuda/Gpu.hpp"
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 
 namespace quadrel::cuda {
 

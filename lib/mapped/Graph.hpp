@@ -2,7 +2,7 @@
 // around them. It is plain data. Tiles are numbered through all of the target's chips.
 #pragma once
 
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 #include "lib/mapped/VertexClass.hpp"
 #include "quadrel/Target.hpp"
 #include "quadrel/graph/Program.hpp"

@@ -1,6 +1,6 @@
 #include "lib/storage/Encoding.hpp"
 
-#include "lib/graph/Checks.hpp"
+#include "lib/ir/Checks.hpp"
 #include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/TargetFile.hpp"

@@ -6,7 +6,7 @@
 // again.
 #pragma once
 
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 #include "lib/storage/Fields.hpp"
 #include "quadrel/Target.hpp"
 

@@ -2,7 +2,7 @@
 // from here, so they can differ only in what they count.
 #pragma once
 
-#include "lib/graph/Primitives.hpp"
+#include "lib/ir/Primitives.hpp"
 #include "lib/tile/Transfer.hpp"
 #include "quadrel/Target.hpp"
 

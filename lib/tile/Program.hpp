@@ -1,7 +1,7 @@
 // A program for one chip, with every address and every exchange fixed.
 #pragma once
 
-#include "lib/graph/Function.hpp"
+#include "lib/ir/Function.hpp"
 #include "lib/tile/Cost.hpp"
 #include "quadrel/Report.hpp"
 

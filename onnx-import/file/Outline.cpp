@@ -1,6 +1,6 @@
 #include "onnx-import/file/Outline.hpp"
 
-#include "lib/graph/Weight.hpp"
+#include "lib/ir/Weight.hpp"
 #include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Limits.hpp"

@@ -1,7 +1,7 @@
 // Shorthand over Ops.hpp, which keeps the rules close to the standard's formulas.
 #pragma once
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 
 #include <limits>
 

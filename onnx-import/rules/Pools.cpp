@@ -1,4 +1,4 @@
-#include "lib/graph/LongLines.hpp"
+#include "lib/ir/LongLines.hpp"
 #include "onnx-import/Limits.hpp"
 #include "onnx-import/rules/Indexing.hpp"
 #include "onnx-import/rules/Rules.hpp"

@@ -1,6 +1,6 @@
 #include "runtime/cuda/Weights.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Overloaded.hpp"
 #include "runtime/cuda/CudaDevice.hpp"

@@ -1,5 +1,5 @@
 // Element types, and numbers from the host.
-#include "lib/graph/Checks.hpp"
+#include "lib/ir/Checks.hpp"
 #include "lib/support/Elements.hpp"
 #include "session/graph/Access.hpp"
 

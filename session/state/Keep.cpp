@@ -1,6 +1,6 @@
 #include "session/state/Keep.hpp"
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 
 #include <fmt/core.h>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "session/state/Padding.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
 #include "lib/support/Strided.hpp"
 #include "quadrel/Error.hpp"

@@ -1,6 +1,6 @@
 #include "tests/support/Attentions.hpp"
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Elements.hpp"
 
 #include <cmath>

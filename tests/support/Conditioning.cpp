@@ -1,6 +1,6 @@
 #include "tests/support/Conditioning.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
 #include "lib/support/Overloaded.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/graph/Checks.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Checks.hpp"
+#include "lib/ir/Ops.hpp"
 #include "tests/support/Conditioning.hpp"
 
 namespace quadrel::test {

@@ -1,6 +1,6 @@
 #include "tests/support/IntegerChain.hpp"
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 
 namespace quadrel::test {
 namespace {

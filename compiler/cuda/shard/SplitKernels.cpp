@@ -1,6 +1,6 @@
 #include "compiler/cuda/shard/Sharded.hpp"
 #include "compiler/cuda/shard/Ways.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/graph/Primitives.hpp"
+#include "lib/ir/Primitives.hpp"
 
 #include <mlir/Bytecode/BytecodeOpInterface.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>

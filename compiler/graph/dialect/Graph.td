@@ -1,4 +1,4 @@
-// The dataflow layer as MLIR. An op that has a namesake in lib/graph/Primitives.hpp means what that
+// The dataflow layer as MLIR. An op that has a namesake in lib/ir/Primitives.hpp means what that
 // one means.
 
 include "mlir/IR/OpBase.td"

@@ -2,7 +2,7 @@
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
-#include "lib/graph/Decompose.hpp"
+#include "lib/ir/Decompose.hpp"
 
 namespace quadrel::compiler::graph {
 namespace {

@@ -1,7 +1,7 @@
 #include "compiler/graph/passes/Magnitudes.hpp"
 
 #include "compiler/graph/support/Match.hpp"
-#include "lib/graph/LongLines.hpp"
+#include "lib/ir/LongLines.hpp"
 #include "lib/support/Elements.hpp"
 
 namespace quadrel::compiler::graph {

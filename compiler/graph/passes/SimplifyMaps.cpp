@@ -2,7 +2,7 @@
 
 #include "compiler/graph/support/Constants.hpp"
 #include "compiler/graph/support/Match.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 
 namespace quadrel::compiler::graph {
 namespace {

@@ -2,7 +2,7 @@
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
-#include "lib/graph/LongLines.hpp"
+#include "lib/ir/LongLines.hpp"
 
 namespace quadrel::compiler::graph {
 namespace {

@@ -1,7 +1,7 @@
 #include "compiler/graph/support/Constants.hpp"
 
 #include "compiler/graph/support/Match.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "quadrel/Error.hpp"
 
 namespace quadrel::compiler::graph {

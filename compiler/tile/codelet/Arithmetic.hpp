@@ -1,8 +1,8 @@
-// The arithmetic of lib/graph/Primitives.hpp, on carried values.
+// The arithmetic of lib/ir/Primitives.hpp, on carried values.
 #pragma once
 
 #include "compiler/tile/codelet/Emitter.hpp"
-#include "lib/graph/Primitives.hpp"
+#include "lib/ir/Primitives.hpp"
 
 namespace quadrel::compiler::codelet {
 

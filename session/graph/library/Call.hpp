@@ -1,7 +1,7 @@
 // A library operation is a small dataflow function, with views for its parameters and its outputs.
 #pragma once
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "session/graph/Access.hpp"
 
 namespace quadrel::detail {

@@ -1,5 +1,5 @@
 // Operations that make indices, or move elements to and from places that data decides.
-#include "lib/graph/Checks.hpp"
+#include "lib/ir/Checks.hpp"
 #include "quadrel/graph/Operations.hpp"
 #include "session/graph/library/Call.hpp"
 

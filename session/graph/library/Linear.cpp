@@ -1,6 +1,6 @@
 #include "quadrel/graph/Linear.hpp"
 
-#include "lib/graph/Checks.hpp"
+#include "lib/ir/Checks.hpp"
 #include "session/graph/library/Call.hpp"
 
 namespace quadrel::linear {

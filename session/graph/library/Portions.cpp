@@ -1,6 +1,6 @@
 #include "session/graph/library/Portions.hpp"
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "session/graph/Access.hpp"
 
 namespace quadrel::mapped {

@@ -1,5 +1,5 @@
 // Reductions over dimensions.
-#include "lib/graph/Checks.hpp"
+#include "lib/ir/Checks.hpp"
 #include "quadrel/graph/Operations.hpp"
 #include "quadrel/graph/Utilities.hpp"
 #include "session/graph/library/Call.hpp"

@@ -1,6 +1,6 @@
 // What can be known with no GPU: that generated kernels compile, and what a program is made of.
 #include "compiler/cuda/Compile.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "runtime/cuda/Kernels.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "tests/unit/cuda/Layers.hpp"

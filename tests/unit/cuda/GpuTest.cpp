@@ -1,7 +1,7 @@
 // What only a GPU can show. QUADREL_TEST_BREADTH is how many tilings of each product are tried.
 #include "compiler/cuda/Compile.hpp"
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
 #include "quadrel/Error.hpp"
 #include "runtime/cuda/CudaDevice.hpp"

@@ -1,6 +1,6 @@
 #include "tests/unit/cuda/Layers.hpp"
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Elements.hpp"
 #include "tests/support/Attentions.hpp"
 

@@ -1,5 +1,5 @@
 // The parts of the runtime that need no GPU.
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "quadrel/Error.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "runtime/cuda/Weights.hpp"

@@ -1,6 +1,6 @@
 #include "compiler/cuda/Compile.hpp"
 #include "compiler/cuda/Schedule.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "quadrel/Error.hpp"
 #include "tests/unit/cuda/Layers.hpp"
 

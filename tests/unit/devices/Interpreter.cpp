@@ -1,7 +1,7 @@
 #include "tests/unit/devices/Interpreter.hpp"
 
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Overloaded.hpp"
 #include "lib/support/Strided.hpp"

@@ -3,8 +3,8 @@
 
 #include "compiler/cuda/shard/Place.hpp"
 #include "compiler/graph/Frontend.hpp"
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
 #include "tests/unit/devices/Interpreter.hpp"

@@ -1,5 +1,5 @@
 #include "compiler/cuda/Compile.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "tests/unit/cuda/Layers.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
 #include "tests/unit/emulator/Emulator.hpp"

@@ -1,6 +1,6 @@
 #include "tests/unit/emulator/Emulator.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "tests/unit/emulator/Module.hpp"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
 #include "tests/support/Case.hpp"
 

@@ -1,7 +1,7 @@
 // The devices' suite is only as good as its graphs.
 #include "tests/support/RandomGraph.hpp"
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "tests/support/Print.hpp"
 
 #include <gtest/gtest.h>

@@ -1,7 +1,7 @@
 #include "lib/storage/Encoding.hpp"
 
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "quadrel/Error.hpp"
 #include "tests/support/Print.hpp"
 #include "tests/support/RandomGraph.hpp"

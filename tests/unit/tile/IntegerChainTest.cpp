@@ -4,8 +4,8 @@
 #include "tests/support/IntegerChain.hpp"
 
 #include "compiler/tile/Compile.hpp"
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "simulator/Simulator.hpp"
 #include "tests/support/Print.hpp"
 

@@ -2,8 +2,8 @@
 #include "simulator/Simulator.hpp"
 
 #include "compiler/tile/Compile.hpp"
-#include "lib/graph/Ops.hpp"
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/Ops.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/tile/Measure.hpp"
 #include "quadrel/Error.hpp"
 #include "simulator/SystemSimulator.hpp"

@@ -1,4 +1,4 @@
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "tests/unit/devices/suite/Cases.hpp"
 
 #include <cmath>

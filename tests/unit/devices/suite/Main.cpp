@@ -2,7 +2,7 @@
 //
 // QUADREL_TEST_SEEDS=FIRST-LAST chooses the random graphs, and QUADREL_TEST_STEPS their length.
 
-#include "lib/reference/Evaluate.hpp"
+#include "lib/ir/reference/Evaluate.hpp"
 #include "tests/support/Print.hpp"
 #include "tests/support/RandomGraph.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"

@@ -1,5 +1,5 @@
-#include "lib/graph/Checks.hpp"
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Checks.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Elements.hpp"
 #include "tests/support/Attentions.hpp"
 #include "tests/unit/devices/suite/Cases.hpp"

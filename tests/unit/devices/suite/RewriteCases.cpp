@@ -1,7 +1,7 @@
 // Each pattern is spelled as an exporter spells it. Beside it are the look-alikes that must be left
 // alone.
 
-#include "lib/graph/Ops.hpp"
+#include "lib/ir/Ops.hpp"
 #include "lib/support/Elements.hpp"
 #include "tests/unit/devices/suite/Cases.hpp"
 
