@@ -1,10 +1,10 @@
 #include "onnx-import/Builder.hpp"
 
+#include "lib/ir/Extract.hpp"
+#include "lib/ir/Math.hpp"
 #include "lib/support/Elements.hpp"
 #include "lib/support/Fail.hpp"
-#include "onnx-import/Extract.hpp"
 #include "onnx-import/Syntax.hpp"
-#include "onnx-import/rules/Math.hpp"
 
 #include <set>
 
@@ -67,24 +67,30 @@ Builder::Body::~Body() {
 Builder::Builder(const Bindings &bindings, std::function<std::vector<Value>()> liveValues)
     : bindings_(bindings), liveValues_(std::move(liveValues)) {
   for (const Data &input : bindings.inputs) {
-    Data &types = segment_.key.inputs.emplace_back(Data{input.kind});
-    for (const Array &tensor : input.tensors)
-      types.tensors.push_back(placeholder(tensor.type(), tensor.shape()));
+    std::vector<Array> types;
+    for (const Array &tensor : input.tensors())
+      types.push_back(placeholder(tensor.type(), tensor.shape()));
+    segment_.key.inputs.emplace_back(input.kind(), std::move(types));
   }
+  segment_.key.buffered = bindings.buffered;
+  segment_.key.growth = bindings.growth;
   for (const Array &decision : bindings.decisions)
     segment_.key.decisions.push_back(decision.clone());
 }
 
 Value Builder::addInput(size_t input, size_t element, const std::string &name) {
-  const Array &given = bindings_.inputs[input].tensors[element];
+  const Array &given = bindings_.inputs[input].tensors()[element];
   const auto bind = [=, this, &given] {
     if (isPlaceholder(given))
       fail("the values of the input '{}' decide a shape, so they must be given", name);
     const Array copy = given.size() > 0 ? given.clone() : Array(given.type(), given.shape());
-    segment_.key.inputs[input].tensors[element] = copy;
+    std::vector<Array> tensors = segment_.key.inputs[input].tensors();
+    tensors[element] = copy;
+    segment_.key.inputs[input] = {bindings_.inputs[input].kind(), std::move(tensors)};
     return copy.viewAs(carrierOf(copy.type()), copy.shape());
   };
-  const bool bindable = given.shape().size() <= 1 && given.size() <= maxBoundSize;
+  const bool bindable = given.shape().size() <= 1 && given.size() <= maxBoundSize &&
+                        !bindings_.buffered.contains(input);
   const Value value = trace().addParameter({carrierOf(given.type()), given.shape()}, name,
                                            bindable ? Level::Bindable : Level::Data, bind);
   sources_[value.id] = {Kind::Input, input, element};
@@ -170,7 +176,8 @@ bool Builder::checkOnHost(Value indices, int64_t rows) {
   while (keepsIntegers(function(), function().node(origin)))
     origin = function().node(origin).operands[0];
   const auto source = sources_.find(origin);
-  if (source == sources_.end() || source->second.kind != Kind::Input)
+  if (source == sources_.end() || source->second.kind != Kind::Input ||
+      bindings_.buffered.contains(source->second.index))
     return false;
   segment_.indexChecks.push_back({source->second, rows, function().node(origin).source, node_});
   return true;
@@ -219,7 +226,7 @@ Segment Builder::finish(std::vector<ir::Function::Output> outputs) {
       segment_.parameters.push_back(source);
     }
   }
-  segment_.function = extract(whole, parameters, outputs);
+  segment_.module.function = extract(whole, parameters, outputs);
   return std::move(segment_);
 }
 

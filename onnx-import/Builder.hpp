@@ -3,7 +3,7 @@
 // are pure, a segment may recompute whatever the earlier ones did not hand on.
 #pragma once
 
-#include "onnx-import/Segment.hpp"
+#include "onnx-import/Syntax.hpp"
 #include "onnx-import/Trace.hpp"
 
 namespace quadrel::importer {

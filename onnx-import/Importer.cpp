@@ -68,14 +68,14 @@ void checkInput(const Port &port, const Array &array) {
 }
 
 void checkInput(const Port &port, const Data &data) {
-  if (data.kind == Data::Kind::None) {
+  if (data.kind() == Data::Kind::None) {
     if (!port.isOptional && !port.hasDefault)
       fail("it is missing");
     return;
   }
-  if (port.isSequence != (data.kind == Data::Kind::Sequence))
+  if (port.isSequence != (data.kind() == Data::Kind::Sequence))
     fail("expected {}, found a {}", port.typeName, port.isSequence ? "tensor" : "sequence");
-  for (const Array &array : data.tensors)
+  for (const Array &array : data.tensors())
     checkInput(port, array);
 }
 
@@ -257,14 +257,16 @@ Item Importer::bindInput(size_t index) {
   const Port &port = file_.graph.inputs[index];
   const Data &data = bindings_.inputs[index];
   inContext([&] { return fmt::format("input '{}'", port.name); }, [&] { checkInput(port, data); });
-  Item item(data.kind, {});
-  for (size_t i = 0; i < data.tensors.size(); ++i)
+  Item item(data.kind(), {});
+  for (size_t i = 0; i < data.tensors().size(); ++i)
     item.tensors.append(
-        {builder_.addInput(index, i, elementName(port, data.kind, i)), data.tensors[i].type()});
+        {builder_.addInput(index, i, elementName(port, data.kind(), i)), data.tensors()[i].type()});
   return item;
 }
 
 Segment Importer::importMain() {
+  if (bindings_.growth)
+    throw frontend::NeedsExactSizes{"the importer takes no length at run time"};
   const Graph &graph = file_.graph;
   if (bindings_.inputs.size() != graph.inputs.size())
     fail("expected {} inputs, found {}", graph.inputs.size(), bindings_.inputs.size());

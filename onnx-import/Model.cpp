@@ -97,47 +97,72 @@ void describeInputs(ModelFile &file) {
   }
 }
 
+class OnnxModel final : public frontend::FrontEnd {
+public:
+  explicit OnnxModel(Storage::Place place)
+      : file_(readModel(std::make_shared<const Storage>(std::move(place)))) {
+    if (!file_.graph.captures.empty())
+      fail("it uses '{}', which no node, input or initializer defines",
+           file_.graph.captures.front());
+    if (file_.graph.outputs.empty())
+      fail("its graph has no outputs");
+    file_.description.format = fmt::format("ONNX IR {}", file_.description.irVersion);
+    describeInputs(file_);
+    listUnsupported(file_);
+  }
+
+  const std::vector<Port> &inputs() const override { return file_.graph.inputs; }
+  const std::vector<Port> &outputs() const override { return file_.graph.outputs; }
+  const frontend::Description &description() const override { return file_.description; }
+
+  void requireSupported() const override {
+    const std::vector<std::string> &unsupported = description().unsupported;
+    if (unsupported.empty())
+      return;
+    std::string advice;
+    if (description().operators.contains("ai.onnx.ml.ZipMap"))
+      advice += fmt::format(". {}", zipMapAdvice);
+    if (description().opsets.contains("ai.onnx.ml") &&
+        std::ranges::count(unsupported, "the type string") > 0)
+      advice += fmt::format(". {}", stringsAdvice);
+    fail<Unsupported>("the model uses what Quadrel does not support: {}{}",
+                      fmt::join(unsupported, ", "), advice);
+  }
+
+  Segment import(const Bindings &bindings) const override {
+    requireSupported();
+    return importSegment(file_, bindings);
+  }
+
+  std::vector<std::filesystem::path> files() const override { return file_.storage->paths(); }
+
+  void releaseWeights() const override {
+    for (const auto &weight : file_.weights)
+      weight->release();
+  }
+
+  frontend::Packed pack(const std::string &location, int64_t alignment) const override {
+    return packModel(*file_.storage, location, alignment);
+  }
+
+private:
+  ModelFile file_;
+};
+
 } // namespace
 
-Model Model::open(std::shared_ptr<const Storage> storage) {
-  auto file = std::make_shared<ModelFile>(readModel(std::move(storage)));
-  if (!file->graph.captures.empty())
-    fail("it uses '{}', which no node, input or initializer defines", file->graph.captures.front());
-  if (file->graph.outputs.empty())
-    fail("its graph has no outputs");
-  describeInputs(*file);
-  listUnsupported(*file);
-  return Model(file);
+Model openFile(ByteRange bytes, const std::filesystem::path &path) {
+  return std::make_shared<OnnxModel>(Storage::Place{std::move(bytes), path});
 }
 
-std::vector<std::filesystem::path> Model::files() const { return file_->storage->paths(); }
-
-void Model::releaseWeights() const {
-  for (const auto &weight : file_->weights)
-    weight->release();
+Model openBytes(ByteRange bytes, const std::filesystem::path &folder) {
+  return std::make_shared<OnnxModel>(Storage::Place{.bytes = std::move(bytes), .folder = folder});
 }
 
-const std::vector<Port> &Model::inputs() const { return file_->graph.inputs; }
-const std::vector<Port> &Model::outputs() const { return file_->graph.outputs; }
-const Model::Description &Model::description() const { return file_->description; }
-
-void Model::requireSupported() const {
-  const std::vector<std::string> &unsupported = description().unsupported;
-  if (unsupported.empty())
-    return;
-  std::string advice;
-  if (description().operators.contains("ai.onnx.ml.ZipMap"))
-    advice += fmt::format(". {}", zipMapAdvice);
-  if (description().opsets.contains("ai.onnx.ml") &&
-      std::ranges::count(unsupported, "the type string") > 0)
-    advice += fmt::format(". {}", stringsAdvice);
-  fail<Unsupported>("the model uses what Quadrel does not support: {}{}",
-                    fmt::join(unsupported, ", "), advice);
-}
-
-Segment Model::import(const Bindings &bindings) const {
-  requireSupported();
-  return importSegment(*file_, bindings);
+Model openPacked(ByteRange model, const std::string &location, ByteRange data,
+                 const std::filesystem::path &path) {
+  return std::make_shared<OnnxModel>(Storage::Place{
+      .bytes = std::move(model), .path = path, .enclosed = {{location, std::move(data)}}});
 }
 
 } // namespace quadrel::importer

@@ -12,7 +12,7 @@ struct ModelFile {
   Graph graph;
   /// The model's own functions, by Node::op and Node::overload.
   std::map<std::pair<std::string, std::string>, Graph> functions;
-  Model::Description description;
+  frontend::Description description;
   /// Every initializer and tensor attribute, in subgraphs and functions too.
   std::vector<std::shared_ptr<const ir::Weight>> weights;
 
@@ -25,5 +25,9 @@ struct ModelFile {
 
 /// Fills in all but the operator counts and the unsupported operators.
 ModelFile readModel(std::shared_ptr<const Storage> storage);
+
+/// As FrontEnd::pack(): the same model, with every tensor that is large or external in the external
+/// data at `location`.
+frontend::Packed packModel(const Storage &storage, const std::string &location, int64_t alignment);
 
 } // namespace quadrel::importer

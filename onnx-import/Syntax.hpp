@@ -1,8 +1,8 @@
 // A model's graphs as plain data, so that only file/ sees protobuf.
 #pragma once
 
+#include "lib/frontend/FrontEnd.hpp"
 #include "lib/ir/Weight.hpp"
-#include "onnx-import/Data.hpp"
 
 #include <unordered_map>
 #include <variant>
@@ -16,10 +16,17 @@ class OpSchema;
 
 namespace quadrel::importer {
 
-struct Graph;
+// Rules are written in the builder's own terms.
+using namespace ir;
 
-/// The type that carries `type` in a graph.
-constexpr DType carrierOf(DType type) { return isStorageOnly(type) ? DType::U8 : type; }
+using frontend::Bindings;
+using frontend::carrierOf;
+using frontend::isPlaceholder;
+using frontend::placeholder;
+using frontend::Port;
+using frontend::Segment;
+
+struct Graph;
 
 /// The type with that number in TensorProto.DataType, if Quadrel has it.
 std::optional<DType> findType(int64_t code);

@@ -18,7 +18,7 @@ std::string digestOf(const Weights &weights) {
 
 } // namespace
 
-void agreeWithRanks(const importer::Segment &segment, const importer::Bindings &bindings,
+void agreeWithRanks(const frontend::Segment &segment, const frontend::Bindings &bindings,
                     const SessionOptions &options) {
   runtime::Transport *job = runtime::jobTransport();
   if (job == nullptr)
@@ -31,9 +31,9 @@ void agreeWithRanks(const importer::Segment &segment, const importer::Bindings &
       settings.append(name).append(value);
   std::string inputs;
   for (size_t i = 0; i < segment.parameters.size(); ++i)
-    if (const Array argument = segment.argument(i, bindings); !importer::isPlaceholder(argument))
+    if (const Array argument = segment.argument(i, bindings); !frontend::isPlaceholder(argument))
       inputs += digest(bytesOf(argument));
-  const FunctionOutline outline(*segment.function);
+  const FunctionOutline outline(segment.function());
   job->requireSame("their builds of Quadrel", buildId());
   job->requireSame("their options", digest(settings));
   job->requireSame("their models or sizes", digest(outline.bytes));

@@ -3,7 +3,7 @@
 #include "compiler/cuda/Compile.hpp"
 #include "lib/support/Parallel.hpp"
 #include "lib/tile/Measure.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/GpuPlacement.hpp"
 #include "session/Options.hpp"
@@ -27,23 +27,23 @@ Report measure(const std::shared_ptr<const tile::System> &system) {
   return withProfile(tile::measure(*system), {system});
 }
 
-std::shared_ptr<const tile::System> systemFor(const importer::Segment &segment,
+std::shared_ptr<const tile::System> systemFor(const frontend::Segment &segment,
                                               const SessionOptions &options,
                                               const compiler::Options &compiling,
                                               const Cache &cache) {
-  return systemForTiles(*segment.function, options.target, compiling, spreadingOf(options), cache);
+  return systemForTiles(segment.module, options.target, compiling, spreadingOf(options), cache);
 }
 
-cuda::Program programForGpu(const importer::Segment &segment, const cuda::Gpu &gpu,
+cuda::Program programForGpu(const frontend::Segment &segment, const cuda::Gpu &gpu,
                             const compiler::Options &options,
                             const compiler::Placement &placement) {
-  return compiler::compileForCuda(*segment.function, gpu, options, compiler::defaultBreadth,
+  return compiler::compileForCuda(segment.module, gpu, options, compiler::defaultBreadth,
                                   placement);
 }
 
-Loaded loadOnTiles(const importer::Segment &segment, const States &states,
-                   const SessionOptions &options, const Cache &cache) {
-  const auto system = systemFor(segment, options, compilerOptions(options, states), cache);
+Loaded loadOnTiles(const frontend::Segment &segment, const SessionOptions &options,
+                   const Cache &cache) {
+  const auto system = systemFor(segment, options, compilerOptions(options), cache);
   const Report described = tile::describe(*system);
   if (!described.fits())
     return {.report = [system](double) { return measure(system); }};
@@ -60,14 +60,14 @@ Loaded loadOnTiles(const importer::Segment &segment, const States &states,
   return loaded;
 }
 
-Loaded loadOnGpu(const importer::Segment &segment, const compiler::Options &options,
+Loaded loadOnGpu(const frontend::Segment &segment, const compiler::Options &options,
                  const compiler::Placement &placement, const cuda::Gpu &gpu,
                  runtime::CudaOptions cudaOptions, bool isFirst) {
   // The first variant is always tuned, so it is spared a guess. The session tunes later ones.
   cudaOptions.tune = isFirst;
   const auto program =
       std::make_shared<const cuda::Program>(programForGpu(segment, gpu, options, placement));
-  auto device = std::make_unique<runtime::CudaDevice>(program, cudaOptions);
+  auto device = std::make_unique<runtime::CudaExecutable>(program, cudaOptions);
   const int64_t kernels = device->kernelCount();
   const auto report = [described = describe(*program, placement), loaded = device.get()](double) {
     Report timed = described;
@@ -100,24 +100,24 @@ cuda::Gpu gpuToCompileFor(const std::string &arch, const SessionOptions &options
 Backend makeBackend(const SessionOptions &options, const Cache &cache) {
   const std::optional<int> ordinal = gpuOrdinal(options);
   if (!ordinal)
-    return [options, cache](const importer::Segment &segment, const States &states) {
-      return loadOnTiles(segment, states, options, cache);
+    return [options, cache](const frontend::Segment &segment) {
+      return loadOnTiles(segment, options, cache);
     };
   const cuda::Gpu gpu = runtime::probeGpu(*ordinal);
   const runtime::CudaOptions cudaOptions{.ordinal = *ordinal,
                                          .cache = cache,
                                          .weights = runtime::makeWeightStore(),
                                          .communicator = joinGpus(options, gpu)};
-  return [options, gpu, cudaOptions, hasLoaded = std::make_shared<std::atomic<bool>>()](
-             const importer::Segment &segment, const States &states) {
-    return loadOnGpu(segment, compilerOptions(options, states), placementOf(options), gpu,
-                     cudaOptions, !hasLoaded->exchange(true));
+  return [options, gpu, cudaOptions,
+          hasLoaded = std::make_shared<std::atomic<bool>>()](const frontend::Segment &segment) {
+    return loadOnGpu(segment, compilerOptions(options), placementOf(options), gpu, cudaOptions,
+                     !hasLoaded->exchange(true));
   };
 }
 
-bool precompile(const importer::Segment &segment, const States &states,
-                const SessionOptions &options, const std::string &arch, const Cache &cache) {
-  const compiler::Options compiling = compilerOptions(options, states);
+bool precompile(const frontend::Segment &segment, const SessionOptions &options,
+                const std::string &arch, const Cache &cache) {
+  const compiler::Options compiling = compilerOptions(options);
   if (gpuOrdinal(options)) {
     runtime::compileKernels(
         programForGpu(segment, gpuToCompileFor(arch, options), compiling, placementOf(options)),
@@ -133,14 +133,14 @@ bool precompile(const importer::Segment &segment, const States &states,
   return true;
 }
 
-Report estimate(const importer::Segment &segment, const States &states,
-                const SessionOptions &options, const Cache &cache) {
-  compiler::Options compiling = compilerOptions(options, states);
+Report estimate(const frontend::Segment &segment, const SessionOptions &options,
+                const Cache &cache) {
+  compiler::Options compiling = compilerOptions(options);
   compiling.generateCode = false;
   return measure(systemFor(segment, options, compiling, cache));
 }
 
-std::string textAfter(compiler::Phase phase, const importer::Segment &segment,
+std::string textAfter(compiler::Phase phase, const frontend::Segment &segment,
                       const SessionOptions &options, const std::optional<std::string> &arch) {
   std::string text;
   compiler::Options compiling = compilerOptions(options);

@@ -3,7 +3,7 @@
 #include "lib/support/Spelling.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "runtime/cuda/Communicator.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/GpuPlacement.hpp"
 #include "session/Options.hpp"
@@ -55,7 +55,7 @@ Sweep sweepOnGpus(const SessionOptions &options, const Timing &plan, CollectiveT
                                                   placement.ranks == 1 ? "" : "s")
                                     : "a kernel on one GPU";
   return [=](int64_t size) {
-    runtime::CudaDevice device(
+    runtime::CudaExecutable device(
         std::make_shared<const cuda::Program>(compiler::compileAllReduce(size, gpu, placement)),
         cudaOptions);
     const int64_t first = placement.firstShardOf(placement.rank);

@@ -8,7 +8,7 @@
 namespace quadrel::session {
 namespace {
 
-bool isRequired(const importer::Port &port) { return !port.hasDefault && !port.isOptional; }
+bool isRequired(const frontend::Port &port) { return !port.hasDefault && !port.isOptional; }
 
 /// Works out the shapes of inputs that were not given, and gathers what stands in the way.
 class OpenSizes {
@@ -87,27 +87,27 @@ Inputs withPlaceholders(const Model &model, const Sizes &sizes, Inputs inputs) {
   const Sizes known = withShapesOf(inputs, sizes);
   OpenSizes open(model, known);
   for (size_t i = 0; i < model.inputs().size(); ++i) {
-    const importer::Port &port = onnxOf(model).inputs()[i];
+    const frontend::Port &port = frontEndOf(model).inputs()[i];
     if (inputs.contains(port.name) || (!isRequired(port) && !known.shapes.contains(port.name)))
       continue;
     if (port.isSequence || !port.dtype)
       fail("input '{}' is of type {}, which cannot be made up; give it", port.name, port.typeName);
-    inputs[port.name] = importer::placeholder(*port.dtype, open.shapeOf(model.inputs()[i]));
+    inputs[port.name] = frontend::placeholder(*port.dtype, open.shapeOf(model.inputs()[i]));
   }
   open.requireNone();
   return inputs;
 }
 
-importer::Bindings bind(const Model &model, const Inputs &inputs) {
-  const std::vector<importer::Port> &ports = onnxOf(model).inputs();
-  importer::Bindings bindings;
+frontend::Bindings bind(const Model &model, const Inputs &inputs) {
+  const std::vector<frontend::Port> &ports = frontEndOf(model).inputs();
+  frontend::Bindings bindings;
   bindings.inputs.resize(ports.size());
   for (const auto &[name, data] : inputs)
-    bindings.inputs[model.inputIndex(name)] = toImporter(data);
+    bindings.inputs[model.inputIndex(name)] = data;
 
   std::vector<std::string> missing;
   for (size_t i = 0; i < ports.size(); ++i)
-    if (isRequired(ports[i]) && bindings.inputs[i].kind == importer::Data::Kind::None)
+    if (isRequired(ports[i]) && bindings.inputs[i].kind() == Data::Kind::None)
       missing.push_back(fmt::format("'{}'", ports[i].name));
   if (!missing.empty())
     fail("missing input{}: {}", missing.size() > 1 ? "s" : "", join(missing));

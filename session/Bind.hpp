@@ -1,7 +1,7 @@
 // Matches a caller's inputs and sizes with a model's ports.
 #pragma once
 
-#include "onnx-import/Segment.hpp"
+#include "lib/frontend/Segment.hpp"
 #include "quadrel/Model.hpp"
 #include "quadrel/SessionOptions.hpp"
 
@@ -16,6 +16,6 @@ Inputs withPlaceholders(const Model &model, const Sizes &sizes, Inputs inputs);
 
 /// The start of a run. Throws an InputError for an input that is unknown or missing; the importer
 /// checks their types.
-importer::Bindings bind(const Model &model, const Inputs &inputs);
+frontend::Bindings bind(const Model &model, const Inputs &inputs);
 
 } // namespace quadrel::session

@@ -18,10 +18,10 @@ using namespace session;
 
 /// Visits each segment of a run, taking for every size that data decides what may be assumed.
 void forEachSegment(const Model &model, const Inputs &inputs,
-                    const std::function<void(importer::Segment &)> &visit) {
-  importer::Bindings bindings = session::bind(model, inputs);
+                    const std::function<void(frontend::Segment &)> &visit) {
+  frontend::Bindings bindings = session::bind(model, inputs);
   for (;;) {
-    importer::Segment segment = onnxOf(model).import(bindings);
+    frontend::Segment segment = frontEndOf(model).import(bindings);
     visit(segment);
     if (!segment.decision)
       return;
@@ -29,7 +29,7 @@ void forEachSegment(const Model &model, const Inputs &inputs,
   }
 }
 
-std::string assumptionOf(const importer::Segment::Decision &decision) {
+std::string assumptionOf(const frontend::Segment::Decision &decision) {
   const Array &assumed = *decision.assumed;
   Shape values(assumed.size());
   for (int64_t i = 0; i < assumed.size(); ++i)
@@ -41,10 +41,10 @@ std::string assumptionOf(const importer::Segment::Decision &decision) {
 Report estimateRun(const Model &model, const SessionOptions &resolved, const Inputs &inputs) {
   RunReport report;
   const StatePlan plan = StatePlan::of(model, resolved);
-  forEachSegment(model, inputs, [&](importer::Segment &segment) {
+  forEachSegment(model, inputs, [&](frontend::Segment &segment) {
     const KeptState kept = keepState(segment, plan, StateMode::Padded);
-    Report part = estimate(segment, kept.states, resolved, cacheOf(model));
-    listFoldedNodes(*segment.function, part.ops);
+    Report part = estimate(segment, resolved, cacheOf(model));
+    listFoldedNodes(segment.function(), part.ops);
     report.append(std::move(part));
     for (const std::string &assumption : kept.assumptions)
       report.assume(assumption);
@@ -62,7 +62,7 @@ Report check(const Model &model, const SessionOptions &options, const Inputs &in
     fail<Unsupported>("check predicts for tile targets, not for device {}; use bench to measure "
                       "a GPU",
                       resolved.device);
-  onnxOf(model).requireSupported();
+  frontEndOf(model).requireSupported();
   const Inputs all = withPlaceholders(model, resolved.sizes, inputs);
   Report report = estimateRun(model, resolved, all);
   if (!report.fits() && resolved.tryRemedies) {
@@ -102,10 +102,10 @@ std::string emit(const Model &model, const std::string &phase, const SessionOpti
   const bool forGpu = chosen == compiler::Phase::Cuda || !arch.empty() || gpuOrdinal(resolved);
   if (forGpu && (chosen == compiler::Phase::Tile || chosen == compiler::Phase::Codelets))
     fail("compiling for a GPU has no phase '{}'; its phases are graph, fused and cuda", phase);
-  onnxOf(model).requireSupported();
+  frontEndOf(model).requireSupported();
   std::string text;
   forEachSegment(model, withPlaceholders(model, resolved.sizes, inputs),
-                 [&](const importer::Segment &segment) {
+                 [&](const frontend::Segment &segment) {
                    text += textAfter(chosen, segment, resolved,
                                      forGpu ? std::optional(arch) : std::nullopt);
                  });

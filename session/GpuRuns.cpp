@@ -1,7 +1,6 @@
 // Runs whose inputs and outputs are in the GPU's memory.
 #include "lib/support/Fail.hpp"
-#include "onnx-import/IndexFault.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/GpuStorage.hpp"
 #include "session/Bind.hpp"
 #include "session/ModelState.hpp"
@@ -46,22 +45,22 @@ public:
   }
 
   /// The inputs that can decide a shape are short lists: sizes, axes, pads and scales.
-  void readSmallInputs(importer::Bindings &bindings) const {
+  void readSmallInputs(frontend::Bindings &bindings) const {
     constexpr int64_t longest = 64;
     for (const auto &[name, array] : inputs_)
       if (array.shape().size() <= 1 && elementCount(array.shape()) <= longest)
-        bindings.inputs[model_.inputIndex(name)] = importer::Data::of(array.read());
+        bindings.inputs[model_.inputIndex(name)] = Data(array.read());
   }
 
-  runtime::StreamRun runOf(const importer::Segment &segment,
-                           const importer::Bindings &bindings) const {
+  runtime::StreamRun runOf(const frontend::Segment &segment,
+                           const frontend::Bindings &bindings) const {
     runtime::StreamRun run;
     run.outputs = resultsOf(segment);
     run.inputs = argumentsOf(segment, bindings);
-    for (const importer::Segment::IndexCheck &check : segment.indexChecks)
+    for (const frontend::Segment::IndexCheck &check : segment.indexChecks)
       if (const GpuArray *indices = given(check.source))
         run.checksBefore.push_back({*indices, check.rows, [check](int64_t position, int64_t index) {
-                                      return importer::indexFault(check, position, index);
+                                      return check.fault(position, index);
                                     }});
     if (!segment.faults.empty())
       run.checksAfter.push_back(
@@ -76,15 +75,15 @@ public:
 
 private:
   /// Null unless it is an input that is on the GPU.
-  const GpuArray *given(const importer::Segment::Source &source) const {
-    const auto found = source.kind == importer::Segment::Source::Kind::Input
+  const GpuArray *given(const frontend::Segment::Source &source) const {
+    const auto found = source.kind == frontend::Segment::Source::Kind::Input
                            ? inputs_.find(model_.inputs()[source.index].name)
                            : inputs_.end();
     return found != inputs_.end() ? &found->second : nullptr;
   }
 
-  std::vector<GpuArray> argumentsOf(const importer::Segment &segment,
-                                    const importer::Bindings &bindings) const {
+  std::vector<GpuArray> argumentsOf(const frontend::Segment &segment,
+                                    const frontend::Bindings &bindings) const {
     std::vector<GpuArray> arguments;
     for (size_t i = 0; i < segment.parameters.size(); ++i) {
       if (const GpuArray *input = given(segment.parameters[i])) {
@@ -97,10 +96,10 @@ private:
     return arguments;
   }
 
-  std::vector<GpuArray> resultsOf(const importer::Segment &segment) const {
+  std::vector<GpuArray> resultsOf(const frontend::Segment &segment) const {
     std::vector<GpuArray> results;
-    for (const ir::Function::Output &output : segment.function->outputs()) {
-      const TensorType &type = segment.function->type(output.value);
+    for (const ir::Function::Output &output : segment.function().outputs()) {
+      const TensorType &type = segment.function().type(output.value);
       if (results.size() < segment.outputs.size())
         results.push_back(outputOf(segment, results.size(), type.shape));
       else
@@ -109,9 +108,9 @@ private:
     return results;
   }
 
-  GpuArray outputOf(const importer::Segment &segment, size_t index, const Shape &shape) const {
+  GpuArray outputOf(const frontend::Segment &segment, size_t index, const Shape &shape) const {
     const std::string &name = model_.outputs()[index].name;
-    if (segment.outputs[index].kind != importer::Data::Kind::Tensor)
+    if (segment.outputs[index].kind != Data::Kind::Tensor)
       fail<Unsupported>("output '{}' is not a tensor, so it cannot stay on the GPU", name);
     const TensorType type{segment.outputs[index].types.front(), shape};
     const auto given = outputs_.find(name);
@@ -142,11 +141,11 @@ std::vector<GpuArray> detail::SessionState::enqueue(const GpuArrays &inputs, Gpu
   runtime::releaseFinishedRuns();
   const bool isCaptured = isCapturing(gpu, stream);
   for (const auto &[name, array] : inputs)
-    if (!all.emplace(name, importer::placeholder(array.type(), array.shape())).second)
+    if (!all.emplace(name, frontend::placeholder(array.type(), array.shape())).second)
       fail("input '{}' is given both on the host and on the GPU", name);
   const GpuRun gpuRun(model_, inputs, outputs, gpu, stream);
   Run run;
-  importer::Bindings bindings = begin(all, run);
+  frontend::Bindings bindings = begin(all, run);
   if (valuesDecideShapes_ && !isCaptured)
     gpuRun.readSmallInputs(bindings);
 
@@ -161,7 +160,7 @@ std::vector<GpuArray> detail::SessionState::enqueue(const GpuArrays &inputs, Gpu
       run.variant = variants_.find(bindings, StateMode::None);
       valuesDecideShapes_ = true;
     }
-    const importer::Segment &segment = run.variant->segment;
+    const frontend::Segment &segment = run.variant->segment;
     if (isCaptured && segment.decision)
       fail<Unsupported>(
           "{}: data decides a size there, so the run must wait for the GPU, and cannot "
@@ -179,7 +178,7 @@ std::vector<GpuArray> detail::SessionState::enqueue(const GpuArrays &inputs, Gpu
     seen.reserve(results.size());
     for (const GpuArray &result : results)
       seen.push_back(segment.decision ? result.read()
-                                      : importer::placeholder(result.type(), result.shape()));
+                                      : frontend::placeholder(result.type(), result.shape()));
     if (!segment.faults.empty())
       seen.back() = Array(DType::I32, {});
     if (segment.finish(std::move(seen), bindings)) {

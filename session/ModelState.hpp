@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx-import/Model.hpp"
+#include "lib/frontend/FrontEnd.hpp"
 #include "quadrel/Model.hpp"
 #include "session/saved/Qdx.hpp"
 
@@ -8,17 +8,19 @@ namespace quadrel::detail {
 
 /// What stands behind a public Model.
 struct ModelState {
-  importer::Model onnx;
+  std::shared_ptr<const frontend::FrontEnd> frontEnd;
   /// For people: the file's name, or the graph's.
   std::string name;
-  /// Empty for an ONNX file.
+  /// Empty unless it is from a .qdx file.
   session::Saved saved;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::map<std::string, size_t> inputIndices;
   std::map<std::string, size_t> outputIndices;
 
-  static Model wrap(const importer::Model &onnx, std::string name, session::Saved saved = {});
+  /// With no `name`, the model goes by its graph's.
+  static Model wrap(std::shared_ptr<const frontend::FrontEnd> frontEnd, std::string name,
+                    session::Saved saved = {});
   static const ModelState &of(const Model &model) { return *model.state_; }
 };
 
@@ -26,14 +28,11 @@ struct ModelState {
 
 namespace quadrel::session {
 
-inline const importer::Model &onnxOf(const Model &model) {
-  return detail::ModelState::of(model).onnx;
+inline const frontend::FrontEnd &frontEndOf(const Model &model) {
+  return *detail::ModelState::of(model).frontEnd;
 }
 
 /// The model's own compiled code, and then the folder that the environment names.
 Cache cacheOf(const Model &model);
-
-Data toPublic(importer::Data data);
-importer::Data toImporter(const Data &data);
 
 } // namespace quadrel::session

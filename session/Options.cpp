@@ -211,11 +211,10 @@ SessionOptions resolve(SessionOptions options) {
   return options;
 }
 
-compiler::Options compilerOptions(const SessionOptions &options, const States &states) {
+compiler::Options compilerOptions(const SessionOptions &options) {
   return {.precision = static_cast<compiler::Precision>(options.precision),
           .keepF32 = options.keepF32,
-          .partials = options.partials,
-          .states = states};
+          .partials = options.partials};
 }
 
 compiler::Spreading spreadingOf(const SessionOptions &options) {

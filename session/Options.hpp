@@ -14,9 +14,7 @@ SessionOptions resolve(SessionOptions options);
 /// The GPU that the options choose, if any.
 std::optional<int> gpuOrdinal(const SessionOptions &options);
 
-using States = std::vector<compiler::State>;
-
-compiler::Options compilerOptions(const SessionOptions &options, const States &states = {});
+compiler::Options compilerOptions(const SessionOptions &options);
 compiler::Phase phaseNamed(const std::string &name);
 
 /// Names and values for SessionOptions::set, which give the options again, but for the target and

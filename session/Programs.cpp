@@ -11,10 +11,12 @@ namespace {
 using System = std::shared_ptr<const tile::System>;
 
 /// Large weights are not in it: planning reads none, and a program only refers to them.
-std::string keyOf(const FunctionOutline &function, const Target &target,
+std::string keyOf(const ir::Module &module, const FunctionOutline &function, const Target &target,
                   const compiler::Options &options, const compiler::Spreading &spreading) {
   Encoder key;
   key.put("tile program " + buildId() + digest(function.bytes));
+  key.put(module.roles());
+  key.put(module.updates);
   key.put(target);
   key.put(spreading);
   forEachField(options, [&]<typename Field>(const Field &field) {
@@ -35,23 +37,23 @@ System find(const Cache &cache, const std::string &key, const Weights &weights) 
 
 } // namespace
 
-System systemForTiles(const ir::Function &function, const Target &target,
+System systemForTiles(const ir::Module &module, const Target &target,
                       const compiler::Options &options, const compiler::Spreading &spreading,
                       const Cache &cache) {
   const auto compile = [&] {
     return std::make_shared<const tile::System>(
-        compiler::compileSystem(function, target, options, spreading));
+        compiler::compileSystem(module, target, options, spreading));
   };
   if (!cache.saved && !cache.keeps())
     return compile();
 
-  const FunctionOutline outline(function);
-  const std::string key = keyOf(outline, target, options, spreading);
+  const FunctionOutline outline(*module.function);
+  const std::string key = keyOf(module, outline, target, options, spreading);
   System program = find(cache, key, outline.weights);
   if (!program && !options.generateCode) {
     compiler::Options withCode = options;
     withCode.generateCode = true;
-    program = find(cache, keyOf(outline, target, withCode, spreading), outline.weights);
+    program = find(cache, keyOf(module, outline, target, withCode, spreading), outline.weights);
   }
   if (!program) {
     program = compile();

@@ -2,6 +2,7 @@
 
 #include "compiler/Options.hpp"
 #include "compiler/tile/Spreading.hpp"
+#include "lib/ir/Module.hpp"
 #include "lib/storage/Cache.hpp"
 #include "lib/tile/System.hpp"
 
@@ -9,8 +10,9 @@ namespace quadrel::session {
 
 /// What compileSystem() gives, from the cache if it is there. One that is only to be measured may
 /// come with its code.
-std::shared_ptr<const tile::System>
-systemForTiles(const ir::Function &function, const Target &target, const compiler::Options &options,
-               const compiler::Spreading &spreading, const Cache &cache);
+std::shared_ptr<const tile::System> systemForTiles(const ir::Module &module, const Target &target,
+                                                   const compiler::Options &options,
+                                                   const compiler::Spreading &spreading,
+                                                   const Cache &cache);
 
 } // namespace quadrel::session

@@ -21,7 +21,7 @@ uint64_t storageCode(DType type, uint64_t random) {
 }
 
 /// One element's bits, from 64 random ones.
-uint64_t element(const importer::Port &port, DType type, uint64_t random) {
+uint64_t element(const frontend::Port &port, DType type, uint64_t random) {
   if (isStorageOnly(type))
     return storageCode(type, random);
   if (port.isMask)
@@ -38,7 +38,7 @@ uint64_t element(const importer::Port &port, DType type, uint64_t random) {
   return sizeOf(type) == 1 ? random & 0xff : 1;
 }
 
-Array seeded(const importer::Port &port, const Array &placeholder, uint64_t seed) {
+Array seeded(const frontend::Port &port, const Array &placeholder, uint64_t seed) {
   Array array(placeholder.type(), placeholder.shape());
   std::mt19937_64 random(seed);
   const int64_t width = sizeOf(array.type());
@@ -52,13 +52,13 @@ Array seeded(const importer::Port &port, const Array &placeholder, uint64_t seed
 } // namespace
 
 Inputs seedInputs(const Model &model, const Sizes &sizes, const Inputs &inputs) {
-  const importer::Model &onnx = session::onnxOf(model);
-  onnx.requireSupported();
+  const frontend::FrontEnd &frontEnd = session::frontEndOf(model);
+  frontEnd.requireSupported();
   Inputs all = session::withPlaceholders(model, sizes, inputs);
   for (auto &[name, data] : all) {
     const size_t index = model.inputIndex(name);
     if (!inputs.contains(name))
-      data = seeded(onnx.inputs()[index], data.tensor(), index);
+      data = seeded(frontEnd.inputs()[index], data.tensor(), index);
   }
   return all;
 }

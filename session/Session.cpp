@@ -1,5 +1,5 @@
 #include "lib/support/Fail.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "session/Agree.hpp"
 #include "session/Bind.hpp"
 #include "session/Dimensions.hpp"
@@ -14,30 +14,30 @@ namespace {
 
 using namespace session;
 
-const importer::Model &supported(const Model &model) {
-  onnxOf(model).requireSupported();
-  return onnxOf(model);
+std::shared_ptr<const frontend::FrontEnd> supported(const Model &model) {
+  frontEndOf(model).requireSupported();
+  return detail::ModelState::of(model).frontEnd;
 }
 
 /// Runs a variant that the caller has locked, and reads its results. State is a placeholder.
-std::vector<Array> execute(Variant &variant, const importer::Bindings &bindings) {
-  runtime::Device &device = *variant.loaded->device;
+std::vector<Array> execute(Variant &variant, const frontend::Bindings &bindings) {
+  runtime::Executable &device = *variant.loaded->device;
   writeArguments(variant, bindings);
   const Stopwatch stopwatch;
   device.execute();
   variant.lastRunSeconds = stopwatch.seconds();
-  const ir::Function &function = *variant.segment.function;
+  const ir::Function &function = variant.segment.function();
   std::vector<Array> results(function.outputs().size());
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     const TensorType &type = function.type(function.outputs()[i].value);
-    const bool stays = std::ranges::count(variant.kept.states, i, &compiler::State::output) > 0;
-    results[i] = stays ? importer::placeholder(type.dtype, type.shape) : device.read(i);
+    const bool stays = variant.segment.module.updates.contains(i);
+    results[i] = stays ? frontend::placeholder(type.dtype, type.shape) : device.read(i);
   }
   return results;
 }
 
 /// Other threads may run the variant meanwhile, so that their copies overlap its kernels.
-std::vector<Array> executeOnGpu(Variant &variant, const importer::Bindings &bindings,
+std::vector<Array> executeOnGpu(Variant &variant, const frontend::Bindings &bindings,
                                 std::unique_lock<std::mutex> &lock) {
   lock.unlock();
   std::vector<Array> arguments;
@@ -58,13 +58,13 @@ Sizes merged(const Sizes &base, Sizes more) {
 
 } // namespace
 
-void session::writeArguments(Variant &variant, const importer::Bindings &bindings) {
-  const ir::Function &function = *variant.segment.function;
+void session::writeArguments(Variant &variant, const frontend::Bindings &bindings) {
+  const ir::Function &function = variant.segment.function();
   for (size_t i = 0; i < variant.segment.parameters.size(); ++i) {
     const Array argument = variant.segment.argument(i, bindings);
     const TensorType &type = function.type(function.parameters()[i]);
     // State may be on the device already, or be empty and have room there.
-    if (!importer::isPlaceholder(argument) || variant.mode == StateMode::None)
+    if (!frontend::isPlaceholder(argument) || variant.mode == StateMode::None)
       variant.loaded->device->write(i,
                                     argument.size() > 0 ? argument : Array(type.dtype, type.shape));
   }
@@ -89,7 +89,7 @@ std::unique_lock<std::mutex> SessionState::lockDevice(const Run &run) {
     remember(run);
     reportOf(run).requireFit();
   }
-  if (runtime::CudaDevice *gpu = run.variant->gpu(); gpu != nullptr && run.tunes) {
+  if (runtime::CudaExecutable *gpu = run.variant->gpu(); gpu != nullptr && run.tunes) {
     const Stopwatch stopwatch;
     gpu->tune();
     run.variant->compileSeconds += stopwatch.seconds();
@@ -111,9 +111,9 @@ std::vector<Data> SessionState::run(const Inputs &inputs, Run &run, const Observ
   return outputs;
 }
 
-importer::Bindings SessionState::begin(const Inputs &inputs, Run &run) {
+frontend::Bindings SessionState::begin(const Inputs &inputs, Run &run) {
   faults_->raise();
-  importer::Bindings bindings = session::bind(model_, inputs);
+  frontend::Bindings bindings = session::bind(model_, inputs);
   bindings.run = runs_++;
   bindings.seed = seed_ ? *seed_ : drawSeed();
   run.sizes = withShapesOf(inputs, store_.sizes());
@@ -125,11 +125,11 @@ importer::Bindings SessionState::begin(const Inputs &inputs, Run &run) {
 
 std::vector<Data> SessionState::runSegments(const Inputs &inputs, StateMode mode, Run &run,
                                             const Observer &observe) {
-  importer::Bindings bindings = begin(inputs, run);
+  frontend::Bindings bindings = begin(inputs, run);
   for (;; run.variant.reset()) {
     if (!run.variant)
       run.variant = variants_.find(bindings, mode);
-    const importer::Segment &segment = run.variant->segment;
+    const frontend::Segment &segment = run.variant->segment;
     segment.checkIndices(bindings);
     agreeWithRanks(segment, bindings, options_);
     std::unique_lock lock = lockDevice(run);
@@ -147,10 +147,7 @@ std::vector<Data> SessionState::runSegments(const Inputs &inputs, StateMode mode
       observe(segment, bindings, results);
     if (auto finished = segment.finish(std::move(results), bindings)) {
       remember(run);
-      std::vector<Data> outputs;
-      for (importer::Data &output : *finished)
-        outputs.push_back(toPublic(std::move(output)));
-      return outputs;
+      return std::move(*finished);
     }
   }
 }

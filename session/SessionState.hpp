@@ -28,7 +28,7 @@ public:
   const SessionOptions &options() const { return options_; }
 
   /// Sees a segment's results, and the bindings that they came from.
-  using Observer = std::function<void(const importer::Segment &, const importer::Bindings &,
+  using Observer = std::function<void(const frontend::Segment &, const frontend::Bindings &,
                                       const std::vector<Array> &)>;
 
   /// Leaves in `run` what it used. A run that is observed reads the state, and does not advance it.
@@ -46,7 +46,7 @@ private:
   /// Goes through the segments, from `run.variant` if that is set.
   std::vector<Data> runSegments(const Inputs &inputs, session::StateMode mode, Run &run,
                                 const Observer &observe);
-  importer::Bindings begin(const Inputs &inputs, Run &run);
+  frontend::Bindings begin(const Inputs &inputs, Run &run);
   /// Locks the run's variant, compiled. Throws DoesNotFit.
   std::unique_lock<std::mutex> lockDevice(const Run &run);
   void remember(Run run);
@@ -74,6 +74,6 @@ private:
 namespace quadrel::session {
 
 /// Sets the inputs of a variant that the caller has locked.
-void writeArguments(Variant &variant, const importer::Bindings &bindings);
+void writeArguments(Variant &variant, const frontend::Bindings &bindings);
 
 } // namespace quadrel::session

@@ -1,6 +1,6 @@
 #include "session/Variants.hpp"
 
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "session/report/FoldedNodes.hpp"
 #include "session/report/GpuProfile.hpp"
 
@@ -21,7 +21,7 @@ constexpr double gpuBudget = 0.25;
 
 Report Variant::report() {
   Report report = loaded->report(lastRunSeconds);
-  listFoldedNodes(*segment.function, report.ops);
+  listFoldedNodes(segment.function(), report.ops);
   std::ranges::copy(kept.assumptions, std::back_inserter(report.assumptions));
   if (loaded->profile)
     report.profile = profileOnDemand([self = shared_from_this()] {
@@ -31,15 +31,16 @@ Report Variant::report() {
   return report;
 }
 
-runtime::CudaDevice *Variant::gpu() const {
-  return dynamic_cast<runtime::CudaDevice *>(loaded->device.get());
+runtime::CudaExecutable *Variant::gpu() const {
+  return dynamic_cast<runtime::CudaExecutable *>(loaded->device.get());
 }
 
-Variants::Variants(importer::Model model, StatePlan plan, Backend backend, int64_t maxCount)
+Variants::Variants(std::shared_ptr<const frontend::FrontEnd> model, StatePlan plan, Backend backend,
+                   int64_t maxCount)
     : model_(std::move(model)), plan_(std::move(plan)), backend_(std::move(backend)),
       maxCount_(maxCount) {}
 
-std::shared_ptr<Variant> Variants::findKept(const importer::Bindings &bindings, StateMode mode) {
+std::shared_ptr<Variant> Variants::findKept(const frontend::Bindings &bindings, StateMode mode) {
   const auto found = std::ranges::find_if(kept_, [&](const auto &variant) {
     return variant->mode == mode && variant->segment.serves(bindings);
   });
@@ -49,13 +50,13 @@ std::shared_ptr<Variant> Variants::findKept(const importer::Bindings &bindings, 
   return kept_.front();
 }
 
-std::shared_ptr<Variant> Variants::find(const importer::Bindings &bindings, StateMode mode) {
+std::shared_ptr<Variant> Variants::find(const frontend::Bindings &bindings, StateMode mode) {
   if (const std::lock_guard lock(mutex_); auto kept = findKept(bindings, mode))
     return kept;
 
   const Stopwatch stopwatch;
   auto variant = std::make_shared<Variant>();
-  variant->segment = model_.import(bindings);
+  variant->segment = model_->import(bindings);
   variant->mode = mode;
   variant->kept = keepState(variant->segment, plan_, mode);
   variant->compileSeconds = stopwatch.seconds();
@@ -78,7 +79,7 @@ std::unique_lock<std::mutex> Variants::lockLoaded(Variant &variant) {
     const Stopwatch stopwatch;
     variant.loaded = load(variant);
     variant.compileSeconds += stopwatch.seconds();
-    model_.releaseWeights();
+    model_->releaseWeights();
     variant.hostBytes = variant.loaded->hostBytes;
     variant.gpuShare = variant.loaded->gpuShare;
     trim();
@@ -88,12 +89,12 @@ std::unique_lock<std::mutex> Variants::lockLoaded(Variant &variant) {
 
 Loaded Variants::load(const Variant &variant) {
   try {
-    return backend_(variant.segment, variant.kept.states);
+    return backend_(variant.segment);
   } catch (const runtime::OutOfGpuMemory &) {
     if (!dropAllBut(variant))
       throw;
   }
-  return backend_(variant.segment, variant.kept.states);
+  return backend_(variant.segment);
 }
 
 bool Variants::dropAllBut(const Variant &variant) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx-import/Model.hpp"
+#include "lib/frontend/FrontEnd.hpp"
 #include "session/Backend.hpp"
 #include "session/state/Keep.hpp"
 
@@ -10,7 +10,7 @@
 #include <mutex>
 
 namespace quadrel::runtime {
-class CudaDevice;
+class CudaExecutable;
 }
 
 namespace quadrel::session {
@@ -26,7 +26,7 @@ private:
 
 /// One segment, imported for one set of shapes.
 struct Variant : std::enable_shared_from_this<Variant> {
-  importer::Segment segment;
+  frontend::Segment segment;
   StateMode mode = StateMode::None;
   KeptState kept;
   /// Guards all that follows, and the device.
@@ -41,22 +41,23 @@ struct Variant : std::enable_shared_from_this<Variant> {
   /// Of its last run. The caller holds its lock.
   Report report();
   /// The loaded device, if it is a GPU. That takes care of its own locking.
-  runtime::CudaDevice *gpu() const;
+  runtime::CudaExecutable *gpu() const;
 };
 
 /// The variants of a model that were used most recently. Safe from many threads; its lock is never
 /// held while one is imported, compiled, run or destroyed.
 class Variants {
 public:
-  Variants(importer::Model model, StatePlan plan, Backend backend, int64_t maxCount);
+  Variants(std::shared_ptr<const frontend::FrontEnd> model, StatePlan plan, Backend backend,
+           int64_t maxCount);
 
   /// The variant that serves `bindings`, imported if need be.
-  std::shared_ptr<Variant> find(const importer::Bindings &bindings, StateMode mode);
+  std::shared_ptr<Variant> find(const frontend::Bindings &bindings, StateMode mode);
   /// Locks a variant, and compiles it if no one has.
   std::unique_lock<std::mutex> lockLoaded(Variant &variant);
 
 private:
-  std::shared_ptr<Variant> findKept(const importer::Bindings &bindings, StateMode mode);
+  std::shared_ptr<Variant> findKept(const frontend::Bindings &bindings, StateMode mode);
   /// If the GPU runs out of memory, it drops the other variants and tries once more.
   Loaded load(const Variant &variant);
   /// Drops the least recently used, until the rest are within the count and the budgets.
@@ -64,7 +65,7 @@ private:
   /// Returns whether there was another.
   bool dropAllBut(const Variant &variant);
 
-  importer::Model model_;
+  std::shared_ptr<const frontend::FrontEnd> model_;
   StatePlan plan_;
   Backend backend_;
   int64_t maxCount_;

@@ -2,9 +2,9 @@
 // whole, since its fusion and its plans are what is in doubt. If its results depart, a bisection
 // runs the model up to one node or another, and compares every value that is live there.
 
+#include "lib/ir/Extract.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
-#include "onnx-import/Extract.hpp"
 #include "session/ModelState.hpp"
 #include "session/SessionState.hpp"
 
@@ -66,9 +66,9 @@ std::optional<std::string> departureOfFloats(const Array &found, const Array &ex
 
 class Search {
 public:
-  Search(const importer::Segment &segment, const importer::Bindings &bindings,
+  Search(const frontend::Segment &segment, const frontend::Bindings &bindings,
          const SessionOptions &options, std::optional<double> tolerance)
-      : function_(*segment.function), options_(options),
+      : function_(segment.function()), options_(options),
         tolerance_(tolerance.value_or(defaultTolerance(function_, options))) {
     for (size_t i = 0; i < segment.parameters.size(); ++i)
       arguments_.push_back(segment.argument(i, bindings));
@@ -100,7 +100,7 @@ private:
   /// only at the next node.
   std::optional<Departure> overflowAmong(const Outputs &live, const Departure &next) const {
     const std::vector<Array> values =
-        ir::evaluate(*importer::extract(function_, function_.parameters(), live), arguments_);
+        ir::evaluate(*ir::extract(function_, function_.parameters(), live), arguments_);
     for (size_t i = 0; i < values.size(); ++i)
       for (int64_t at = 0; values[i].type() == DType::F32 && at < values[i].size(); ++at)
         if (const float value = values[i].as<float>()[at];
@@ -147,9 +147,8 @@ private:
   std::optional<Departure> probe(const Backend &backend, const Outputs &outputs) const {
     if (outputs.empty())
       return std::nullopt;
-    const importer::Segment part{.function =
-                                     importer::extract(function_, function_.parameters(), outputs)};
-    const Loaded loaded = backend(part, {});
+    const frontend::Segment part{{ir::extract(function_, function_.parameters(), outputs)}};
+    const Loaded loaded = backend(part);
     if (!loaded.device)
       loaded.report(0).requireFit();
     for (size_t i = 0; i < arguments_.size(); ++i)
@@ -158,7 +157,7 @@ private:
     std::vector<Array> results(outputs.size());
     for (size_t i = 0; i < results.size(); ++i)
       results[i] = loaded.device->read(i);
-    return compare(*part.function, outputs, results);
+    return compare(part.function(), outputs, results);
   }
 
   /// `outputs` are the values of `function_` that `part` gives.
@@ -191,7 +190,7 @@ std::optional<Departure> Session::verify(const Inputs &inputs,
     if (!first)
       first = Search(segment, bindings, state_->options(), tolerance).run(results);
   });
-  onnxOf(model()).releaseWeights();
+  frontEndOf(model()).releaseWeights();
   return first;
 }
 

@@ -2,7 +2,7 @@
 
 #include "lib/storage/Cache.hpp"
 #include "lib/tile/Clock.hpp"
-#include "runtime/Device.hpp"
+#include "runtime/Executable.hpp"
 
 namespace quadrel::simulator {
 
@@ -24,7 +24,7 @@ struct Options {
 };
 
 /// Runs a tile program: each tile has its own memory, and data moves only in exchanges.
-class Simulator final : public runtime::Device {
+class Simulator final : public runtime::Executable {
 public:
   /// Compiles the codelets for this host and loads the weights. The program must fit.
   explicit Simulator(std::shared_ptr<const tile::Program> program, const Options &options = {});

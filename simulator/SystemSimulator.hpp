@@ -8,7 +8,7 @@ namespace quadrel::simulator {
 
 /// Runs the chips of a system, which share nothing but the messages of their meetings. In a job of
 /// several processes each has some of the chips, makes the same calls, and gets all the results.
-class SystemSimulator final : public runtime::Device {
+class SystemSimulator final : public runtime::Executable {
 public:
   /// `described` is tile::describe() of the system, and `job` is null for a process that runs
   /// alone. Throws DoesNotFit.

@@ -33,8 +33,8 @@ cuda::Program compileAllReduce(int64_t size, const cuda::Gpu &gpu, const Placeme
                         placement);
 }
 
-cuda::Program compileForCuda(const ir::Function &function, const cuda::Gpu &gpu,
-                             const Options &options, int64_t breadth, const Placement &placement) {
+cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, const Options &options,
+                             int64_t breadth, const Placement &placement) {
   const BackEndTraits traits{.takesComposite =
                                  [&](const ir::Op &op, const std::vector<TensorType> &operands) {
                                    return !std::holds_alternative<ir::Attention>(op) ||
@@ -45,8 +45,8 @@ cuda::Program compileForCuda(const ir::Function &function, const cuda::Gpu &gpu,
                              .readsWeights = true,
                              .mostUnrolledOps = 1 << 16};
   cuda::Program program = generatePlaced(
-      gpu::place(lowerToKernels(function, options, traits), placement, gpu.memoryBytes), gpu,
-      options, breadth, placement);
+      gpu::place(lowerToKernels(module, options, traits), placement, gpu.memoryBytes), gpu, options,
+      breadth, placement);
   if (options.emits(Phase::Cuda))
     options.emit(toString(program));
   return program;

@@ -67,13 +67,12 @@ public:
     std::vector<Operand> values;
     std::vector<TensorId> targets;
     for (const Port &port : kernels.outputs) {
-      const auto state = std::ranges::find(options_.states, std::ssize(ports), &State::output);
-      if (state == options_.states.end() || !kernels.inputs[state->input].operand) {
+      if (!port.overwrites || !kernels.inputs[*port.overwrites].operand) {
         ports.push_back(addOutput(port, kernels.inputs, to));
         continue;
       }
       values.push_back(*port.operand);
-      targets.push_back(kernels.inputs[state->input].operand->tensor);
+      targets.push_back(kernels.inputs[*port.overwrites].operand->tensor);
       ports.push_back({port.name, port.type, cuda::Address{targets.back()}});
     }
     assign(values, targets, to);

@@ -55,10 +55,13 @@ std::int32_t intern(std::vector<Item> &items, Item item, Equal equal) {
 
 class Exporter {
 public:
-  KernelProgram run(FuncOp function, const ir::Function &source) {
+  KernelProgram run(FuncOp function, const ir::Module &module) {
+    const ir::Function &source = *module.function;
+    const std::vector<ir::ParameterRole> roles = module.roles();
     program_.preparation = std::make_shared<ir::Function>();
     for (const auto [argument, id] : llvm::zip(function.getArguments(), source.parameters())) {
       Port &port = program_.inputs.emplace_back(Port{source.node(id).source, source.type(id)});
+      port.role = roles[argument.getArgNumber()];
       if (!argument.use_empty()) {
         addTensor(argument, port.name);
         port.operand = operandOf(argument);
@@ -71,6 +74,8 @@ public:
       if (countOf(value) > 0)
         port.operand = operandOf(value);
     }
+    for (const auto &[output, parameter] : module.updates)
+      program_.outputs[output].overwrites = parameter;
     return std::move(program_);
   }
 
@@ -226,7 +231,7 @@ private:
 
 } // namespace
 
-KernelProgram exportProgram(FuncOp function, const ir::Function &source) {
+KernelProgram exportProgram(FuncOp function, const ir::Module &source) {
   return Exporter().run(function, source);
 }
 

@@ -21,9 +21,9 @@ struct BackEndTraits {
   int64_t mostUnrolledOps = 0;
 };
 
-/// Takes a function through the graph dialect: simplifies it, recognises composites, lowers the
+/// Takes a module through the graph dialect: simplifies it, recognises composites, lowers the
 /// precision, moves arithmetic on weights to the preparation function, and fuses.
-KernelProgram lowerToKernels(const ir::Function &function, const Options &options,
+KernelProgram lowerToKernels(const ir::Module &module, const Options &options,
                              const BackEndTraits &traits);
 
 } // namespace quadrel::compiler

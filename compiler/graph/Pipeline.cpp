@@ -88,13 +88,13 @@ std::vector<std::unique_ptr<mlir::Pass>> createPasses(const Options &options,
 
 namespace quadrel::compiler {
 
-KernelProgram lowerToKernels(const ir::Function &function, const Options &options,
+KernelProgram lowerToKernels(const ir::Module &module, const Options &options,
                              const BackEndTraits &traits) {
   const std::unique_ptr<mlir::MLIRContext> context = makeContext();
-  const mlir::OwningOpRef<graph::FuncOp> main = graph::importFunction(*context, function);
+  const mlir::OwningOpRef<graph::FuncOp> main = graph::importFunction(*context, *module.function);
   graph::runPhase(*main, Phase::Graph, options, traits);
   graph::runPhase(*main, Phase::Fused, options, traits);
-  return graph::exportProgram(*main, function);
+  return graph::exportProgram(*main, module);
 }
 
 } // namespace quadrel::compiler

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "compiler/kernel/View.hpp"
-#include "lib/ir/Function.hpp"
+#include "lib/ir/Module.hpp"
 
 namespace quadrel::compiler {
 
@@ -18,6 +18,19 @@ struct TensorInfo {
   std::string name;
   /// Set for a weight: its value in KernelProgram::preparation.
   std::optional<ir::ValueId> prepared;
+  /// If set, this tensor takes over the memory of that one, which has as many bytes and which no
+  /// later step reads. It is never an Input or a Resident parameter, nor a weight. There are three
+  /// cases:
+  ///
+  /// - The result of a Scatter with no fused work reuses its data, of which it writes only the
+  ///   elements that it updates.
+  /// - Another kernel's result reuses a mutable parameter or a loop's carried tensor, which the
+  ///   kernel reads, if at all, only as a contiguous extra.
+  /// - A loop's carried tensor reuses its initial value.
+  ///
+  /// A copy between a tensor and one that shares its memory, as of a yield or an output, is
+  /// skipped.
+  std::optional<TensorId> reuses;
 };
 
 struct Operand {
@@ -132,6 +145,10 @@ struct Port {
   /// None if the type is empty, or for an input that nothing reads. An input's view is contiguous.
   /// An output may be any view of any tensor, an input or a weight included.
   std::optional<Operand> operand;
+  /// For an input.
+  ir::ParameterRole role = ir::ParameterRole::Input;
+  /// For an output: the input, a mutable one, that it overwrites.
+  std::optional<int64_t> overwrites;
 };
 
 struct KernelProgram {

@@ -264,7 +264,7 @@ private:
     for (const View &view : calls.outputs)
       library.outputs.push_back(hostExchange(view, false));
     library.onGpu = std::make_shared<const cuda::Program>(
-        compiler::compileForCuda(*calls.function, *options_.gpu, {}));
+        compiler::compileForCuda({calls.function}, *options_.gpu, {}));
     return {call};
   }
 

@@ -94,7 +94,7 @@ tile::Program planInRoom(const Graph &graph, const node::Dataflow &calls, const 
       std::clamp(whole - taken + target.baseCodeBytes + target.stackBytes, whole / 32, whole);
   for (bool isFirst = true;; isFirst = false) {
     tile::Program program =
-        compiler::compileForTiles(*calls.function, target, {.generateCode = generateCode});
+        compiler::compileForTiles({calls.function}, target, {.generateCode = generateCode});
     const tile::Footprint footprint = tile::footprintOf(program);
     const int64_t needed = footprint.total(footprint.fullestTile());
     if (needed <= target.tileBytes || target.tileBytes == whole) {

@@ -10,11 +10,16 @@ namespace quadrel {
 /// An input or an output of a model: a tensor, a sequence of tensors, or an empty optional.
 class QUADREL_API Data {
 public:
+  enum class Kind : std::uint8_t { Tensor, Sequence, None };
+
   /// An empty optional.
   Data() = default;
   Data(Array tensor) : kind_(Kind::Tensor), tensors_{std::move(tensor)} {}
   Data(std::vector<Array> sequence) : kind_(Kind::Sequence), tensors_(std::move(sequence)) {}
+  /// There is one tensor for Kind::Tensor, and none for Kind::None.
+  Data(Kind kind, std::vector<Array> tensors) : kind_(kind), tensors_(std::move(tensors)) {}
 
+  Kind kind() const { return kind_; }
   bool isTensor() const { return kind_ == Kind::Tensor; }
   bool isSequence() const { return kind_ == Kind::Sequence; }
   bool isNone() const { return kind_ == Kind::None; }
@@ -25,8 +30,6 @@ public:
   const std::vector<Array> &tensors() const { return tensors_; }
 
 private:
-  enum class Kind : std::uint8_t { Tensor, Sequence, None };
-
   Kind kind_ = Kind::None;
   std::vector<Array> tensors_;
 };

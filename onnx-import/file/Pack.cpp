@@ -13,7 +13,7 @@ public:
   Packer(const Storage &storage, std::string location, int64_t alignment)
       : storage_(storage), location_(std::move(location)), zeros_(Array(DType::U8, {alignment})) {}
 
-  Packed pack(onnx::ModelProto &model) && {
+  frontend::Packed pack(onnx::ModelProto &model) && {
     visit(*model.mutable_graph());
     visitEach(*model.mutable_functions());
     if (!model.SerializeToString(&packed_.model))
@@ -87,15 +87,15 @@ private:
   const Storage &storage_;
   std::string location_;
   ByteRange zeros_;
-  Packed packed_;
+  frontend::Packed packed_;
   int64_t end_ = 0;
   std::map<ByteRange, int64_t> offsets_;
 };
 
 } // namespace
 
-Packed Model::pack(const std::string &location, int64_t alignment) const {
-  return Packer(*file_->storage, location, alignment).pack(*parseModel(*file_->storage));
+frontend::Packed packModel(const Storage &storage, const std::string &location, int64_t alignment) {
+  return Packer(storage, location, alignment).pack(*parseModel(storage));
 }
 
 } // namespace quadrel::importer

@@ -38,13 +38,13 @@ std::string moduleOf(const onnx::NodeProto &node) {
   return {};
 }
 
-Model::Description describeModel(const onnx::ModelProto &model) {
-  Model::Description description{.irVersion = model.ir_version(),
-                                 .producer = model.producer_name(),
-                                 .graphName = model.graph().name(),
-                                 .domain = model.domain(),
-                                 .text = model.doc_string(),
-                                 .version = model.model_version()};
+frontend::Description describeModel(const onnx::ModelProto &model) {
+  frontend::Description description{.irVersion = model.ir_version(),
+                                    .producer = model.producer_name(),
+                                    .graphName = model.graph().name(),
+                                    .domain = model.domain(),
+                                    .text = model.doc_string(),
+                                    .version = model.model_version()};
   for (const auto &entry : model.metadata_props())
     description.metadata[entry.key()] = entry.value();
   for (const auto &opset : model.opset_import())
@@ -113,7 +113,7 @@ std::string Reader::describe(const onnx::TypeProto &type, Port &port) {
 }
 
 Port Reader::read(const onnx::ValueInfoProto &proto) {
-  Port port{.name = proto.name()};
+  Port port{{.name = proto.name()}};
   port.typeName = describe(proto.type(), port);
   return port;
 }
@@ -210,9 +210,9 @@ Graph Reader::read(const onnx::FunctionProto &proto) {
   addOpsets(proto.opset_import());
   Graph graph{.owner = owner};
   for (const std::string &name : proto.input())
-    graph.inputs.push_back({.name = name});
+    graph.inputs.push_back({{.name = name}});
   for (const std::string &name : proto.output())
-    graph.outputs.push_back({.name = name});
+    graph.outputs.push_back({{.name = name}});
   for (const auto &attribute : proto.attribute_proto())
     graph.defaults.push_back(read(attribute));
   for (const auto &node : proto.node())

@@ -46,7 +46,7 @@ struct Reader {
   std::map<std::string, int64_t> opsets;
   /// The types met that Quadrel lacks.
   std::set<std::string> missingTypes;
-  /// As Model::Description::scopes.
+  /// As frontend::Description::scopes.
   std::map<std::string, std::string> scopes;
 
   void addOpsets(const Opsets &imports);

@@ -28,21 +28,21 @@ void checkLocation(const std::string &location) {
 
 } // namespace
 
-Storage::Storage(const fs::path &path)
-    : bytes_(ByteRange::open(path)), path_(fs::absolute(path)),
-      folder_(resolved(path_.parent_path())), linkedFolder_(resolved(path).parent_path()) {}
-
-Storage::Storage(Array bytes, fs::path folder)
-    : bytes_(std::move(bytes)), folder_(folder.empty() ? std::move(folder) : resolved(folder)) {}
-
-void Storage::narrow(ByteRange model, std::string location, ByteRange data) {
-  bytes_ = std::move(model);
-  externals_[std::move(location)].bytes = std::move(data);
-  isNarrowed_ = true;
+Storage::Storage(Place place)
+    : bytes_(std::move(place.bytes)), enclosesData_(place.enclosed.has_value()) {
+  if (!place.path.empty()) {
+    path_ = fs::absolute(place.path);
+    folder_ = resolved(path_.parent_path());
+    linkedFolder_ = resolved(path_).parent_path();
+  } else if (!place.folder.empty()) {
+    folder_ = resolved(place.folder);
+  }
+  if (place.enclosed)
+    externals_[place.enclosed->first].bytes = place.enclosed->second;
 }
 
 fs::path Storage::pathOf(const std::string &location) const {
-  if (isNarrowed_)
+  if (enclosesData_)
     fail("the model has external data in '{}', which its file does not hold", location);
   if (folder_.empty())
     fail("the model has external data in '{}', so it must be loaded from its path", location);

@@ -13,13 +13,17 @@ namespace quadrel::importer {
 /// whatever becomes of their paths.
 class Storage {
 public:
-  /// External data is looked for beside the file.
-  explicit Storage(const std::filesystem::path &path);
-  Storage(Array bytes, std::filesystem::path folder);
+  struct Place {
+    ByteRange bytes;
+    /// The file that holds the bytes, if any. External data is looked for beside it.
+    std::filesystem::path path;
+    /// Where it is looked for otherwise.
+    std::filesystem::path folder;
+    /// If set, this is the only external data: its location, and its bytes.
+    std::optional<std::pair<std::string, ByteRange>> enclosed;
+  };
 
-  /// For a file that holds a model among other things: from now on `model` is its bytes, and `data`
-  /// is its only external data, at `location`.
-  void narrow(ByteRange model, std::string location, ByteRange data);
+  explicit Storage(Place place);
 
   /// The model's own bytes.
   const ByteRange &bytes() const { return bytes_; }
@@ -49,7 +53,7 @@ private:
   std::filesystem::path folder_;
   /// The folder of what the model's path links to.
   std::filesystem::path linkedFolder_;
-  bool isNarrowed_ = false;
+  bool enclosesData_ = false;
   mutable std::mutex mutex_;
   /// By location.
   mutable std::map<std::string, External> externals_;

@@ -195,27 +195,27 @@ std::optional<ByteRange> bytesOutside(const onnx::TensorProto &tensor, const Sto
 }
 
 Data readData(const std::filesystem::path &path, const Port &port) {
-  const auto storage = std::make_shared<const Storage>(path);
+  const auto storage = std::make_shared<const Storage>(Storage::Place{ByteRange::open(path), path});
   const auto tensor = [&](const onnx::TensorProto &proto) {
     const Literal literal = readTensor(proto, storage);
     return literal.weight->array().viewAs(literal.type, literal.weight->type().shape);
   };
   const auto sequence = [&](const onnx::SequenceProto &proto) {
-    Data data{Data::Kind::Sequence};
+    std::vector<Array> tensors;
     for (const auto &element : proto.tensor_values())
-      data.tensors.push_back(tensor(element));
-    return data;
+      tensors.push_back(tensor(element));
+    return Data(std::move(tensors));
   };
   const auto read = [&] {
     if (port.isOptional) {
       const auto optional = parseData<onnx::OptionalProto>(storage->bytes());
       if (optional.has_sequence_value())
         return sequence(optional.sequence_value());
-      return optional.has_tensor_value() ? Data::of(tensor(optional.tensor_value())) : Data{};
+      return optional.has_tensor_value() ? Data(tensor(optional.tensor_value())) : Data{};
     }
     if (port.isSequence)
       return sequence(parseData<onnx::SequenceProto>(storage->bytes()));
-    return Data::of(tensor(parseData<onnx::TensorProto>(storage->bytes())));
+    return Data(tensor(parseData<onnx::TensorProto>(storage->bytes())));
   };
   return inContext([&] { return fmt::format("cannot read '{}'", path.string()); }, read);
 }

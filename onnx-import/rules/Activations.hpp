@@ -1,7 +1,8 @@
 // Activations that are operators of their own, and also options of others.
 #pragma once
 
-#include "onnx-import/rules/Math.hpp"
+#include "lib/ir/Math.hpp"
+#include "onnx-import/Syntax.hpp"
 
 namespace quadrel::importer {
 

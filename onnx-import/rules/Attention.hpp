@@ -1,7 +1,8 @@
 // What the attention operators share. Heads are laid out as [batch, position, head, feature].
 #pragma once
 
-#include "onnx-import/rules/Math.hpp"
+#include "lib/ir/Math.hpp"
+#include "onnx-import/Syntax.hpp"
 
 #include <array>
 

@@ -1,7 +1,7 @@
 // If, Loop and Scan. Each stays whole on the device if its shapes allow. Otherwise the condition
 // decides a shape: the importer learns it, and inlines what it selects.
 
-#include "onnx-import/Extract.hpp"
+#include "lib/ir/Extract.hpp"
 #include "onnx-import/rules/Loops.hpp"
 #include "onnx-import/rules/Rules.hpp"
 

@@ -1,8 +1,8 @@
 #include "onnx-import/rules/Loops.hpp"
 
+#include "lib/ir/Extract.hpp"
+#include "lib/ir/Math.hpp"
 #include "lib/support/Fail.hpp"
-#include "onnx-import/Extract.hpp"
-#include "onnx-import/rules/Math.hpp"
 
 namespace quadrel::importer {
 namespace {

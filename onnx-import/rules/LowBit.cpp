@@ -1,6 +1,7 @@
 #include "onnx-import/rules/LowBit.hpp"
 
-#include "onnx-import/rules/Math.hpp"
+#include "lib/ir/Math.hpp"
+#include "onnx-import/Syntax.hpp"
 
 #include <cmath>
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "onnx-import/rules/Math.hpp"
+#include "lib/ir/Math.hpp"
+#include "onnx-import/Syntax.hpp"
 
 namespace quadrel::importer {
 

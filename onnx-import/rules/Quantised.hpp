@@ -1,7 +1,8 @@
 // What the quantised operators share.
 #pragma once
 
-#include "onnx-import/rules/Math.hpp"
+#include "lib/ir/Math.hpp"
+#include "onnx-import/Syntax.hpp"
 
 namespace quadrel::importer {
 

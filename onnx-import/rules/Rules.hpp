@@ -3,8 +3,8 @@
 // structure or accuracy, or older versions lack it.
 #pragma once
 
+#include "lib/ir/Math.hpp"
 #include "lib/support/Fail.hpp"
-#include "onnx-import/rules/Math.hpp"
 #include "onnx-import/rules/Operation.hpp"
 
 namespace quadrel::importer {

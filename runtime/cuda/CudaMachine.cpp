@@ -99,7 +99,7 @@ public:
     uploadImages();
     clearFault();
     for (const mapped::Library &library : executable.libraries)
-      libraries_.push_back({std::make_unique<CudaDevice>(library.onGpu, options),
+      libraries_.push_back({std::make_unique<CudaExecutable>(library.onGpu, options),
                             allocate(library.onGpu->inputs, options.ordinal),
                             allocate(library.onGpu->outputs, options.ordinal)});
   }
@@ -161,7 +161,7 @@ public:
 
 private:
   struct LoadedLibrary {
-    std::unique_ptr<CudaDevice> device;
+    std::unique_ptr<CudaExecutable> device;
     std::vector<GpuArray> inputs;
     std::vector<GpuArray> outputs;
   };

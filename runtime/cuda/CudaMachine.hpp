@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/Machine.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 
 namespace quadrel::runtime {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Problems.hpp"
 
 namespace quadrel::runtime {

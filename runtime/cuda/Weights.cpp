@@ -3,7 +3,7 @@
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Overloaded.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 
 #include <fmt/core.h>
 

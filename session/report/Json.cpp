@@ -136,7 +136,7 @@ std::string CollectiveTiming::toJson() const {
 }
 
 std::string Model::toJson() const {
-  const importer::Model::Description &model = state_->onnx.description();
+  const frontend::Description &model = state_->frontEnd->description();
   return textOf({{"format", formatVersion},
                  {"ir_version", model.irVersion},
                  {"opsets", model.opsets},

@@ -250,7 +250,7 @@ std::vector<std::string> scopeOf(const detail::Profile &profile, const OpReport 
   if (op.nodes.empty())
     return {};
   if (profile.model) {
-    const auto &modules = onnxOf(*profile.model).description().scopes;
+    const auto &modules = frontEndOf(*profile.model).description().scopes;
     if (const auto found = modules.find(op.nodes.front()); found != modules.end())
       return modulesOf(found->second);
   }

@@ -1,7 +1,7 @@
 #include "session/report/Remedies.hpp"
 
+#include "lib/frontend/Segment.hpp"
 #include "lib/support/Interrupt.hpp"
-#include "onnx-import/Segment.hpp"
 #include "quadrel/Error.hpp"
 #include "session/Options.hpp"
 #include "session/Text.hpp"
@@ -40,7 +40,7 @@ Inputs resized(const Model &model, Inputs inputs, const Batch &batch) {
       continue;
     const Array &array = inputs[port.name].tensor();
     if (Shape shape = array.shape(); std::exchange(shape.front(), batch.size) != batch.size)
-      inputs[port.name] = importer::placeholder(array.type(), shape);
+      inputs[port.name] = frontend::placeholder(array.type(), shape);
   }
   return inputs;
 }

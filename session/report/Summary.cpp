@@ -212,8 +212,8 @@ std::string CollectiveTiming::summary() const {
 }
 
 std::string Model::summary() const {
-  const importer::Model::Description &model = state_->onnx.description();
-  return section("Model", {fmt::format("ONNX IR {}{}{}", model.irVersion,
+  const frontend::Description &model = state_->frontEnd->description();
+  return section("Model", {fmt::format("{}{}{}", model.format,
                                        model.producer.empty() ? "" : ", from ", model.producer)}) +
          section("Opsets", countsOf(model.opsets)) + section("Inputs", portLines(inputs())) +
          section("Outputs", portLines(outputs())) +

@@ -23,15 +23,15 @@ void compile(const Model &model, const std::filesystem::path &path, const Sessio
   if (!arch.empty() && !gpuOrdinal(saved))
     saved.device = "cuda";
   const SessionOptions resolved = resolve(saved);
-  onnxOf(model).requireSupported();
+  frontEndOf(model).requireSupported();
   const Inputs all = withPlaceholders(model, resolved.sizes, inputs);
-  importer::Segment segment = onnxOf(model).import(session::bind(model, all));
-  const KeptState kept = keepState(segment, StatePlan::of(model, resolved), StateMode::Padded);
+  frontend::Segment segment = frontEndOf(model).import(session::bind(model, all));
+  keepState(segment, StatePlan::of(model, resolved), StateMode::Padded);
 
   Cache::Recording recording;
   Cache cache = cacheOf(model);
   cache.recording = &recording;
-  if (!precompile(segment, kept.states, resolved, arch, cache))
+  if (!precompile(segment, resolved, arch, cache))
     check(model, options, inputs).requireFit();
 
   saved.sizes = withShapesOf(all, saved.sizes);
@@ -39,7 +39,7 @@ void compile(const Model &model, const std::filesystem::path &path, const Sessio
   // A name such as "past + 1" must follow a new size for "past".
   std::erase_if(saved.sizes.dims,
                 [](const auto &dim) { return dim.first.find_first_of("+*") != std::string::npos; });
-  writeQdx(path, onnxOf(model), saved, recording.entries);
+  writeQdx(path, frontEndOf(model), saved, recording.entries);
 }
 
 } // namespace quadrel

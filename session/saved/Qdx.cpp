@@ -2,6 +2,7 @@
 
 #include "lib/storage/Archive.hpp"
 #include "lib/support/Fail.hpp"
+#include "onnx-import/Model.hpp"
 #include "session/saved/Settings.hpp"
 
 namespace quadrel::session {
@@ -16,14 +17,14 @@ constexpr std::string_view compiledPrefix = "compiled/";
 
 } // namespace
 
-Saved openQdx(const std::shared_ptr<importer::Storage> &storage) {
-  const archive::Sections sections = archive::read(storage->bytes());
+std::pair<std::shared_ptr<const frontend::FrontEnd>, Saved>
+openQdx(const ByteRange &file, const std::filesystem::path &path) {
+  const archive::Sections sections = archive::read(file);
   const auto section = [&](const char *name) {
     if (!sections.contains(name))
       fail("it has no section '{}'", name);
     return sections.at(name);
   };
-  storage->narrow(section(modelSection), weightsSection, section(weightsSection));
 
   const auto compiled = std::make_shared<Cache::Entries>();
   for (const auto &[name, bytes] : sections)
@@ -33,12 +34,14 @@ Saved openQdx(const std::shared_ptr<importer::Storage> &storage) {
                   readSettings(section(settingsSection).text(), section(targetSection).text()),
               .compiled = compiled};
   std::swap(saved.sizes, saved.options.sizes);
-  return saved;
+  return {
+      importer::openPacked(section(modelSection), weightsSection, section(weightsSection), path),
+      std::move(saved)};
 }
 
-void writeQdx(const std::filesystem::path &path, const importer::Model &model,
+void writeQdx(const std::filesystem::path &path, const frontend::FrontEnd &model,
               const SessionOptions &options, const Cache::Entries &compiled) {
-  const importer::Packed packed = model.pack(weightsSection, archive::alignment);
+  const frontend::Packed packed = model.pack(weightsSection, archive::alignment);
   const std::string settings = settingsText(options);
   const std::string target = targetText(options.target);
   archive::Contents contents;

@@ -1,9 +1,8 @@
 // What the sections of a .qdx file hold. docs/formats.md describes them.
 #pragma once
 
+#include "lib/frontend/FrontEnd.hpp"
 #include "lib/storage/Cache.hpp"
-#include "onnx-import/Model.hpp"
-#include "onnx-import/file/Storage.hpp"
 #include "quadrel/SessionOptions.hpp"
 
 namespace quadrel::session {
@@ -17,10 +16,11 @@ struct Saved {
   std::shared_ptr<const Cache::Entries> compiled;
 };
 
-/// Verifies the .qdx file that `storage` holds, and narrows `storage` to the model in it.
-Saved openQdx(const std::shared_ptr<importer::Storage> &storage);
+/// Verifies a .qdx file, and opens the model in it. `path` is empty if the bytes are in memory.
+std::pair<std::shared_ptr<const frontend::FrontEnd>, Saved>
+openQdx(const ByteRange &file, const std::filesystem::path &path);
 
-void writeQdx(const std::filesystem::path &path, const importer::Model &model,
+void writeQdx(const std::filesystem::path &path, const frontend::FrontEnd &model,
               const SessionOptions &options, const Cache::Entries &compiled);
 
 } // namespace quadrel::session

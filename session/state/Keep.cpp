@@ -8,16 +8,21 @@
 namespace quadrel::session {
 namespace {
 
-using importer::Segment;
+using frontend::Segment;
 
-std::optional<compiler::State> portsOf(const Segment &segment, const StateLink &link) {
+struct Ports {
+  int64_t input = 0;
+  int64_t output = 0;
+};
+
+std::optional<Ports> portsOf(const Segment &segment, const StateLink &link) {
   const auto parameter = std::ranges::find_if(segment.parameters, [&](const auto &source) {
     return source.kind == Segment::Source::Kind::Input && source.index == link.input;
   });
   if (parameter == segment.parameters.end() ||
-      segment.outputs[link.output].kind != importer::Data::Kind::Tensor)
+      segment.outputs[link.output].kind != Data::Kind::Tensor)
     return std::nullopt;
-  compiler::State state{.input = parameter - segment.parameters.begin()};
+  Ports state{.input = parameter - segment.parameters.begin()};
   for (size_t i = 0; i < link.output; ++i)
     state.output += std::ssize(segment.outputs[i].types);
   return state;
@@ -25,7 +30,7 @@ std::optional<compiler::State> portsOf(const Segment &segment, const StateLink &
 
 /// A state that grows, and the type that it has on the device.
 struct Window {
-  compiler::State ports;
+  Ports ports;
   size_t axis = 0;
   TensorType type;
 };
@@ -84,13 +89,13 @@ KeptState keepState(Segment &segment, const StatePlan &plan, StateMode mode) {
   if (!segment.key.decisions.empty())
     return {.assumptions = {"state passes through the host, as the run is several programs"}};
 
-  const ir::Function &function = *segment.function;
-  const bool pads = mode == StateMode::Padded && plan.mask &&
-                    segment.key.inputs[*plan.mask].kind == importer::Data::Kind::Tensor;
+  const ir::Function &function = segment.function();
+  const bool pads =
+      mode == StateMode::Padded && plan.mask && segment.key.inputs[*plan.mask].isTensor();
   KeptState kept;
   std::vector<Window> windows;
   for (const StateLink &link : plan.links) {
-    const std::optional<compiler::State> ports = portsOf(segment, link);
+    const std::optional<Ports> ports = portsOf(segment, link);
     if (!ports)
       continue;
     const TensorType &past = function.type(function.parameters()[ports->input]);
@@ -99,16 +104,16 @@ KeptState keepState(Segment &segment, const StatePlan &plan, StateMode mode) {
     if (!isFloat(past.dtype) || present.size() == 0)
       continue;
     if (pads && link.timeAxis) {
-      const int64_t length = segment.key.inputs[*plan.mask].tensors[0].shape().back();
+      const int64_t length = segment.key.inputs[*plan.mask].tensor().shape().back();
       if (!growsTo(past, present, *link.timeAxis, length))
         continue;
       windows.push_back({*ports, *link.timeAxis, past.size() == 0 ? present : past});
     } else if (past != present) {
       continue;
     }
-    kept.states.push_back(*ports);
+    segment.module.updates[ports->output] = ports->input;
   }
-  if (const size_t others = plan.links.size() - kept.states.size(); others > 0)
+  if (const size_t others = plan.links.size() - segment.module.updates.size(); others > 0)
     kept.assumptions.push_back(
         fmt::format("{} of {} states pass through the host: only floats stay on the device, and "
                     "those that grow only under a mask that hides padding",
@@ -117,7 +122,7 @@ KeptState keepState(Segment &segment, const StatePlan &plan, StateMode mode) {
     return kept;
   kept.assumptions.push_back(fmt::format("state that grows is kept at a capacity of {}",
                                          windows[0].type.shape[windows[0].axis]));
-  segment.function = withWindows(function, windows);
+  segment.module.function = withWindows(function, windows);
   return kept;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx-import/Segment.hpp"
+#include "lib/frontend/Segment.hpp"
 #include "session/Options.hpp"
 #include "session/state/Plan.hpp"
 
@@ -16,13 +16,12 @@ enum class StateMode : std::uint8_t {
 };
 
 struct KeptState {
-  States states;
   /// For the report.
   std::vector<std::string> assumptions;
 };
 
 /// Rewrites a segment's function so that each state that can stay on the device has one type on
 /// both sides. What grows from nothing has room for just what this run makes.
-KeptState keepState(importer::Segment &segment, const StatePlan &plan, StateMode mode);
+KeptState keepState(frontend::Segment &segment, const StatePlan &plan, StateMode mode);
 
 } // namespace quadrel::session

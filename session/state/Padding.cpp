@@ -13,23 +13,23 @@ namespace quadrel::session {
 namespace {
 
 struct Evaluation {
-  std::vector<importer::Data> outputs;
+  std::vector<Data> outputs;
   /// What rounding may do to the outputs, as a share of their norm.
   double noise = 1e-4;
 };
 
 Evaluation evaluate(const Model &model, const Inputs &inputs) {
   Evaluation evaluation;
-  for (importer::Bindings bindings = session::bind(model, inputs);;) {
-    const importer::Segment segment = onnxOf(model).import(bindings);
+  for (frontend::Bindings bindings = session::bind(model, inputs);;) {
+    const frontend::Segment segment = frontEndOf(model).import(bindings);
     segment.checkIndices(bindings);
-    for (const ir::Node &node : segment.function->nodes())
+    for (const ir::Node &node : segment.function().nodes())
       if (const DType type = node.results.front().dtype; isHalf(type))
         evaluation.noise = std::max(evaluation.noise, type == DType::F16 ? 5e-3 : 2e-2);
     std::vector<Array> arguments(segment.parameters.size());
     for (size_t i = 0; i < arguments.size(); ++i)
       arguments[i] = segment.argument(i, bindings);
-    if (auto outputs = segment.finish(ir::evaluate(*segment.function, arguments), bindings)) {
+    if (auto outputs = segment.finish(ir::evaluate(segment.function(), arguments), bindings)) {
       evaluation.outputs = std::move(*outputs);
       return evaluation;
     }
@@ -58,8 +58,8 @@ Array lastPlaces(const Array &array, size_t axis, int64_t length) {
     return array;
   Shape shape = array.shape();
   shape[axis] = length;
-  if (importer::isPlaceholder(array))
-    return importer::placeholder(array.type(), shape);
+  if (frontend::isPlaceholder(array))
+    return frontend::placeholder(array.type(), shape);
   Array result(array.type(), shape);
   const Shape from = rowMajorStrides(array.shape());
   const Shape to = rowMajorStrides(shape);
@@ -99,17 +99,18 @@ bool hidesPadding(const Model &model, const StatePlan &plan, const Inputs &input
     const int64_t past = inputs.at(model.inputs()[link.input].name).tensor().shape()[axis];
     // Only what this run adds is compared: the rest would drown a difference in it.
     for (const auto &[side, whole] : {std::pair{&exact, length}, {&wide, length + count}}) {
-      std::vector<Array> &present = side->outputs[link.output].tensors;
+      const std::vector<Array> present = side->outputs[link.output].tensors();
       if (present.size() != 1 || present[0].shape().size() <= axis ||
           present[0].shape()[axis] != whole)
         return false;
-      present[0] = lastPlaces(present[0], axis, length - past);
+      side->outputs[link.output] = lastPlaces(present[0], axis, length - past);
     }
   }
   return std::ranges::equal(wide.outputs, exact.outputs, [&](const auto &a, const auto &b) {
-    return std::ranges::equal(a.tensors, b.tensors, [&](const Array &found, const Array &expected) {
-      return agree(found, expected, exact.noise);
-    });
+    return std::ranges::equal(a.tensors(), b.tensors(),
+                              [&](const Array &found, const Array &expected) {
+                                return agree(found, expected, exact.noise);
+                              });
   });
 }
 

@@ -11,7 +11,7 @@
 namespace quadrel::session {
 namespace {
 
-using importer::isPlaceholder;
+using frontend::isPlaceholder;
 
 /// One less than a power of two, so that a step of one token attends to a round number of them.
 int64_t capacityFor(int64_t length) {
@@ -66,11 +66,11 @@ Array StateStore::valueOf(size_t link) const {
   const Array &value = *slots_[link].value;
   if (!isPlaceholder(value))
     return value;
-  const auto state = std::ranges::find(
-      holder_->kept.states, plan_.links[link].input,
-      [&](const compiler::State &s) { return holder_->segment.parameters[s.input].index; });
+  const auto update = std::ranges::find_if(holder_->segment.module.updates, [&](const auto &entry) {
+    return holder_->segment.parameters[entry.second].index == plan_.links[link].input;
+  });
   const std::lock_guard lock(holder_->mutex);
-  const Array whole = holder_->loaded->device->read(state->output);
+  const Array whole = holder_->loaded->device->read(update->first);
   const std::optional<size_t> axis = plan_.links[link].timeAxis;
   return axis ? lastPlaces(whole, *axis, value.shape()[*axis]) : whole;
 }

@@ -4,6 +4,7 @@
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Bytes.hpp"
 #include "lib/support/TargetFile.hpp"
+#include "onnx-import/Model.hpp"
 #include "quadrel/Error.hpp"
 #include "session/saved/Qdx.hpp"
 #include "session/saved/Settings.hpp"
@@ -20,46 +21,36 @@ void require(bool holds, const char *what) {
     throw std::logic_error(what);
 }
 
-/// With no folder, so that it reads no other file.
-std::shared_ptr<importer::Storage> storageOf(std::string_view bytes) {
-  Array array(DType::U8, {std::ssize(bytes)});
-  bytes.copy(reinterpret_cast<char *>(array.data()), bytes.size());
-  return std::make_shared<importer::Storage>(array, std::filesystem::path());
-}
-
 /// Small inputs get values, since those may decide shapes.
-importer::Bindings bindingsFor(const importer::Model &model) {
-  importer::Bindings bindings;
-  for (const importer::Port &port : model.inputs()) {
-    importer::Data &data = bindings.inputs.emplace_back();
+frontend::Bindings bindingsFor(const frontend::FrontEnd &model) {
+  frontend::Bindings bindings;
+  for (const frontend::Port &port : model.inputs()) {
+    Data &data = bindings.inputs.emplace_back();
     if (port.hasDefault || !port.dtype)
       continue;
     Shape shape;
     double size = 1;
-    for (const importer::Dimension &dimension :
-         port.shape.value_or(std::vector<importer::Dimension>())) {
+    for (const Dimension &dimension : port.shape.value_or(std::vector<Dimension>())) {
       shape.push_back(dimension.size.value_or(2));
       size *= std::max<double>(shape.back(), 1);
     }
     if (size > 0x1p50)
       throw InputError("an input is too large");
-    data = importer::Data::of(size <= 16 ? Array(*port.dtype, shape)
-                                         : importer::placeholder(*port.dtype, shape));
-    if (port.isSequence)
-      data.kind = importer::Data::Kind::Sequence;
+    Array array =
+        size <= 16 ? Array(*port.dtype, shape) : frontend::placeholder(*port.dtype, shape);
     for (int64_t i = 0; size <= 16 && port.dtype == DType::I64 && i < elementCount(shape); ++i)
-      data.tensors[0].as<int64_t>()[i] = i + 1;
+      array.as<int64_t>()[i] = i + 1;
+    data = {port.isSequence ? Data::Kind::Sequence : Data::Kind::Tensor, {array}};
   }
   return bindings;
 }
 
-void import(const std::shared_ptr<importer::Storage> &storage) {
+void import(const frontend::FrontEnd &model) {
   constexpr int mostSegments = 4;
-  const importer::Model model = importer::Model::open(storage);
   model.requireSupported();
-  importer::Bindings bindings = bindingsFor(model);
+  frontend::Bindings bindings = bindingsFor(model);
   for (int count = 0; count < mostSegments; ++count) {
-    const importer::Segment segment = model.import(bindings);
+    const frontend::Segment segment = model.import(bindings);
     if (!segment.decision)
       return;
     segment.assume(bindings);
@@ -73,9 +64,7 @@ void readQdx(std::string file) {
     file.resize(size - digestLength);
     file += archive::checksumOf(ByteRange::borrow(file));
   }
-  const std::shared_ptr<importer::Storage> storage = storageOf(file);
-  session::openQdx(storage);
-  import(storage);
+  import(*session::openQdx(ByteRange::borrow(file), {}).first);
 }
 
 void readNpy(std::string_view bytes) {
@@ -103,7 +92,7 @@ bool feed(std::string_view reader, std::string_view bytes) {
     else if (reader == "target")
       readTargetFile(bytes);
     else if (reader == "onnx")
-      import(storageOf(bytes));
+      import(*importer::openBytes(ByteRange::borrow(bytes), {}));
     else
       throw std::invalid_argument("the readers are qdx, npy, target and onnx");
     return true;

@@ -61,9 +61,9 @@ struct Attempt {
 
 class Compilation {
 public:
-  Compilation(const ir::Function &function, const Target &target, const Options &options)
+  Compilation(const ir::Module &module, const Target &target, const Options &options)
       : target_(target), options_(options),
-        kernels_(lowerToKernels(function, options, traitsOf(target))), context_(makeContext()),
+        kernels_(lowerToKernels(module, options, traitsOf(target))), context_(makeContext()),
         planner_(target) {
     context_->loadDialect<tiled::TileDialect>();
   }
@@ -84,7 +84,10 @@ public:
   void trySchemes(Spreading spreading) {
     const bool mayStream =
         spreading.streaming != Spreading::Streaming::Off && target_.streamingBytes > 0;
-    const bool isPlain = options_.states.empty() && spreading.pins.empty();
+    const bool isPlain =
+        spreading.pins.empty() && std::ranges::none_of(kernels_.outputs, [](const Port &port) {
+          return port.overwrites.has_value();
+        });
     if (isPlain && target_.devices == 1 &&
         !(mayStream && spreading.streaming == Spreading::Streaming::All)) {
       if (!mayStream || weightBytes() < target_.tiles * target_.tileBytes)
@@ -248,18 +251,18 @@ private:
 
 } // namespace
 
-tile::Program compileForTiles(const ir::Function &function, const Target &target,
+tile::Program compileForTiles(const ir::Module &module, const Target &target,
                               const Options &options) {
-  Compilation compilation(function, target, options);
+  Compilation compilation(module, target, options);
   compilation.tryOneChip();
   tile::System system = compilation.finish();
   system.chips.front().assumptions = std::move(system.assumptions);
   return std::move(system.chips.front());
 }
 
-tile::System compileSystem(const ir::Function &function, const Target &target,
-                           const Options &options, const Spreading &spreading) {
-  Compilation compilation(function, target, options);
+tile::System compileSystem(const ir::Module &module, const Target &target, const Options &options,
+                           const Spreading &spreading) {
+  Compilation compilation(module, target, options);
   compilation.trySchemes(spreading);
   return compilation.finish();
 }

@@ -92,7 +92,7 @@ void Placements::setLoad(int64_t liveBytes, int64_t weightBytes) {
 
 tile::BufferId Placements::weight(TensorId tensor, const tile::Layout &layout, const View &view,
                                   bool pin) {
-  const auto &[type, name, prepared] = info(tensor);
+  const auto &[type, name, prepared, reuses] = info(tensor);
   buffers_.push_back({layout, pin});
   return builder_.weight(name, sizeOf(type.dtype), layout, *prepared, view, pin);
 }

@@ -76,7 +76,7 @@ public:
                   return reshape(operand, shape);
                 }} {}
 
-  TaskGraph build(const std::vector<State> &states) {
+  TaskGraph build() {
     for (const TensorInfo &info : program_.tensors)
       graph_.tensors.push_back(
           {info, info.prepared ? Kind::Weight : Kind::Computed, View::contiguous(info.type.shape)});
@@ -87,7 +87,7 @@ public:
       }
     for (const Step &step : program_.main.steps)
       add(step);
-    addOutputs(states);
+    addOutputs();
     reframeWeights();
     return std::move(graph_);
   }
@@ -190,37 +190,33 @@ private:
     return kernel;
   }
 
-  void addOutputs(const std::vector<State> &states) {
-    std::vector<std::pair<State, Operand>> kept;
+  void addOutputs() {
+    std::vector<std::pair<int64_t, Operand>> kept;
     for (int64_t port = 0; port < std::ssize(program_.outputs); ++port) {
       if (!program_.outputs[port].operand)
         continue;
       Operand operand = *program_.outputs[port].operand;
       if (graph_.tensors[operand.tensor].kind != Kind::Computed)
         operand = densely(operand, operand.view.shape());
-      bool isState = false;
-      for (const State &state : states)
-        if (state.output == port) {
-          kept.emplace_back(state, operand);
-          isState = true;
-        }
-      if (!isState)
+      if (program_.outputs[port].overwrites)
+        kept.emplace_back(port, operand);
+      else
         graph_.tensors[operand.tensor].outputs.emplace_back(port, operand.view);
     }
-    for (const auto &[state, operand] : kept)
-      keep(state, operand);
+    for (const auto &[port, operand] : kept)
+      keep(*program_.outputs[port].overwrites, port, operand);
   }
 
   /// The state is overwritten as soon as its new value is made and its old one has been read.
-  void keep(const State &state, const Operand &value) {
-    const Port &port = program_.inputs[state.input];
+  void keep(int64_t input, int64_t output, const Operand &value) {
+    const Port &port = program_.inputs[input];
     const TensorId id = port.operand ? port.operand->tensor : addTensor(port.type, port.name);
     TaskTensor &tensor = graph_.tensors[id];
     tensor.info.type.shape = atLeastVector(tensor.frame());
     tensor.kind = Kind::State;
     tensor.hostView = View::contiguous(tensor.frame());
-    tensor.port = state.input;
-    tensor.outputPort = state.output;
+    tensor.port = input;
+    tensor.outputPort = output;
 
     const Operand source = reshape(value, tensor.frame());
     Task task = copyOf(source);
@@ -277,7 +273,7 @@ private:
 
 TaskGraph tasksOf(const KernelProgram &program, const Target &target, const Options &options,
                   bool lookups) {
-  return GraphBuilder(program, target, options.partials, lookups).build(options.states);
+  return GraphBuilder(program, target, options.partials, lookups).build();
 }
 
 std::vector<TensorId> readsOf(const Space &space) {

@@ -10,15 +10,15 @@
 namespace quadrel::test {
 namespace {
 
-cuda::Program compile(const ir::Function &function, const std::string &arch,
+cuda::Program compile(const ir::Module &module, const std::string &arch,
                       compiler::Precision precision = {}) {
-  return compiler::compileForCuda(function, cuda::Gpu::ofArchitecture(arch),
+  return compiler::compileForCuda(module, cuda::Gpu::ofArchitecture(arch),
                                   {.precision = precision});
 }
 
 cuda::Program compile(std::string_view name, const std::string &arch) {
   const Layer &layer = layerNamed(name);
-  return compile(*caseOf(layer).function, arch, layer.precision);
+  return compile({caseOf(layer).function}, arch, layer.precision);
 }
 
 /// Compiles the first kernel of each family as one unit, and returns the families.
@@ -80,7 +80,7 @@ TEST(Nvrtc, CompilesTheKernelsOfOtherPrimitives) {
         ir::gather(x, indices, 1), ir::argReduce(ir::Combine::Min, x, 1),
         ir::matmul(b.input({DType::F32, {1, 40}}), b.weight({DType::F32, {40, 1}}))})
     b.output(y, {});
-  const std::set<std::string> families = compileFamilies(compile(b.function(), "sm_80"));
+  const std::set<std::string> families = compileFamilies(compile({b.built().function}, "sm_80"));
   for (const char *family : {"sort", "scan", "scatter", "map", "reduce"})
     EXPECT_TRUE(families.contains(family)) << family;
 }
@@ -132,7 +132,7 @@ TEST(Program, JoinsThousandsOfPiecesInKernelsWhoseParametersFit) {
   std::vector<ir::Value> pieces(4200);
   std::ranges::generate(pieces, [&] { return b.input({DType::F32, {2, 3}}); });
   b.output(ir::concat(pieces, 1), {});
-  const cuda::Program program = compile(b.function(), "sm_90");
+  const cuda::Program program = compile({b.built().function}, "sm_90");
   expectPointersToFit(program);
   EXPECT_LT(launchesOf(program), 20);
 }
@@ -151,13 +151,13 @@ TEST(Program, KeepsNoLargeTensorForTheSakeOfOneRow) {
     rows.push_back(ir::map(ir::Pointwise::Tanh, {ir::sliceAxis(x, 0, layer, 1)}));
   }
   b.output(ir::concat(rows, 0), {});
-  EXPECT_LT(compile(b.function(), "sm_90").arenaBytes, 8 * x.type().byteSize());
+  EXPECT_LT(compile({b.built().function}, "sm_90").arenaBytes, 8 * x.type().byteSize());
 }
 
 TEST(Program, KeepsEveryTransferBetweenRanks) {
   const Case test = caseOf(layerNamed("Encoder"));
   const cuda::Program program =
-      compiler::compileForCuda(*test.function, cuda::Gpu::ofArchitecture("sm_90"), {}, 1,
+      compiler::compileForCuda({test.function}, cuda::Gpu::ofArchitecture("sm_90"), {}, 1,
                                {.shard = Shard::Tensor, .shards = 2, .usesNccl = true});
   std::set<cuda::BufferId> written;
   int64_t transfers = 0;
@@ -185,7 +185,7 @@ TEST(Program, SharesOneKernelAmongSlicesOfATensor) {
   const ir::Value x = b.input({DType::F32, {5, 64}});
   for (int64_t row = 0; row < 5; ++row)
     b.output(ir::softmax(ir::sliceAxis(x, 0, row, 1), -1), {});
-  const cuda::Program program = compile(b.function(), "sm_90");
+  const cuda::Program program = compile({b.built().function}, "sm_90");
   EXPECT_EQ(launchesOf(program), 5);
   EXPECT_EQ(program.sources.size(), 1);
 }
@@ -223,7 +223,7 @@ TEST(Program, LetsLongIndependentChainsRunSideBySide) {
   };
   const ir::Value first = chain();
   b.output(ir::concat({first, chain()}, 0), {});
-  const cuda::Program program = compile(b.function(), "sm_90");
+  const cuda::Program program = compile({b.built().function}, "sm_90");
   std::vector<int64_t> depths;
   for (const cuda::Step &step : program.main) {
     depths.push_back(1);

@@ -4,7 +4,7 @@
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
 #include "quadrel/Error.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "runtime/cuda/Resources.hpp"
 #include "tests/unit/cuda/Layers.hpp"
@@ -14,7 +14,7 @@
 namespace quadrel::test {
 namespace {
 
-using runtime::CudaDevice;
+using runtime::CudaExecutable;
 
 class Gpu : public testing::Test {
 protected:
@@ -23,19 +23,19 @@ protected:
       GTEST_SKIP() << "there is no GPU";
   }
 
-  static std::unique_ptr<CudaDevice> load(const Case &test, const runtime::CudaOptions &options,
-                                          compiler::Precision precision = {},
-                                          int64_t breadth = compiler::defaultBreadth) {
-    auto device = std::make_unique<CudaDevice>(
+  static std::unique_ptr<CudaExecutable> load(const Case &test, const runtime::CudaOptions &options,
+                                              compiler::Precision precision = {},
+                                              int64_t breadth = compiler::defaultBreadth) {
+    auto device = std::make_unique<CudaExecutable>(
         std::make_shared<const cuda::Program>(compiler::compileForCuda(
-            *test.function, runtime::probeGpu(), {.precision = precision}, breadth)),
+            {test.function}, runtime::probeGpu(), {.precision = precision}, breadth)),
         options);
     for (size_t i = 0; i < test.inputs.size(); ++i)
       device->write(i, test.inputs[i]);
     return device;
   }
 
-  static double errorOf(CudaDevice &device, const Case &test) {
+  static double errorOf(CudaExecutable &device, const Case &test) {
     device.execute();
     return relativeError(device.read(0), ir::evaluate(*test.function, test.inputs)[0]);
   }
@@ -103,9 +103,9 @@ TEST_F(Gpu, KeepsStateThroughTuningAndProfiling) {
   b.output(y, {});
   b.output(dense(b, x, 64), {});
   const Case test = b.built();
-  CudaDevice device(std::make_shared<const cuda::Program>(compiler::compileForCuda(
-                        *test.function, runtime::probeGpu(), {.states = {{0, 0}, {1, 1}}})),
-                    {.tune = false});
+  CudaExecutable device(std::make_shared<const cuda::Program>(compiler::compileForCuda(
+                            {test.function, {}, {{0, 0}, {1, 1}}}, runtime::probeGpu(), {})),
+                        {.tune = false});
   std::vector<Array> state = test.inputs;
   device.write(0, state[0]);
   device.write(1, state[1]);

@@ -20,7 +20,7 @@ cuda::Program compile(const compiler::Placement &placement) {
   for (const int64_t columns : {256, 128, 128, 256, 200, 256, 256})
     x = ir::map(ir::Pointwise::Relu, {dense(b, x, columns)});
   b.output(ir::matmul(x, tied), {});
-  return compiler::compileForCuda(b.function(), cuda::Gpu::ofArchitecture("sm_80"), {}, 1,
+  return compiler::compileForCuda({b.built().function}, cuda::Gpu::ofArchitecture("sm_80"), {}, 1,
                                   placement);
 }
 

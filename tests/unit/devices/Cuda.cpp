@@ -1,7 +1,7 @@
 #include "compiler/cuda/Compile.hpp"
 #include "quadrel/Error.hpp"
 #include "runtime/cuda/Communicator.hpp"
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
 
@@ -25,11 +25,11 @@ private:
   static inline std::shared_ptr<runtime::Communicator> kept;
 };
 
-DevicePointer load(const ir::Function &function, const compiler::Options &options,
-                   compiler::Placement placement) {
+ExecutablePointer load(const ir::Module &module, const compiler::Options &options,
+                       compiler::Placement placement) {
   const auto compile = [&] {
     return std::make_shared<const cuda::Program>(compiler::compileForCuda(
-        function, runtime::probeGpu(), options, compiler::defaultBreadth, placement));
+        module, runtime::probeGpu(), options, compiler::defaultBreadth, placement));
   };
   std::shared_ptr<const cuda::Program> program;
   try {
@@ -39,15 +39,15 @@ DevicePointer load(const ir::Function &function, const compiler::Options &option
     placement.shard = Shard::Auto;
     program = compile();
   }
-  return std::make_unique<runtime::CudaDevice>(
+  return std::make_unique<runtime::CudaExecutable>(
       program, runtime::CudaOptions{.communicator = placement.usesNccl ? OneRank::get() : nullptr});
 }
 
 Backend placed(std::string name, const compiler::Placement &placement) {
   return {.name = std::move(name),
           .load =
-              [placement](const ir::Function &function, const compiler::Options &options) {
-                return load(function, options, placement);
+              [placement](const ir::Module &module, const compiler::Options &options) {
+                return load(module, options, placement);
               },
           .whySkipped = runtime::listGpus().empty() ? "there is no GPU" : ""};
 }

@@ -112,7 +112,7 @@ Array computeApply(const ScalarBody &body, const Instruction &step, const Arrays
   return compute(ir::Map{step.op}, operands, {accumulatorOf(step.type), shape});
 }
 
-class Interpreter final : public runtime::Device {
+class Interpreter final : public runtime::Executable {
 public:
   Interpreter(KernelProgram program, Substitute substitute)
       : program_(std::move(program)), substitute_(std::move(substitute)),
@@ -216,7 +216,7 @@ private:
 
 } // namespace
 
-std::unique_ptr<runtime::Device> interpret(KernelProgram program, Substitute substitute) {
+std::unique_ptr<runtime::Executable> interpret(KernelProgram program, Substitute substitute) {
   return std::make_unique<Interpreter>(std::move(program), std::move(substitute));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/kernel/Kernel.hpp"
-#include "runtime/Device.hpp"
+#include "runtime/Executable.hpp"
 
 namespace quadrel::test {
 
@@ -10,7 +10,7 @@ using Substitute = std::function<std::optional<Array>(
     compiler::TensorId result, const std::vector<std::optional<Array>> &tensors)>;
 
 /// Runs a program with the reference evaluator, and throws where it breaks Kernel.hpp's contract.
-std::unique_ptr<runtime::Device> interpret(compiler::KernelProgram program,
-                                           Substitute substitute = {});
+std::unique_ptr<runtime::Executable> interpret(compiler::KernelProgram program,
+                                               Substitute substitute = {});
 
 } // namespace quadrel::test

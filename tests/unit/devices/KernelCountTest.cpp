@@ -31,7 +31,7 @@ TEST(KernelCount, EachCaseFusesToItsKernels) {
     CaseBuilder builder(0, named.f32As);
     named.build(builder);
     const KernelProgram program =
-        lowerToKernels(builder.function(), optionsFor(builder.built()), traits);
+        lowerToKernels({builder.built().function}, optionsFor(builder.built()), traits);
     std::string kernels;
     for (const Step &step : program.main.steps)
       kernels += (kernels.empty() ? "" : " ") + nameOf(std::get<Kernel>(step));

@@ -10,8 +10,8 @@ namespace {
 
 Backend interpreted(std::string name, const compiler::BackEndTraits &traits) {
   return {std::move(name),
-          [traits](const ir::Function &function, const compiler::Options &options) {
-            return interpret(compiler::lowerToKernels(function, options, traits));
+          [traits](const ir::Module &module, const compiler::Options &options) {
+            return interpret(compiler::lowerToKernels(module, options, traits));
           },
           400};
 }

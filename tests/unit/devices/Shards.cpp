@@ -99,7 +99,7 @@ private:
   std::map<std::pair<int64_t, int64_t>, Message> wires_;
 };
 
-class Job final : public runtime::Device {
+class Job final : public runtime::Executable {
 public:
   Job(const KernelProgram &whole, Placement placement) : network_(placement.ranks) {
     if (placement.shard == Shard::Data && gpu::batchOf(whole) < placement.shards)
@@ -123,14 +123,14 @@ public:
   }
 
   void write(size_t input, const Array &array) override {
-    for (const DevicePointer &rank : ranks_)
+    for (const ExecutablePointer &rank : ranks_)
       rank->write(input, array);
   }
 
   void execute() override {
     std::vector<std::future<void>> runs;
     runs.reserve(ranks_.size());
-    for (const DevicePointer &rank : ranks_)
+    for (const ExecutablePointer &rank : ranks_)
       runs.push_back(std::async(std::launch::async, [&rank] { rank->execute(); }));
     for (std::future<void> &run : runs)
       run.get();
@@ -138,7 +138,7 @@ public:
 
   Array read(size_t output) override {
     Array first = ranks_.front()->read(output);
-    for (const DevicePointer &rank : ranks_)
+    for (const ExecutablePointer &rank : ranks_)
       if (bytesOf(rank->read(output)) != bytesOf(first))
         fail<Error>("the ranks' outputs differ");
     return first;
@@ -146,20 +146,20 @@ public:
 
 private:
   Network network_;
-  std::vector<DevicePointer> ranks_;
+  std::vector<ExecutablePointer> ranks_;
 };
 
-KernelProgram lower(const ir::Function &function, const Options &options = {}) {
+KernelProgram lower(const ir::Module &module, const Options &options = {}) {
   const auto always = [](const ir::Op &, const std::vector<TensorType> &) { return true; };
-  return lowerToKernels(function, options, {always, false, true});
+  return lowerToKernels(module, options, {always, false, true});
 }
 
 Backend sharded(std::string name, Shard shard, int64_t shards, int64_t ranks) {
   const Placement placement{
       .shard = shard, .shards = shards, .ranks = ranks, .usesNccl = ranks > 1};
   return {std::move(name),
-          [placement](const ir::Function &function, const Options &options) {
-            return std::make_unique<Job>(lower(function, options), placement);
+          [placement](const ir::Module &module, const Options &options) {
+            return std::make_unique<Job>(lower(module, options), placement);
           },
           60};
 }
@@ -175,7 +175,7 @@ KernelProgram transformerLayer() {
   const ir::Value mixed = ir::attention(heads(0), heads(1), heads(2), std::nullopt, {0.25});
   const ir::Value y = ir::norm(x + linear(b, ir::reshape(mixed, x.shape()), 64), -1, {1e-5});
   b.output(y + linear(b, ir::map(ir::Pointwise::Gelu, {linear(b, y, 256)}), 64), {});
-  return lower(b.function());
+  return lower({b.built().function});
 }
 
 gpu::RankProgram secondOfFour(Shard shard) {

@@ -14,10 +14,10 @@ Backend simulated(int64_t tiles) {
   // A case that fits a whole chip should fit a few tiles too.
   target.tileBytes = std::max(target.tileBytes, (int64_t{16} << 20) / tiles / 1024 * 1024);
   return {fmt::format("Tiles{}", tiles),
-          [target](const ir::Function &function, const compiler::Options &options) {
+          [target](const ir::Module &module, const compiler::Options &options) {
             return std::make_unique<simulator::Simulator>(
                 std::make_shared<const tile::Program>(
-                    compiler::compileForTiles(function, target, options)),
+                    compiler::compileForTiles(module, target, options)),
                 simulator::Options{.poison = true});
           }};
 }

@@ -16,9 +16,9 @@ TEST_P(EmulatedLayer, EveryCandidateIsRight) {
   const Case test = caseOf(layer);
   const Array expected = ir::evaluate(*test.function, test.inputs)[0];
   const cuda::Program program =
-      compiler::compileForCuda(*test.function, emulator::gpu(), {.precision = layer.precision});
+      compiler::compileForCuda({test.function}, emulator::gpu(), {.precision = layer.precision});
   for (size_t candidate = 0; candidate < emulator::mostCandidates(program); ++candidate) {
-    const DevicePointer device = emulator::load(program, candidate);
+    const ExecutablePointer device = emulator::load(program, candidate);
     for (size_t i = 0; i < test.inputs.size(); ++i)
       device->write(i, test.inputs[i]);
     device->execute();
@@ -42,8 +42,8 @@ INSTANTIATE_TEST_SUITE_P(DISABLED_All, EmulatedLayer, testing::ValuesIn(layerNam
 } // namespace
 
 std::vector<Backend> backends() {
-  return {{"Emulated", [](const ir::Function &function, const compiler::Options &options) {
-             return emulator::load(compiler::compileForCuda(function, emulator::gpu(), options));
+  return {{"Emulated", [](const ir::Module &module, const compiler::Options &options) {
+             return emulator::load(compiler::compileForCuda(module, emulator::gpu(), options));
            }}};
 }
 

@@ -18,7 +18,7 @@ std::vector<const cuda::Candidate *> generatedOf(const cuda::Task &task) {
   return generated;
 }
 
-class Emulator final : public runtime::Device {
+class Emulator final : public runtime::Executable {
 public:
   Emulator(cuda::Program program, size_t candidate)
       : program_(std::move(program)), candidate_(candidate), module_(program_, sources()),
@@ -101,7 +101,7 @@ private:
 
 cuda::Gpu gpu() { return cuda::Gpu::ofArchitecture("sm_80"); }
 
-std::unique_ptr<runtime::Device> load(cuda::Program program, size_t candidate) {
+std::unique_ptr<runtime::Executable> load(cuda::Program program, size_t candidate) {
   return std::make_unique<Emulator>(std::move(program), candidate);
 }
 

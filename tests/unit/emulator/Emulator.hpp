@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/cuda/Program.hpp"
-#include "runtime/Device.hpp"
+#include "runtime/Executable.hpp"
 
 namespace quadrel::emulator {
 
@@ -11,7 +11,7 @@ namespace quadrel::emulator {
 cuda::Gpu gpu();
 
 /// Each task runs this one of its generated candidates, or its last if it has fewer.
-std::unique_ptr<runtime::Device> load(cuda::Program program, size_t candidate = 0);
+std::unique_ptr<runtime::Executable> load(cuda::Program program, size_t candidate = 0);
 
 /// The most generated candidates that a task has.
 size_t mostCandidates(const cuda::Program &program);

@@ -23,7 +23,7 @@ void expectExact(CaseBuilder &builder, ir::Value result) {
   builder.output(result, {});
   const Case &test = builder.built();
   simulator::Simulator device(std::make_shared<const tile::Program>(
-                                  compiler::compileForTiles(*test.function, {.tiles = 1}, {})),
+                                  compiler::compileForTiles({test.function}, {.tiles = 1}, {})),
                               {});
   for (size_t i = 0; i < test.inputs.size(); ++i)
     device.write(i, test.inputs[i]);

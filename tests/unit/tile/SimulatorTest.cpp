@@ -69,13 +69,13 @@ Case network(int64_t side = 13, int64_t channels = 24) {
 TEST(Simulator, CopiesTheBytesThatItChargesAndTakesTheCyclesThatCheckSays) {
   const Case sample = network();
   for (const int64_t tiles : {7, 37, 1472}) {
-    const tile::Program program = compiler::compileForTiles(*sample.function, chip(tiles), {});
+    const tile::Program program = compiler::compileForTiles({sample.function}, chip(tiles), {});
     const Outcome outcome = run(program, sample);
     EXPECT_EQ(differences(outcome, sample), "");
     EXPECT_GT(outcome.copiedBytes, 0);
     EXPECT_EQ(outcome.copiedBytes, outcome.chargedBytes);
     const Report checked = tile::measure(
-        compiler::compileForTiles(*sample.function, chip(tiles), {.generateCode = false}));
+        compiler::compileForTiles({sample.function}, chip(tiles), {.generateCode = false}));
     EXPECT_EQ(checked.cycles.total(), outcome.report.cycles.total());
     EXPECT_EQ(checked.tilePeakBytes, outcome.report.tilePeakBytes);
   }
@@ -83,7 +83,7 @@ TEST(Simulator, CopiesTheBytesThatItChargesAndTakesTheCyclesThatCheckSays) {
 
 TEST(Simulator, GivesTheSameBitsAndCyclesOnAnyNumberOfThreads) {
   const Case sample = network();
-  const tile::Program program = compiler::compileForTiles(*sample.function, Target(), {});
+  const tile::Program program = compiler::compileForTiles({sample.function}, Target(), {});
   const Outcome one = run(program, sample, 1);
   const Outcome many = run(program, sample);
   EXPECT_EQ(test::differences(many.outputs[0], one.outputs[0], {}), "");
@@ -92,7 +92,7 @@ TEST(Simulator, GivesTheSameBitsAndCyclesOnAnyNumberOfThreads) {
 
 TEST(Simulator, ShowsAnyOneCorruptedExchange) {
   const Case sample = network();
-  const tile::Program program = compiler::compileForTiles(*sample.function, chip(37), {});
+  const tile::Program program = compiler::compileForTiles({sample.function}, chip(37), {});
   ASSERT_EQ(differences(run(program, sample), sample), "");
   int corrupted = 0;
   for (size_t step = 0; step < program.steps.size(); ++step) {
@@ -118,10 +118,10 @@ TEST(Simulator, SplitsSeriallyToFitAndStaysRight) {
       ir::matmul(build.input({DType::F32, {250, 200}}), build.weight({DType::F32, {200, 260}}));
   build.output(ir::matmul(hidden, build.weight({DType::F32, {260, 190}})));
   const Case &sample = build.built();
-  const Report roomy = tile::measure(compiler::compileForTiles(*sample.function, chip(16), {}));
+  const Report roomy = tile::measure(compiler::compileForTiles({sample.function}, chip(16), {}));
   const int64_t tight = peakOf(roomy) * 2 / 3;
   const Outcome outcome =
-      run(compiler::compileForTiles(*sample.function, chip(16, tight), {}), sample);
+      run(compiler::compileForTiles({sample.function}, chip(16, tight), {}), sample);
   EXPECT_LE(peakOf(outcome.report), tight);
   EXPECT_GT(outcome.report.cycles.total(), roomy.cycles.total());
   EXPECT_EQ(differences(outcome, sample), "");
@@ -134,7 +134,7 @@ TEST(Simulator, KeepsRandomGraphsRightWhenMemoryIsShort) {
     const Case sample = test::randomGraph(seed, 6);
     Target target = chip(3, 1 << 24);
     for (int round = 0; round < 4; ++round) {
-      const tile::Program program = compiler::compileForTiles(*sample.function, target, {});
+      const tile::Program program = compiler::compileForTiles({sample.function}, target, {});
       const Report report = tile::measure(program);
       if (!report.fits())
         break;
@@ -154,7 +154,7 @@ TEST(Simulator, KeepsHiddenKeysOutOfAttentionWhoseScoresWouldNotFit) {
     CaseBuilder build;
     build.output(named.build(build, DType::F32, {2, 61, 4, 10}, 333), {1e-5, 0});
     const Outcome outcome = run(
-        compiler::compileForTiles(*build.built().function, chip(5, 72 << 10), {}), build.built());
+        compiler::compileForTiles({build.built().function}, chip(5, 72 << 10), {}), build.built());
     EXPECT_EQ(differences(outcome, build.built()), "") << named.name;
   }
 }
@@ -189,14 +189,14 @@ TEST(Simulator, RunsAttentionWhoseScoresWouldNotFit) {
     const Target target = chip(5, 56 << 10);
     ASSERT_GT(2 * 4 * queries * keys * sizeOf(type), target.tiles * target.tileBytes);
     const Outcome outcome =
-        run(compiler::compileForTiles(*build.built().function, target, {}), build.built());
+        run(compiler::compileForTiles({build.built().function}, target, {}), build.built());
     EXPECT_EQ(differences(outcome, build.built()), "") << "seed " << seed;
   }
 }
 
 TEST(Simulator, RefusesAProgramThatDoesNotFit) {
   const Case sample = network(24, 64);
-  const tile::Program program = compiler::compileForTiles(*sample.function, chip(2, 32768), {});
+  const tile::Program program = compiler::compileForTiles({sample.function}, chip(2, 32768), {});
   const Report report = tile::measure(program);
   ASSERT_FALSE(report.fits());
   EXPECT_GT(report.failure->neededBytes, 32768);
@@ -216,7 +216,7 @@ TEST(Simulator, RoundsPartialSumsToTheirType) {
   build.output(ir::matmul(ones, ir::convert(build.inputOf(column), DType::F16)), {});
   const auto sum = [&](DType partials) {
     const auto program =
-        compiler::compileForTiles(*build.built().function, chip(1), {.partials = partials});
+        compiler::compileForTiles({build.built().function}, chip(1), {.partials = partials});
     return Scalar::at(run(program, build.built()).outputs[0], 0).real();
   };
   EXPECT_EQ(sum(DType::F32), 2064);

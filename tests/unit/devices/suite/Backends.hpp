@@ -1,17 +1,18 @@
 #pragma once
 
 #include "compiler/Options.hpp"
-#include "runtime/Device.hpp"
+#include "lib/ir/Module.hpp"
+#include "runtime/Executable.hpp"
 #include "tests/support/Case.hpp"
 
 namespace quadrel::test {
 
-using DevicePointer = std::unique_ptr<runtime::Device>;
+using ExecutablePointer = std::unique_ptr<runtime::Executable>;
 
 struct Backend {
   std::string name;
-  /// Compiles a function, and loads it.
-  std::function<DevicePointer(const ir::Function &, const compiler::Options &)> load;
+  /// Compiles a module, and loads it.
+  std::function<ExecutablePointer(const ir::Module &, const compiler::Options &)> load;
   /// How many random graphs it runs at the model's own precision, unless told otherwise.
   int randomGraphs = 40;
   /// If set, the backend cannot run here, and this is why.

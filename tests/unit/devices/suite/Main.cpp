@@ -15,7 +15,7 @@ namespace quadrel::test {
 namespace {
 
 /// The second run finds a device that overwrites an input or a weight, or that counts on zeros.
-std::string faultsOn(runtime::Device &device, const Case &test) {
+std::string faultsOn(runtime::Executable &device, const Case &test) {
   const std::vector<Array> expected = ir::evaluate(*test.function, test.inputs);
   for (size_t i = 0; i < test.inputs.size(); ++i)
     device.write(i, test.inputs[i]);
@@ -35,7 +35,7 @@ std::string faultsOn(runtime::Device &device, const Case &test) {
 
 std::string faultsOf(const Backend &backend, const Case &test) {
   try {
-    return faultsOn(*backend.load(*test.function, optionsFor(test)), test);
+    return faultsOn(*backend.load({test.function}, optionsFor(test)), test);
   } catch (const std::exception &error) {
     return fmt::format("threw: {}\n", error.what());
   }

@@ -1,4 +1,4 @@
-#include "runtime/cuda/CudaDevice.hpp"
+#include "runtime/cuda/CudaExecutable.hpp"
 
 #include "lib/support/Fail.hpp"
 #include "runtime/cuda/CapturedRuns.hpp"
@@ -68,7 +68,7 @@ struct Instance {
 
 } // namespace
 
-class CudaDevice::State : public std::enable_shared_from_this<State> {
+class CudaExecutable::State : public std::enable_shared_from_this<State> {
 public:
   State(std::shared_ptr<const cuda::Program> compiled, Handle context, const CudaOptions &options)
       : program(std::move(compiled)), site(*program, context, options.cache),
@@ -210,30 +210,31 @@ void compileKernels(const cuda::Program &program, const Cache &cache) {
   Kernels(program, cache).compile(all);
 }
 
-CudaDevice::CudaDevice(std::shared_ptr<const cuda::Program> program, const CudaOptions &options) {
+CudaExecutable::CudaExecutable(std::shared_ptr<const cuda::Program> program,
+                               const CudaOptions &options) {
   Handle context = primaryContext(options.ordinal);
   const ContextScope scope(context);
   state_ = std::make_shared<State>(std::move(program), context, options);
 }
 
-CudaDevice::~CudaDevice() {
+CudaExecutable::~CudaExecutable() {
   const ContextScope scope(state_->site.context);
   state_.reset();
   releaseFinishedRuns();
 }
 
-void CudaDevice::tune() {
+void CudaExecutable::tune() {
   const State::Turn turn(*state_);
   state_->tune();
   state_->instance();
 }
 
-std::vector<cuda::KernelTime> CudaDevice::profile() {
+std::vector<cuda::KernelTime> CudaExecutable::profile() {
   const State::Turn turn(*state_);
   return state_->profile();
 }
 
-void CudaDevice::write(std::size_t input, const Array &array) {
+void CudaExecutable::write(std::size_t input, const Array &array) {
   const cuda::Port &port = state_->program->inputs.at(input);
   requireType(port, array);
   const State::Turn turn(*state_);
@@ -243,7 +244,7 @@ void CudaDevice::write(std::size_t input, const Array &array) {
                                array.byteSize());
 }
 
-void CudaDevice::execute() {
+void CudaExecutable::execute() {
   const State::Turn turn(*state_);
   const Stream &stream = state_->ownStream();
   Instance &instance = state_->instance();
@@ -257,7 +258,7 @@ void CudaDevice::execute() {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-Array CudaDevice::read(std::size_t output) {
+Array CudaExecutable::read(std::size_t output) {
   const cuda::Port &port = state_->program->outputs.at(output);
   Array array(port.type.dtype, port.type.shape);
   const State::Turn turn(*state_);
@@ -268,7 +269,7 @@ Array CudaDevice::read(std::size_t output) {
   return array;
 }
 
-void CudaDevice::enqueue(const StreamRun &run, GpuStream handle) {
+void CudaExecutable::enqueue(const StreamRun &run, GpuStream handle) {
   Handle context = state_->site.context;
   const ContextScope scope(context);
   const Stream stream(handle);
@@ -278,7 +279,7 @@ void CudaDevice::enqueue(const StreamRun &run, GpuStream handle) {
   });
 }
 
-std::vector<Array> CudaDevice::run(const std::vector<Array> &inputs) {
+std::vector<Array> CudaExecutable::run(const std::vector<Array> &inputs) {
   const cuda::Program &program = *state_->program;
   const ContextScope scope(state_->site.context);
   const std::shared_ptr<Lane> lane = Lane::acquire(state_->site.context);
@@ -310,22 +311,22 @@ std::vector<Array> CudaDevice::run(const std::vector<Array> &inputs) {
   return outputs;
 }
 
-double CudaDevice::lastRunSeconds() const {
+double CudaExecutable::lastRunSeconds() const {
   const State::Turn turn(*state_);
   state_->ownStream();
   return state_->lastSeconds;
 }
 
-int64_t CudaDevice::kernelCount() const {
+int64_t CudaExecutable::kernelCount() const {
   const State::Turn turn(*state_);
   return state_->instance().graph.kernelCount();
 }
 
-int64_t CudaDevice::scratchBytes() const {
+int64_t CudaExecutable::scratchBytes() const {
   const State::Turn turn(*state_);
   return state_->scratchBytes();
 }
 
-int64_t CudaDevice::newWeightBytes() const { return state_->newWeightBytes; }
+int64_t CudaExecutable::newWeightBytes() const { return state_->newWeightBytes; }
 
 } // namespace quadrel::runtime

@@ -1,13 +1,11 @@
-#include "onnx-import/Segment.hpp"
+#include "lib/frontend/Segment.hpp"
 
 #include "lib/support/Fail.hpp"
-#include "onnx-import/IndexFault.hpp"
-#include "onnx-import/Syntax.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-namespace quadrel::importer {
+namespace quadrel::frontend {
 namespace {
 
 /// A placeholder in the key stands for any values.
@@ -19,24 +17,32 @@ bool matches(const Array &key, const Array &given) {
 }
 
 bool matchesAll(const Data &key, const Data &given) {
-  return key.kind == given.kind && std::ranges::equal(key.tensors, given.tensors, matches);
+  return key.kind() == given.kind() && std::ranges::equal(key.tensors(), given.tensors(), matches);
 }
 
 } // namespace
 
+std::string Segment::IndexCheck::fault(int64_t position, int64_t index) const {
+  return fmt::format("{}: the index {}, at position {} of the input '{}', is out of range for an "
+                     "axis of size {}",
+                     node, index, position, input, rows);
+}
+
 bool Segment::serves(const Bindings &bindings) const {
-  return std::ranges::equal(key.inputs, bindings.inputs, matchesAll) &&
+  return key.growth == bindings.growth && key.buffered == bindings.buffered &&
+         bindings.length >= leastLength && bindings.length <= mostLength &&
+         std::ranges::equal(key.inputs, bindings.inputs, matchesAll) &&
          std::ranges::equal(key.decisions, bindings.decisions, matches);
 }
 
 void Segment::checkIndices(const Bindings &bindings) const {
   for (const IndexCheck &check : indexChecks) {
-    const Array &indices = bindings.inputs[check.source.index].tensors[check.source.element];
+    const Array &indices = bindings.inputs[check.source.index].tensors()[check.source.element];
     const int64_t count = isPlaceholder(indices) ? 0 : indices.size();
     for (int64_t i = 0; i < count; ++i)
       if (const int64_t index = Scalar::at(indices, i).integer();
           index < -check.rows || index >= check.rows)
-        fail("{}", indexFault(check, i, index));
+        fail("{}", check.fault(i, index));
   }
 }
 
@@ -44,6 +50,11 @@ Array Segment::argument(size_t parameter, const Bindings &bindings) const {
   const Source &source = parameters[parameter];
   if (source.kind == Source::Kind::Carried)
     return bindings.carried[source.index];
+  if (source.kind == Source::Kind::Length) {
+    Array length(DType::I64, {});
+    length.as<int64_t>()[0] = bindings.length;
+    return length;
+  }
   if (source.kind != Source::Kind::Input) {
     // Its multiples lie far apart, so the runs under one seed are not those under the next.
     constexpr uint64_t seedStride = 0xd1342543de82ef95;
@@ -52,7 +63,7 @@ Array Segment::argument(size_t parameter, const Bindings &bindings) const {
     counter.as<uint64_t>()[0] = bindings.run + (seed * seedStride);
     return counter;
   }
-  const Array &array = bindings.inputs[source.index].tensors[source.element];
+  const Array &array = bindings.inputs[source.index].tensors()[source.element];
   return array.viewAs(carrierOf(array.type()), array.shape());
 }
 
@@ -71,11 +82,12 @@ std::optional<std::vector<Data>> Segment::finish(std::vector<Array> results,
   }
   std::vector<Data> values;
   for (const Output &output : outputs) {
-    Data &data = values.emplace_back(Data{output.kind});
+    std::vector<Array> tensors;
     for (const DType type : output.types) {
-      data.tensors.push_back(next->viewAs(type, next->shape()));
+      tensors.push_back(next->viewAs(type, next->shape()));
       ++next;
     }
+    values.emplace_back(output.kind, std::move(tensors));
   }
   return values;
 }
@@ -86,11 +98,11 @@ void Segment::assume(Bindings &bindings) const {
          "measure it",
          decision->node);
   bindings.decisions.push_back(*decision->assumed);
-  const auto &results = function->outputs();
+  const auto &results = function().outputs();
   for (size_t i = 1; i < results.size() - (faults.empty() ? 0 : 1); ++i) {
-    const TensorType &type = function->type(results[i].value);
+    const TensorType &type = function().type(results[i].value);
     bindings.carried.push_back(placeholder(type.dtype, type.shape));
   }
 }
 
-} // namespace quadrel::importer
+} // namespace quadrel::frontend

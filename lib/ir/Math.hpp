@@ -1,15 +1,11 @@
-// Shorthand over Ops.hpp, which keeps the rules close to the standard's formulas.
+// Shorthand over Ops.hpp, which keeps lowerings close to their formulas.
 #pragma once
 
 #include "lib/ir/Ops.hpp"
 
 #include <limits>
 
-namespace quadrel::importer {
-
-using ir::Combine;
-using ir::Pointwise;
-using ir::Value;
+namespace quadrel::ir {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -20,7 +16,7 @@ public:
   Term(double number) : number_(number) {}
 
   Value beside(const Term &other) const {
-    return value_ ? *value_ : ir::scalarLike(*other.value_, number_);
+    return value_ ? *value_ : scalarLike(*other.value_, number_);
   }
 
 private:
@@ -94,10 +90,10 @@ Value stack(std::vector<Value> pieces, int64_t axis);
 Value repeatElements(Value x, int64_t axis, int64_t count);
 Value padAxis(Value x, int64_t axis, int64_t low, int64_t high, double value = 0);
 
-Value filled(ir::Function &function, DType type, const Shape &shape, double value);
-Value indexVector(ir::Function &function, const Axes &values);
-Value realVector(ir::Function &function, DType type, const std::vector<double> &values);
+Value filled(Function &function, DType type, const Shape &shape, double value);
+Value indexVector(Function &function, const Axes &values);
+Value realVector(Function &function, DType type, const std::vector<double> &values);
 /// The i64 position along one axis of `x`, shaped to broadcast against it.
 Value positions(Value x, int64_t axis);
 
-} // namespace quadrel::importer
+} // namespace quadrel::ir

@@ -1,21 +1,21 @@
-#include "onnx-import/Extract.hpp"
+#include "lib/ir/Extract.hpp"
 
 #include <map>
 #include <set>
 
-namespace quadrel::importer {
+namespace quadrel::ir {
 namespace {
 
 struct Needs {
   std::vector<bool> nodes;
-  std::set<ir::ValueId> leaves;
+  std::set<ValueId> leaves;
 };
 
-Needs findNeeds(const ir::Function &whole, const std::vector<ir::ValueId> &leaves,
-                const std::vector<ir::Function::Output> &outputs) {
-  const std::set<ir::ValueId> stops(leaves.begin(), leaves.end());
+Needs findNeeds(const Function &whole, const std::vector<ValueId> &leaves,
+                const std::vector<Function::Output> &outputs) {
+  const std::set<ValueId> stops(leaves.begin(), leaves.end());
   Needs needs{std::vector<bool>(whole.nodes().size())};
-  const auto need = [&](ir::ValueId value) {
+  const auto need = [&](ValueId value) {
     if (stops.contains(value))
       needs.leaves.insert(value);
     else
@@ -25,15 +25,15 @@ Needs findNeeds(const ir::Function &whole, const std::vector<ir::ValueId> &leave
     need(output.value);
   for (size_t i = whole.nodes().size(); i-- > 0;)
     if (needs.nodes[i])
-      for (const ir::ValueId operand : whole.nodes()[i].operands)
+      for (const ValueId operand : whole.nodes()[i].operands)
         need(operand);
   return needs;
 }
 
 } // namespace
 
-std::vector<bool> neededLeaves(const ir::Function &whole, const std::vector<ir::ValueId> &leaves,
-                               const std::vector<ir::Function::Output> &outputs) {
+std::vector<bool> neededLeaves(const Function &whole, const std::vector<ValueId> &leaves,
+                               const std::vector<Function::Output> &outputs) {
   const Needs needs = findNeeds(whole, leaves, outputs);
   std::vector<bool> needed(leaves.size());
   for (size_t i = 0; i < leaves.size(); ++i)
@@ -41,28 +41,27 @@ std::vector<bool> neededLeaves(const ir::Function &whole, const std::vector<ir::
   return needed;
 }
 
-std::shared_ptr<ir::Function> extract(const ir::Function &whole,
-                                      const std::vector<ir::ValueId> &parameters,
-                                      const std::vector<ir::Function::Output> &outputs) {
-  auto part = std::make_shared<ir::Function>();
-  std::map<ir::ValueId, ir::Value> arguments;
-  for (const ir::ValueId value : parameters)
+std::shared_ptr<Function> extract(const Function &whole, const std::vector<ValueId> &parameters,
+                                  const std::vector<Function::Output> &outputs) {
+  auto part = std::make_shared<Function>();
+  std::map<ValueId, Value> arguments;
+  for (const ValueId value : parameters)
     arguments[value] = part->addParameter(whole.type(value), whole.node(value).source);
 
   const Needs needs = findNeeds(whole, parameters, outputs);
   std::vector<std::int32_t> copies(whole.nodes().size(), -1);
-  const auto copyOf = [&](ir::ValueId value) {
+  const auto copyOf = [&](ValueId value) {
     const auto argument = arguments.find(value);
     return argument != arguments.end() ? argument->second
-                                       : ir::Value{part.get(), {copies[value.node], value.result}};
+                                       : Value{part.get(), {copies[value.node], value.result}};
   };
   for (size_t i = 0; i < copies.size(); ++i) {
     if (!needs.nodes[i])
       continue;
-    const ir::Node &node = whole.nodes()[i];
-    std::vector<ir::Value> operands;
+    const Node &node = whole.nodes()[i];
+    std::vector<Value> operands;
     operands.reserve(node.operands.size());
-    for (const ir::ValueId operand : node.operands)
+    for (const ValueId operand : node.operands)
       operands.push_back(copyOf(operand));
     part->setSource(node.source);
     copies[i] = part->append(node.op, operands, node.results).id.node;
@@ -72,4 +71,4 @@ std::shared_ptr<ir::Function> extract(const ir::Function &whole,
   return part;
 }
 
-} // namespace quadrel::importer
+} // namespace quadrel::ir

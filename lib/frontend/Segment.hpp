@@ -12,15 +12,23 @@
 //   }
 #pragma once
 
-#include "lib/ir/Function.hpp"
-#include "onnx-import/Data.hpp"
+#include "lib/frontend/Growth.hpp"
+#include "lib/ir/Module.hpp"
+#include "quadrel/Data.hpp"
 
-namespace quadrel::importer {
+namespace quadrel::frontend {
 
 /// A run so far. Where there is no data, as in `check`, an array may be a placeholder.
 struct Bindings {
-  /// One for each of Model::inputs(). Kind::None leaves out an optional input or keeps a default.
+  /// One for each of FrontEnd::inputs(). None leaves out an optional input or keeps a default.
+  /// Arrays have their logical types, storage-only ones included.
   std::vector<Data> inputs;
+  /// The inputs that lie in buffers on the device. They are placeholders here, so a segment checks
+  /// their indices itself, and ends where one of their values decides a shape.
+  std::set<size_t> buffered;
+  /// If set, each open axis of `inputs` has the capacity as its extent.
+  std::optional<Growth> growth;
+  int64_t length = 0;
   /// Counts the session's runs, so that random ops differ between them.
   uint64_t run = 0;
   /// For the random ops that have no seed of their own.
@@ -29,6 +37,9 @@ struct Bindings {
   std::vector<Array> decisions;
   std::vector<Array> carried;
 };
+
+/// The type that carries `type` in a module.
+constexpr DType carrierOf(DType type) { return isStorageOnly(type) ? DType::U8 : type; }
 
 /// An array that has a type and no bytes.
 inline Array placeholder(DType type, Shape shape) { return {type, std::move(shape), nullptr, {}}; }
@@ -39,8 +50,9 @@ inline bool isPlaceholder(const Array &array) {
 struct Segment {
   /// Where a parameter's value comes from.
   struct Source {
-    /// RunCounter is Bindings::run. SeededCounter also depends on Bindings::seed.
-    enum class Kind : std::uint8_t { Input, Carried, RunCounter, SeededCounter };
+    /// RunCounter is Bindings::run. SeededCounter also depends on Bindings::seed. Length is
+    /// Bindings::length, as an i64 scalar.
+    enum class Kind : std::uint8_t { Input, Carried, RunCounter, SeededCounter, Length };
     Kind kind = Kind::Input;
     /// In Bindings::inputs or Bindings::carried.
     size_t index = 0;
@@ -65,23 +77,32 @@ struct Segment {
     int64_t rows = 0;
     std::string input;
     std::string node;
+
+    /// The error for an element that does not, whether the host or a GPU has looked at it.
+    std::string fault(int64_t position, int64_t index) const;
   };
 
   /// Storage-only types are U8 in it. The first segment's parameters start with every tensor of
   /// the inputs that were given, in order. The outputs are the model's, flattened, or else the
   /// decision and then the carried values. If there are `faults`, one more output ends the list.
-  std::shared_ptr<ir::Function> function;
+  ir::Module module;
   std::vector<Source> parameters;
   /// Set in every segment but the last.
   std::optional<Decision> decision;
   /// Set in the last segment.
   std::vector<Output> outputs;
+  /// With Bindings::growth: the open axes of those, and the lengths for which the segment holds.
+  /// An output that is an input with more appended is a scatter into that input.
+  std::vector<OpenAxis> openOutputs;
+  int64_t leastLength = 0;
+  int64_t mostLength = INT64_MAX;
   /// The last output, an i32 scalar, is 0, or 1 + the index of the message of what went wrong.
   std::vector<std::string> faults;
   std::vector<IndexCheck> indexChecks;
   /// What it was imported for. Only the inputs whose values decided a shape are not placeholders.
   Bindings key;
 
+  const ir::Function &function() const { return *module.function; }
   /// Whether this is what import(bindings) would give.
   bool serves(const Bindings &bindings) const;
   /// Throws an InputError if an input holds an index outside its table. Skips placeholders.
@@ -95,4 +116,4 @@ struct Segment {
   void assume(Bindings &bindings) const;
 };
 
-} // namespace quadrel::importer
+} // namespace quadrel::frontend

@@ -3,7 +3,7 @@
 #include "lib/cuda/KernelTime.hpp"
 #include "lib/cuda/Program.hpp"
 #include "lib/storage/Cache.hpp"
-#include "runtime/Device.hpp"
+#include "runtime/Executable.hpp"
 #include "runtime/cuda/StreamRun.hpp"
 
 #include <functional>
@@ -55,12 +55,12 @@ void compileKernels(const cuda::Program &program, const Cache &cache);
 /// A program on a GPU, as one CUDA graph over one arena. Every failure of the GPU or its
 /// libraries, running out of memory included, is a DeviceError. It is safe from many threads, whose
 /// runs take turns on the GPU.
-class CudaDevice final : public Device {
+class CudaExecutable final : public Executable {
 public:
   /// Compiles and tunes the kernels, and prepares and uploads the weights.
-  explicit CudaDevice(std::shared_ptr<const cuda::Program> program,
-                      const CudaOptions &options = {});
-  ~CudaDevice() override;
+  explicit CudaExecutable(std::shared_ptr<const cuda::Program> program,
+                          const CudaOptions &options = {});
+  ~CudaExecutable() override;
 
   void write(std::size_t input, const Array &array) override;
   void execute() override;

@@ -1,29 +1,29 @@
-#include "onnx-import/rules/Math.hpp"
+#include "lib/ir/Math.hpp"
 
 #include "lib/support/Fail.hpp"
 
 #include <cstring>
 #include <numeric>
 
-namespace quadrel::importer {
+namespace quadrel::ir {
 
-Value unary(Pointwise kind, Value x) { return ir::map(kind, {x}); }
+Value unary(Pointwise kind, Value x) { return map(kind, {x}); }
 
 Value binary(Pointwise kind, const Term &a, const Term &b) {
-  return ir::map(kind, {a.beside(b), b.beside(a)});
+  return map(kind, {a.beside(b), b.beside(a)});
 }
 
 Value where(Value condition, const Term &ifTrue, const Term &ifFalse) {
-  return ir::map(Pointwise::Select, {condition, ifTrue.beside(ifFalse), ifFalse.beside(ifTrue)});
+  return map(Pointwise::Select, {condition, ifTrue.beside(ifFalse), ifFalse.beside(ifTrue)});
 }
 
-Value widen(Value x) { return ir::convert(x, accumulatorOf(x.dtype())); }
+Value widen(Value x) { return convert(x, accumulatorOf(x.dtype())); }
 
 Value scaled(Value x, double factor) { return factor == 1 ? x : x * factor; }
 
 Value plus(Value x, const std::optional<Value> &addend) { return addend ? x + *addend : x; }
 
-Value anyOf(Value flags) { return ir::reshape(ir::reduce(Combine::Max, flatten(flags), {0}), {}); }
+Value anyOf(Value flags) { return reshape(reduce(Combine::Max, flatten(flags), {0}), {}); }
 
 int64_t sizeOfAxes(const Shape &shape, int64_t first, int64_t last) {
   return elementCount({shape.begin() + first, shape.begin() + last});
@@ -44,7 +44,7 @@ Axes axisRange(int64_t first, int64_t last) {
 Axes normaliseAxes(Axes axes, int64_t rank) {
   std::vector<bool> seen(rank);
   for (int64_t &axis : axes) {
-    axis = ir::normaliseAxis(axis, rank);
+    axis = normaliseAxis(axis, rank);
     if (seen[axis])
       fail("the axis {} is given twice", axis);
     seen[axis] = true;
@@ -57,11 +57,11 @@ void expectShape(Value x, const Shape &shape, std::string_view what) {
     fail("expected {} to have the shape {}, found {}", what, toString(shape), toString(x.shape()));
 }
 
-Value flatten(Value x) { return ir::reshape(x, {x.type().size()}); }
+Value flatten(Value x) { return reshape(x, {x.type().size()}); }
 
 Value unsqueeze(Value x, int64_t axis) {
-  axis = ir::normaliseAxis(axis, x.rank() + 1);
-  return ir::reshape(x, spliced(x.shape(), axis, axis, {1}));
+  axis = normaliseAxis(axis, x.rank() + 1);
+  return reshape(x, spliced(x.shape(), axis, axis, {1}));
 }
 
 Value squeeze(Value x, const Axes &axes) {
@@ -72,69 +72,69 @@ Value squeeze(Value x, const Axes &axes) {
     shape[axis] = -1;
   }
   std::erase(shape, -1);
-  return ir::reshape(x, shape);
+  return reshape(x, shape);
 }
 
 Value alongAxis(Value vector, int64_t axis, int64_t rank) {
   Shape shape(rank, 1);
-  shape[ir::normaliseAxis(axis, rank)] = vector.type().size();
-  return ir::reshape(vector, shape);
+  shape[normaliseAxis(axis, rank)] = vector.type().size();
+  return reshape(vector, shape);
 }
 
 Value pick(Value x, int64_t axis, int64_t index) {
-  return squeeze(ir::sliceAxis(x, axis, index, 1), {axis});
+  return squeeze(sliceAxis(x, axis, index, 1), {axis});
 }
 
 Value flip(Value x, int64_t axis) {
-  const int64_t size = x.shape()[ir::normaliseAxis(axis, x.rank())];
-  return size <= 1 ? x : ir::sliceAxis(x, axis, size - 1, size, -1);
+  const int64_t size = x.shape()[normaliseAxis(axis, x.rank())];
+  return size <= 1 ? x : sliceAxis(x, axis, size - 1, size, -1);
 }
 
 Value stack(std::vector<Value> pieces, int64_t axis) {
   for (Value &piece : pieces)
     piece = unsqueeze(piece, axis);
-  return ir::concat(pieces, axis);
+  return concat(pieces, axis);
 }
 
 Value repeatElements(Value x, int64_t axis, int64_t count) {
-  axis = ir::normaliseAxis(axis, x.rank());
+  axis = normaliseAxis(axis, x.rank());
   const Shape &shape = x.shape();
   const Value copies =
-      ir::broadcast(unsqueeze(x, axis + 1), spliced(shape, axis + 1, axis + 1, {count}));
-  return ir::reshape(copies, spliced(shape, axis, axis + 1, {shape[axis] * count}));
+      broadcast(unsqueeze(x, axis + 1), spliced(shape, axis + 1, axis + 1, {count}));
+  return reshape(copies, spliced(shape, axis, axis + 1, {shape[axis] * count}));
 }
 
 Value padAxis(Value x, int64_t axis, int64_t low, int64_t high, double value) {
-  axis = ir::normaliseAxis(axis, x.rank());
+  axis = normaliseAxis(axis, x.rank());
   Axes before(x.rank());
   Axes after(x.rank());
   before[axis] = low;
   after[axis] = high;
-  return ir::pad(x, before, after, Scalar::ofReal(x.dtype(), value));
+  return pad(x, before, after, Scalar::ofReal(x.dtype(), value));
 }
 
-Value filled(ir::Function &function, DType type, const Shape &shape, double value) {
-  return ir::full(function, Scalar::ofReal(type, value), shape);
+Value filled(Function &function, DType type, const Shape &shape, double value) {
+  return full(function, Scalar::ofReal(type, value), shape);
 }
 
-Value indexVector(ir::Function &function, const Axes &values) {
+Value indexVector(Function &function, const Axes &values) {
   Array array(DType::I64, {std::ssize(values)});
   std::ranges::copy(values, array.as<int64_t>().begin());
-  return ir::constant(function, std::move(array));
+  return constant(function, std::move(array));
 }
 
-Value realVector(ir::Function &function, DType type, const std::vector<double> &values) {
+Value realVector(Function &function, DType type, const std::vector<double> &values) {
   Array array(type, {std::ssize(values)});
   for (size_t i = 0; i < values.size(); ++i) {
     const Scalar element = Scalar::ofReal(type, values[i]);
     std::memcpy(array.data() + (i * sizeOf(type)), &element.bits, sizeOf(type));
   }
-  return ir::constant(function, std::move(array));
+  return constant(function, std::move(array));
 }
 
 Value positions(Value x, int64_t axis) {
-  axis = ir::normaliseAxis(axis, x.rank());
-  return alongAxis(ir::iota(*x.function, DType::I64, {x.shape()[axis]}, 0), axis, x.rank());
+  axis = normaliseAxis(axis, x.rank());
+  return alongAxis(iota(*x.function, DType::I64, {x.shape()[axis]}, 0), axis, x.rank());
 }
 
-} // namespace quadrel::importer
+} // namespace quadrel::ir

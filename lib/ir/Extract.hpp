@@ -1,0 +1,16 @@
+// Cuts a function out of a larger one.
+#pragma once
+
+#include "lib/ir/Function.hpp"
+
+namespace quadrel::ir {
+
+/// For each of `leaves`, whether `outputs` need it. Nothing behind a leaf is followed.
+std::vector<bool> neededLeaves(const Function &whole, const std::vector<ValueId> &leaves,
+                               const std::vector<Function::Output> &outputs);
+
+/// The function from `parameters` to `outputs`, with only the nodes that it needs.
+std::shared_ptr<Function> extract(const Function &whole, const std::vector<ValueId> &parameters,
+                                  const std::vector<Function::Output> &outputs);
+
+} // namespace quadrel::ir
