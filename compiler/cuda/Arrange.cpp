@@ -83,7 +83,7 @@ private:
 
   Operand addTensor(const Operand &like, const Shape &shape, std::optional<ir::ValueId> prepared) {
     const TensorInfo tensor{{typeOf(like), shape}, program_.tensors[like.tensor].name, prepared};
-    return {gpu::addTensor(program_, tensor), View::contiguous(shape)};
+    return {compiler::addTensor(program_, tensor), View::contiguous(shape)};
   }
 
   /// A dense tensor of `shape` that holds the operand at `origin`, and zeros around it.

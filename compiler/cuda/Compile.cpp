@@ -13,9 +13,7 @@ namespace {
 cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Options &options,
                              int64_t breadth, const Placement &placement) {
   const std::set<TensorId> tables = gpu::tablesOf(placed.program.kernels);
-  std::set<TensorId> standIns;
-  for (const auto &[result, transfer] : placed.program.transfers)
-    standIns.insert(result);
+  const std::set<TensorId> standIns = placed.program.standIns();
   cuda::Program program =
       gpu::generate(std::move(placed.program.kernels), gpu, options, breadth, standIns);
   program.arrangement = placed.arrangement;

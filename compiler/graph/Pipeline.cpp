@@ -3,6 +3,8 @@
 #include "compiler/graph/Export.hpp"
 #include "compiler/graph/Import.hpp"
 #include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/passes/PrecisionPlan.hpp"
+#include "compiler/kernel/InPlace.hpp"
 #include "compiler/mlir/Support.hpp"
 
 namespace quadrel::compiler::graph {
@@ -91,10 +93,15 @@ namespace quadrel::compiler {
 KernelProgram lowerToKernels(const ir::Module &module, const Options &options,
                              const BackEndTraits &traits) {
   const std::unique_ptr<mlir::MLIRContext> context = makeContext();
-  const mlir::OwningOpRef<graph::FuncOp> main = graph::importFunction(*context, *module.function);
+  mlir::OwningOpRef<graph::FuncOp> main = graph::importFunction(*context, *module.function);
+  for (const auto &[output, parameter] : module.updates)
+    main->setResultAttr(output, graph::overwritesAttribute,
+                        mlir::Builder(context.get()).getI64IntegerAttr(parameter));
   graph::runPhase(*main, Phase::Graph, options, traits);
   graph::runPhase(*main, Phase::Fused, options, traits);
-  return graph::exportProgram(*main, module);
+  KernelProgram program = graph::exportProgram(*main, module);
+  updateInPlace(program);
+  return program;
 }
 
 } // namespace quadrel::compiler

@@ -18,18 +18,21 @@ struct TensorInfo {
   std::string name;
   /// Set for a weight: its value in KernelProgram::preparation.
   std::optional<ir::ValueId> prepared;
-  /// If set, this tensor takes over the memory of that one, which has as many bytes and which no
-  /// later step reads. It is never an Input or a Resident parameter, nor a weight. There are three
-  /// cases:
+  /// If set, this tensor takes over the memory of that one, which has the same type of element and
+  /// as many, and which no later step reads. It is never an Input or a Resident parameter, nor a
+  /// weight. There are four cases:
   ///
   /// - The result of a Scatter with no fused work reuses its data, of which it writes only the
-  ///   elements that it updates.
-  /// - Another kernel's result reuses a mutable parameter or a loop's carried tensor, which the
-  ///   kernel reads, if at all, only as a contiguous extra.
+  ///   elements that it updates. Its indices and updates lie elsewhere.
+  /// - Another kernel's result reuses a mutable parameter, a loop's carried tensor, or what the
+  ///   result of the branch around it reuses. The kernel reads that tensor, if at all, only as a
+  ///   contiguous extra.
   /// - A loop's carried tensor reuses its initial value.
+  /// - A branch's result reuses a tensor from before the branch, which its blocks may still read.
   ///
   /// A copy between a tensor and one that shares its memory, as of a yield or an output, is
-  /// skipped.
+  /// skipped. The copies that are left at the end of a block read no memory that any of them
+  /// writes, so they may run in any order. A back end that ignores `reuses` gets the same values.
   std::optional<TensorId> reuses;
 };
 
@@ -143,7 +146,8 @@ struct Port {
   std::string name;
   TensorType type;
   /// None if the type is empty, or for an input that nothing reads. An input's view is contiguous.
-  /// An output may be any view of any tensor, an input or a weight included.
+  /// An output may be any view of any tensor: an input, a weight, or a mutable parameter's new
+  /// value.
   std::optional<Operand> operand;
   /// For an input.
   ir::ParameterRole role = ir::ParameterRole::Input;

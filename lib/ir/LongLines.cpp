@@ -224,7 +224,8 @@ Value inShortLines(const Sort &op, Value x, int64_t count, int64_t longest) {
 
 Value inShortLines(const Scatter &op, Value data, Value indices, Value updates, int64_t longest) {
   const DType type = data.dtype();
-  const DType working = op.combine == Combine::Replace ? type : accumulatorOf(type);
+  const bool rounds = op.combine == Combine::Sum || op.combine == Combine::Product;
+  const DType working = rounds ? accumulatorOf(type) : type;
   const int64_t length = updates.shape()[op.axis];
   data = convert(data, working);
   for (int64_t start = 0; start < length; start += longest) {

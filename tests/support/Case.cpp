@@ -106,4 +106,16 @@ void CaseBuilder::output(ir::Value value) {
   case_.tolerances.back().absolute = 4 * roundingOf(type) * magnitudeOf(expected);
 }
 
+ir::Value CaseBuilder::buffer(const TensorType &type, double scale) {
+  case_.resident.insert(std::ssize(case_.inputs));
+  return input(type, scale);
+}
+
+void CaseBuilder::update(ir::Value parameter, ir::Value value) {
+  const int64_t index = std::get<ir::Parameter>(function_->node(parameter.id).op).index;
+  case_.resident.erase(index);
+  case_.updates[std::ssize(case_.tolerances)] = index;
+  output(value);
+}
+
 } // namespace quadrel::test

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/ir/Function.hpp"
+#include "lib/ir/Module.hpp"
 
 #include <random>
 
@@ -19,6 +19,13 @@ struct Case {
   std::vector<Tolerance> tolerances;
   /// The type to which the tolerances let a compiler lower f32.
   DType f32As = DType::F32;
+  /// As in ir::Module. The inputs of these parameters are the first contents of their buffers.
+  std::set<int64_t> resident;
+  std::map<int64_t, int64_t> updates;
+  /// Set if the tolerances hold only for the first contents, which each run must then start from.
+  bool restarts = false;
+
+  ir::Module module() const { return {function, resident, updates}; }
 };
 
 /// What one operation may add to the error of a result of size 1. For f32 and f64 it leaves room
@@ -74,6 +81,10 @@ public:
   void output(ir::Value value, Tolerance tolerance);
   /// Allows a few roundings of the output's largest element.
   void output(ir::Value value);
+  /// A parameter that is resident, or mutable once update() names it.
+  ir::Value buffer(const TensorType &type, double scale = 1);
+  /// An output that overwrites a parameter.
+  void update(ir::Value parameter, ir::Value value);
   const Case &built() const { return case_; }
 
   Random random;

@@ -9,6 +9,13 @@ namespace quadrel::test {
 /// which helps to reduce a failure.
 Case randomGraph(uint64_t seed, int steps, DType f32As = DType::F32);
 
+/// The same graph, with some parameters resident and some overwritten by outputs of their type.
+Case withRandomRoles(Case test, uint64_t seed);
+
+/// An exact program of integers that updates a few buffers: by scatters, which can always be done
+/// in place, and by swaps and arithmetic, in loops and branches too.
+Case randomUpdates(uint64_t seed, int steps);
+
 /// Bool to F64.
 std::vector<DType> computableTypes();
 

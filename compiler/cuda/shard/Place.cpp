@@ -1,5 +1,6 @@
 #include "compiler/cuda/shard/Place.hpp"
 
+#include "compiler/kernel/InPlace.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <set>
@@ -74,7 +75,9 @@ Placed place(KernelProgram program, const Placement &placement, int64_t memoryBy
       placement.shard == Shard::Auto
           ? fastest(program, placement, placement.weightBudget.value_or(memoryBytes >> 30 << 30))
           : placement.shard;
-  return placeAs(kind, std::move(program), placement);
+  Placed placed = placeAs(kind, std::move(program), placement);
+  updateInPlace(placed.program.kernels, placed.program.standIns());
+  return placed;
 }
 
 RankProgram allReduceOfRank(int64_t size, const Placement &placement) {

@@ -15,6 +15,13 @@ void RankProgram::add(cuda::Transfer transfer) {
   transfers.emplace(transfer.to, transfer);
 }
 
+std::set<TensorId> RankProgram::standIns() const {
+  std::set<TensorId> results;
+  for (const auto &[result, transfer] : transfers)
+    results.insert(result);
+  return results;
+}
+
 int64_t batchOf(const KernelProgram &program) {
   std::map<int64_t, int64_t> bytes{{1, 0}};
   for (const Port &port : program.inputs)

@@ -41,6 +41,8 @@ struct RankProgram {
 
   /// Appends a transfer, whose `from` or `to` is -1 where this rank has none.
   void add(cuda::Transfer transfer);
+  /// The results of the stand-ins.
+  std::set<TensorId> standIns() const;
 };
 
 /// The leading extent that most of the inputs' bytes have.

@@ -1,7 +1,6 @@
 // Pipelines. Every rank takes its steps from one order of all of them, so the sends and receives
 // between any two ranks match, and cannot wait for each other in a ring.
 #include "compiler/cuda/shard/Collectives.hpp"
-#include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
 #include <set>
@@ -18,12 +17,6 @@ struct Staged {
   /// The first micro-batch that needs it.
   int64_t turn = 0;
 };
-
-const std::vector<TensorId> &resultsOf(const Step &step) {
-  return *std::visit(Overloaded{[](const Loop &loop) { return &loop.carried; },
-                                [](const auto &other) { return &other.results; }},
-                     step);
-}
 
 /// Each step's stage, so that the stages take about as long as each other.
 Axes stagesOf(const KernelProgram &program, int64_t stages) {

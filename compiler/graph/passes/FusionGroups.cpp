@@ -77,14 +77,30 @@ private:
     for (const Access &access : accesses)
       if (Group *producer = producerOf(access); producer && producer != group)
         producer->isOpen = false;
+    closeReadersOfOldValues(op, accesses);
   }
 
-  /// A matmul or a convolution keeps to one result, which is what library kernels can give.
+  /// A group that reads a tensor before a scatter updates it must not move behind the scatter, or
+  /// the update could not be done in place.
+  void closeReadersOfOldValues(Operation *op, ArrayRef<Access> accesses) {
+    const bool scatters =
+        op->walk([](ScatterOp) { return mlir::WalkResult::interrupt(); }).wasInterrupted();
+    for (const Access &access : accesses) {
+      SmallVector<Operation *, 2> &readers = readers_[access.base];
+      if (scatters)
+        for (Operation *reader : std::exchange(readers, {}))
+          groupOf_[reader]->isOpen = false;
+      readers.push_back(op);
+    }
+  }
+
+  /// A matmul or a convolution keeps to one result, which is what library kernels can give. A
+  /// scatter takes nothing, so that it need write only the elements that it updates.
   bool mayExtend(const Group &producer, const Access &access) const {
     Operation *first = producer.ops.front();
     if (isa<ContractOp, ConvolveOp>(first))
       return producer.isOpen && !stored_.contains(access.base);
-    return first->getNumRegions() == 0;
+    return first->getNumRegions() == 0 && !isa<ScatterOp>(first);
   }
 
   /// Returns the group in which the op of `single` ends.
@@ -168,6 +184,8 @@ private:
   Accesses accesses_;
   std::deque<Group> groups_;
   llvm::DenseMap<Operation *, Group *> groupOf_;
+  /// The ops that have read each tensor since the last scatter that did.
+  llvm::DenseMap<Value, SmallVector<Operation *, 2>> readers_;
   /// Values that are known to need a buffer.
   llvm::DenseSet<Value> stored_;
   int64_t now_ = 0;

@@ -1,8 +1,8 @@
 // F32 is kept forwards, for values that a half cannot hold (Magnitudes.hpp), and backwards, from
 // uses that make one of three demands of a value:
 //
-//   exact       every bit: casts to integers, angles, logarithms, what control flow passes. The
-//               work before it is f32, back to a heavy op.
+//   exact       every bit: casts to integers, angles, logarithms, what control flow passes, the
+//               new value of a mutable parameter. The work before it is f32, back to a heavy op.
 //   ranged      small values too: a logarithm, at f16. The products before it are f32 as well, back
 //               to a bias or an activation function, as in a spectrogram.
 //   unrounded   no first rounding: comparisons, sorts, a softmax's mask. Work that starts from f32
@@ -46,6 +46,10 @@ public:
       : half_(half), keptNames_(options.keepF32), magnitudes_(function, half, traits.readsWeights) {
     std::vector<Operation *> ops;
     function.getBody().walk([&](Operation *op) { ops.push_back(op); });
+    for (mlir::OpOperand &result : function.front().getTerminator()->getOpOperands())
+      if (isF32(result.get()) &&
+          function.getResultAttr(result.getOperandNumber(), overwritesAttribute))
+        exact_.insert(result.get());
     for (Operation *op : llvm::reverse(ops))
       passDemandsBack(op);
     for (Operation *op : valueOpsOf(function))

@@ -5,6 +5,10 @@
 
 namespace quadrel::compiler::graph {
 
+/// Marks a result of a function with the number of the mutable parameter that it overwrites. Such a
+/// result is the start of the next run, so it is kept as exact as what a loop carries.
+constexpr llvm::StringLiteral overwritesAttribute = "graph.overwrites";
+
 /// Which of a function's f32 work is done in a half.
 struct PrecisionPlan {
   /// Producers first.

@@ -19,6 +19,21 @@ bool isCheap(MapOp op) {
   return isComparison(op.getKind()) || llvm::is_contained(cheap, op.getKind());
 }
 
+/// Whether a scatter or a loop takes the tensor under `value`, and so may overwrite it. Work
+/// on such a tensor must not be put off.
+bool mayBeOverwritten(Value value) {
+  peelViews(value);
+  for (SmallVector<Value> pending{value}; !pending.empty();)
+    for (mlir::OpOperand &use : pending.pop_back_val().getUses()) {
+      Operation *user = use.getOwner();
+      if (isa<WhileOp>(user) || (isa<ScatterOp>(user) && use.getOperandNumber() == 0))
+        return true;
+      if (isa<ReshapeOp>(user))
+        pending.push_back(user->getResult(0));
+    }
+  return false;
+}
+
 class Raiser {
 public:
   /// `view` must be the last of its chain.
@@ -62,7 +77,7 @@ public:
       return isa<MapOp>(user) && user->getBlock() == cast->getBlock();
     };
     if (fusesWithProducer(cast.getOperand(0), cast) || constants_.contains(cast) ||
-        !llvm::all_of(cast->getUsers(), fusesWith))
+        mayBeOverwritten(cast.getOperand(0)) || !llvm::all_of(cast->getUsers(), fusesWith))
       return;
     for (mlir::OpOperand &use : llvm::make_early_inc_range(llvm::drop_begin(cast->getUses())))
       use.set(mlir::OpBuilder(use.getOwner()).clone(*cast)->getResult(0));
@@ -71,7 +86,7 @@ public:
 private:
   bool fusesWithProducer(Value operand, Operation *user) {
     Operation *producer = skipReshapes(operand).getDefiningOp();
-    return (isAnchor(producer) || isPointwise(producer)) &&
+    return (isAnchor(producer) || isPointwise(producer)) && !isa<ScatterOp>(producer) &&
            producer->getBlock() == user->getBlock() && !constants_.contains(operand);
   }
 
@@ -79,6 +94,8 @@ private:
   /// with.
   bool collect(MapOp root, SmallVector<MapOp> &tree, size_t depth = 1) {
     for (const Value input : root.getInputs()) {
+      if (!constants_.contains(input) && mayBeOverwritten(input))
+        return false;
       if (!fusesWithProducer(input, root))
         continue;
       auto inner = input.getDefiningOp<MapOp>();

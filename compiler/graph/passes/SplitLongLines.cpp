@@ -3,6 +3,7 @@
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 #include "lib/ir/LongLines.hpp"
+#include "lib/ir/Math.hpp"
 
 namespace quadrel::compiler::graph {
 namespace {
@@ -34,6 +35,32 @@ void rebuild(Operation *op, const std::function<ir::Value(const Operands &)> &bu
   op->erase();
 }
 
+/// Whether the value is a parameter or what control flow carries, perhaps after scatters into it.
+bool isState(Value value) {
+  while (llvm::isa_and_present<ReshapeOp, ScatterOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return !value.getDefiningOp() || value.getDefiningOp()->getNumRegions() > 0;
+}
+
+/// A sum or a product of halves, in pieces that leave the data in its own type. The updates of each
+/// element are combined in f32 in a tensor as long as the updates, and then replace that element.
+ir::Value scatterWithoutWidening(const ir::Scatter &op, ir::Value data, ir::Value indices,
+                                 ir::Value updates, int64_t longest) {
+  using namespace ir;
+  const int64_t axis = op.axis;
+  const int64_t count = updates.shape()[axis];
+  const ir::Value order = inShortLines(Sort{axis}, indices, count, longest);
+  const ir::Value sorted = gather(indices, order, axis);
+  // Equal indices are now neighbours, and share the slot of the first of them.
+  const ir::Value before =
+      concat({sliceAxis(sorted, axis, 0, 1), sliceAxis(sorted, axis, 0, count - 1)}, axis);
+  const ir::Value starts = where(unequal(sorted, before), positions(sorted, axis), 0);
+  const ir::Value slots = inShortLines(Scan{Combine::Max, axis}, starts, longest);
+  const ir::Value totals =
+      inShortLines(op, gather(data, sorted, axis), slots, gather(updates, order, axis), longest);
+  return inShortLines(Scatter{axis}, data, sorted, gather(totals, slots, axis), longest);
+}
+
 void splitIfLong(Operation *op, int64_t longest) {
   const ir::Op primitive = *primitiveOf(op);
   const TensorType last = typeOf(op->getOperands().back());
@@ -55,7 +82,11 @@ void splitIfLong(Operation *op, int64_t longest) {
     });
   else if (const auto *scatter = std::get_if<ir::Scatter>(&primitive); isLong(scatter))
     rebuild(op, [&](const Operands &in) {
-      return inShortLines(*scatter, in[0], in[1], in[2], longest);
+      const bool widens = isHalf(last.dtype) && (scatter->combine == ir::Combine::Sum ||
+                                                 scatter->combine == ir::Combine::Product);
+      return widens && isState(op->getOperand(0))
+                 ? scatterWithoutWidening(*scatter, in[0], in[1], in[2], longest)
+                 : inShortLines(*scatter, in[0], in[1], in[2], longest);
     });
   else if (const auto *convolve = std::get_if<ir::Convolve>(&primitive); isWide(convolve))
     rebuild(op, [&](const Operands &in) { return inShortLines(*convolve, in[0], in[1], longest); });

@@ -11,7 +11,7 @@ function(quadrel_device_test name)
   add_test(NAME devices_${name} COMMAND test_devices_${name} --gtest_brief=1)
 endfunction()
 
-quadrel_device_test(kernels SOURCES Kernels.cpp Interpreter.cpp KernelCountTest.cpp
+quadrel_device_test(kernels SOURCES Kernels.cpp Interpreter.cpp KernelCountTest.cpp InPlaceTest.cpp
                     USES quadrel_graph)
 quadrel_device_test(shards SOURCES Shards.cpp Interpreter.cpp USES quadrel_cuda_compiler)
 quadrel_device_test(simulator SOURCES Simulator.cpp USES quadrel_tile quadrel_simulator)

@@ -1,5 +1,6 @@
 #include "tests/unit/devices/Interpreter.hpp"
 
+#include "compiler/kernel/Steps.hpp"
 #include "lib/ir/Ops.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
@@ -123,7 +124,13 @@ public:
       if (tensor.prepared)
         loaded_[id] = ir::evaluateConstant(*program_.preparation, *tensor.prepared);
       require(!tensor.prepared || typeOf(*loaded_[id]) == tensor.type, "a weight has its type");
+      if (tensor.reuses)
+        checkReuse(tensor, program_.tensors.at(*tensor.reuses), ownerOf(program_, id));
     }
+  }
+
+  void bind(size_t input, std::shared_ptr<runtime::Buffer> buffer) override {
+    buffers_[input] = std::move(buffer);
   }
 
   void write(size_t input, const Array &array) override {
@@ -132,8 +139,23 @@ public:
   }
 
   void execute() override {
+    for (const auto &[input, buffer] : buffers_)
+      write(input, buffer->read());
     tensors_ = loaded_;
-    run(program_.main);
+    occupants_.clear();
+    runSteps(program_.main);
+    std::vector<Operand> values;
+    std::vector<TensorId> parameters;
+    for (const Port &port : program_.outputs) {
+      if (!port.overwrites)
+        continue;
+      buffers_.at(*port.overwrites)->write(load(*port.operand));
+      if (const std::optional<Operand> &parameter = program_.inputs[*port.overwrites].operand) {
+        values.push_back(*port.operand);
+        parameters.push_back(parameter->tensor);
+      }
+    }
+    copy(values, parameters);
   }
 
   Array read(size_t output) override {
@@ -142,7 +164,29 @@ public:
   }
 
 private:
+  void checkReuse(const TensorInfo &tensor, const TensorInfo &old, TensorId owner) const {
+    require(tensor.type.dtype == old.type.dtype && tensor.type.size() == old.type.size(),
+            "a tensor reuses one of its own size");
+    require(!old.prepared && std::ranges::none_of(program_.inputs,
+                                                  [&](const Port &port) {
+                                                    return port.operand &&
+                                                           port.operand->tensor == owner &&
+                                                           port.role != ir::ParameterRole::Mutable;
+                                                  }),
+            "nothing overwrites a weight, an input or a resident parameter");
+  }
+
+  bool shareMemory(TensorId a, TensorId b) const {
+    return ownerOf(program_, a) == ownerOf(program_, b);
+  }
+
+  bool isIntact(TensorId tensor) const {
+    const auto occupants = occupants_.find(ownerOf(program_, tensor));
+    return occupants == occupants_.end() || occupants->second.contains(tensor);
+  }
+
   Array load(const Operand &operand) const {
+    require(isIntact(operand.tensor), "a tensor is not read after it is overwritten");
     require(tensors_.at(operand.tensor).has_value(), "a tensor is written before it is read");
     return readView(*tensors_[operand.tensor], operand.view);
   }
@@ -159,29 +203,48 @@ private:
     for (size_t i = 0; i < ids.size(); ++i) {
       require(program_.tensors.at(ids[i]).type == typeOf(arrays[i]), "a result has its type");
       tensors_[ids[i]] = arrays[i];
+      occupants_[ownerOf(program_, ids[i])] = {ids[i]};
     }
   }
 
-  /// Gives the block's yields. What an inner block wrote is gone when it ends.
-  Arrays run(const Block &block) {
-    const std::vector<std::optional<Array>> before = tensors_;
+  /// A value that lies in its target's memory stays there, under both names.
+  void copy(const std::vector<Operand> &values, const std::vector<TensorId> &targets) {
+    store(targets, load(values));
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (shareMemory(values[i].tensor, targets[i])) {
+        require(readsWhole(program_, values[i]), "a value is not copied over itself");
+        occupants_[ownerOf(program_, targets[i])].insert(values[i].tensor);
+        continue;
+      }
+      for (const Operand &value : values)
+        require(!shareMemory(value.tensor, targets[i]), "copies do not read what copies write");
+    }
+  }
+
+  void runSteps(const Block &block) {
     for (const Step &step : block.steps)
       std::visit([&](const auto &each) { run(each); }, step);
-    Arrays yields = load(block.yields);
-    if (&block != &program_.main)
-      tensors_ = before;
-    return yields;
+  }
+
+  /// What the block wrote is gone when it ends, but for its results.
+  void run(const Block &block, const std::vector<TensorId> &results) {
+    std::vector<std::optional<Array>> outer = tensors_;
+    runSteps(block);
+    copy(block.yields, results);
+    for (const TensorId result : results)
+      outer[result] = tensors_[result];
+    tensors_ = std::move(outer);
   }
 
   void run(const Branch &branch) {
     const bool taken = Scalar::at(load(branch.condition), 0).bits != 0;
-    store(branch.results, run(taken ? branch.thenBlock : branch.elseBlock));
+    run(taken ? branch.thenBlock : branch.elseBlock, branch.results);
   }
 
   void run(const Loop &loop) {
-    store(loop.carried, load(loop.initial));
-    while (Scalar::at(*tensors_[loop.carried.front()], 0).bits != 0)
-      store(loop.carried, run(loop.body));
+    copy(loop.initial, loop.carried);
+    while (Scalar::at(load(Operand{loop.carried.front()}), 0).bits != 0)
+      run(loop.body, loop.carried);
   }
 
   void run(const Kernel &kernel) {
@@ -204,7 +267,24 @@ private:
       results.push_back(convert(values.at(result), kernel.body.instructions[result].type));
     for (const TensorId id : kernel.results)
       require(!tensors_.at(id), "a tensor is written once");
+    checkInPlace(kernel);
     store(kernel.results, results);
+  }
+
+  void checkInPlace(const Kernel &kernel) const {
+    const bool scatters = std::holds_alternative<ir::Scatter>(kernel.anchor);
+    for (const TensorId result : kernel.results) {
+      const std::optional<TensorId> old = program_.tensors[result].reuses;
+      require(!old || !scatters || (isPlainScatter(kernel) && old == kernel.inputs[0].tensor),
+              "a scatter reuses only its data, and then has no fused work");
+      for (const Operand &input : kernel.inputs)
+        require(!shareMemory(input.tensor, result) ||
+                    (scatters && &input == kernel.inputs.data() && readsWhole(program_, input)),
+                "an anchor does not read what its kernel overwrites");
+      for (const Operand &extra : kernel.extras)
+        require(!shareMemory(extra.tensor, result) || readsWhole(program_, extra),
+                "a kernel reads what it overwrites only element by element");
+    }
   }
 
   KernelProgram program_;
@@ -212,6 +292,9 @@ private:
   /// Weights and inputs.
   std::vector<std::optional<Array>> loaded_;
   std::vector<std::optional<Array>> tensors_;
+  /// For each tensor that owns memory, the tensors whose value that memory now holds.
+  std::map<TensorId, std::set<TensorId>> occupants_;
+  std::map<size_t, std::shared_ptr<runtime::Buffer>> buffers_;
 };
 
 } // namespace

@@ -4,6 +4,7 @@
 #include "compiler/graph/Frontend.hpp"
 #include "tests/unit/devices/Interpreter.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
+#include "tests/unit/devices/suite/HostBuffer.hpp"
 
 namespace quadrel::test {
 namespace {
@@ -13,7 +14,7 @@ Backend interpreted(std::string name, const compiler::BackEndTraits &traits) {
           [traits](const ir::Module &module, const compiler::Options &options) {
             return interpret(compiler::lowerToKernels(module, options, traits));
           },
-          400};
+          400, "", HostBuffer::allocate};
 }
 
 } // namespace

@@ -194,7 +194,7 @@ std::vector<Kind> callsOf(const gpu::RankProgram &program) {
 int64_t weightElementsOf(const KernelProgram &program) {
   int64_t elements = 0;
   for (const Step &step : program.main.steps)
-    gpu::forEachOperand(step, [&](const Operand &read) {
+    forEachOperand(step, [&](const Operand &read) {
       const TensorInfo &tensor = program.tensors[read.tensor];
       elements += tensor.prepared ? tensor.type.size() : 0;
     });

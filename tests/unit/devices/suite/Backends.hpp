@@ -17,6 +17,8 @@ struct Backend {
   int randomGraphs = 40;
   /// If set, the backend cannot run here, and this is why.
   std::string whySkipped;
+  /// Makes a buffer that its executables can bind. If unset, the cases with buffers are left out.
+  std::function<std::shared_ptr<runtime::Buffer>(const TensorType &)> allocate;
 };
 
 inline compiler::Options optionsFor(const Case &test) {

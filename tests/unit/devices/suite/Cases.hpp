@@ -20,6 +20,8 @@ std::vector<NamedCase> primitiveCases();
 std::vector<NamedCase> layerCases();
 /// The patterns that the passes rewrite.
 std::vector<NamedCase> rewriteCases();
+/// Resident and mutable parameters: caches, optimisers, swaps, and updates in loops and branches.
+std::vector<NamedCase> bufferCases();
 
 /// A matmul by new weights, and a bias.
 ir::Value linear(CaseBuilder &b, ir::Value x, int64_t features);

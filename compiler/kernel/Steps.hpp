@@ -1,0 +1,32 @@
+// Questions about the steps of a kernel program, and the simple kernels that passes add to one.
+#pragma once
+
+#include "compiler/kernel/Kernel.hpp"
+
+#include <functional>
+
+namespace quadrel::compiler {
+
+/// Everything that a step reads, in its nested blocks too.
+void forEachOperand(const Step &step, const std::function<void(const Operand &)> &visit);
+void editOperands(Step &step, const std::function<void(Operand &)> &edit);
+/// For a loop, these are its carried tensors.
+const std::vector<TensorId> &resultsOf(const Step &step);
+
+/// Whether the operand is all of its tensor, in order, in any shape.
+bool readsWhole(const KernelProgram &program, const Operand &operand);
+/// Whether the kernel is a Scatter with no fused work.
+bool isPlainScatter(const Kernel &kernel);
+/// The tensor whose memory this one lies in: the end of its chain of `reuses`, perhaps itself.
+TensorId ownerOf(const KernelProgram &program, TensorId tensor);
+
+/// The new tensor has memory of its own, whatever `tensor.reuses` says.
+TensorId addTensor(KernelProgram &program, TensorInfo tensor);
+
+/// A kernel that stores an operand densely.
+Kernel copyKernel(const Operand &operand, DType type, TensorId result);
+/// A kernel that stores its anchor's result, with nothing fused.
+Kernel plainKernel(Anchor anchor, std::vector<Operand> inputs, const TensorType &type,
+                   TensorId result);
+
+} // namespace quadrel::compiler
