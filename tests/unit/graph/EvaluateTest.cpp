@@ -214,8 +214,11 @@ TEST_F(Evaluate, LoadsOnlyTheWeightsThatItNeeds) {
   lazy();
   function_.addOutput(-lazy());
   evaluate(function_, {});
-  evaluate(function_, {});
   EXPECT_EQ(loads, 1);
+  // A weight that is read again is kept.
+  for (int run = 0; run < 3; ++run)
+    evaluate(function_, {});
+  EXPECT_EQ(loads, 2);
 }
 
 } // namespace
