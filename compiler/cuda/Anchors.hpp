@@ -10,6 +10,8 @@ namespace quadrel::compiler::gpu {
 /// one plain kernel and no tuning.
 constexpr int64_t smallProduct = int64_t{1} << 18;
 constexpr int64_t smallTensor = int64_t{1} << 14;
+/// Hopper's copy engine reads rows of this size.
+constexpr int64_t engineRowBytes = 128;
 
 // Maps.cpp: a thread for a few elements of the result.
 cuda::KernelLaunch elementwiseKernel(Context &context, const Kernel &kernel);

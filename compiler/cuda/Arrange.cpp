@@ -2,7 +2,7 @@
 
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
-#include "lib/ir/Ops.hpp"
+#include "lib/ir/Math.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
@@ -216,8 +216,12 @@ private:
       return arrangeDepthwise(kernel, convolve.groups, length);
 
     if (isWorthCopying(kernel, length)) {
-      if (hasFewChannels(kernel, convolve))
-        foldPixels(kernel, convolve);
+      if (hasFewChannels(kernel, convolve)) {
+        if (std::ranges::all_of(convolve.window, isOfWholeStrides))
+          foldCells(kernel, convolve);
+        else if (isFloat(typeOf(input)))
+          return foldBands(kernel, convolve);
+      }
       shape = weights.view.shape();
       const int64_t chunk = chunkOf(typeOf(input));
       if (convolve.groups == 1)
@@ -255,6 +259,10 @@ private:
     reshapeResult(kernel, {1, m, n});
   }
 
+  static bool isOfWholeStrides(const ir::Window &along) {
+    return along.size % along.stride == 0 && along.padLow % along.stride == 0;
+  }
+
   bool hasFewChannels(const Kernel &kernel, const ir::Convolve &convolve) const {
     return convolve.groups == 1 && convolve.window.size() == 2 && convolve.window[1].size > 1 &&
            kernel.inputs[0].view.extent(3) <= 8 && asPrepared(kernel.inputs[1]) &&
@@ -263,80 +271,117 @@ private:
            });
   }
 
-  /// The image with the window's padding made explicit, and with one stride for each axis. Its
-  /// channels stay first or last in memory.
-  Operand paddedImage(const Operand &image, const std::vector<ir::Window> &window) {
-    const Shape inner = image.view.shape();
-    Shape shape = inner;
-    Axes origin(4);
-    for (const int64_t axis : {1, 2}) {
-      origin[axis] = window[axis - 1].padLow;
-      shape[axis] += window[axis - 1].padLow + window[axis - 1].padHigh;
-    }
-    if (shape == inner &&
-        std::ranges::all_of(image.view.axes, [](const auto &axis) { return axis.size() <= 1; }))
-      return image;
-    if (image.view.stride(3) == 1)
-      return dense(image, shape, origin);
-    return transposed(dense(transposed(image, {0, 3, 1, 2}),
-                            {shape[0], shape[3], shape[1], shape[2]}, {0, 0, origin[1], origin[2]}),
-                      {0, 2, 3, 1});
+  /// [N, H, W, C] as [N, H / down, W / across, down * across * C], padded first if need be.
+  Operand cellsOf(Operand image, int64_t down, int64_t across, const Axes &order) {
+    const Shape shape = image.view.shape();
+    const int64_t height = ceilDiv(shape[1], down);
+    const int64_t width = ceilDiv(shape[2], across);
+    const Shape split{shape[0], height, down, width, across, shape[3]};
+    if (shape[1] % down != 0 || shape[2] % across != 0 || !image.view.reshaped(split))
+      image = dense(image, {shape[0], height * down, width * across, shape[3]});
+    return reshaped(transposed(reshaped(image, split), order),
+                    {shape[0], height, width, down * across * shape[3]});
   }
 
-  /// Cuts an image into cells of `down` by `across` pixels. Rows of cells start `step` pixels
-  /// apart, so they may overlap.
-  struct Cells {
-    int64_t down, across, step;
-    bool isChannelsLast;
-
-    /// [N, H, W, C] as [N, rows, columns, down * across * C].
-    Operand of(const Operand &image, int64_t rows, int64_t columns) const {
-      const auto factor = [&](int64_t axis, int64_t extent, int64_t pixels = 1) {
-        return extent == 1 ? std::vector<Factor>()
-                           : std::vector<Factor>{{extent, *image.view.stride(axis) * pixels}};
-      };
-      const int64_t batch = image.view.extent(0);
-      const int64_t channels = image.view.extent(3);
-      View view{image.view.offset,
-                {factor(0, batch), factor(1, rows, step), factor(2, columns, across),
-                 factor(1, down), factor(2, across), factor(3, channels)}};
-      if (!isChannelsLast)
-        view = view.transposed({0, 1, 2, 5, 3, 4});
-      return reshaped({image.tensor, view}, {batch, rows, columns, down * across * channels});
-    }
-  };
-
-  /// Makes each cell of pixels one pixel of more channels. A row of the window is then consecutive
-  /// in memory, and is read as the channels of one tap. So 7 x 7 taps of 3 channels at stride 2
-  /// become one tap of 7 cells, each a column of 7 pixels.
-  ///
-  /// Cells cover the window exactly. A weight of zero over a pixel beside the window would turn an
-  /// infinity there into NaN.
-  void foldPixels(Kernel &kernel, ir::Convolve &convolve) {
+  /// For a window of whole strides: each cell of one stride by one stride becomes a pixel of more
+  /// channels, with the padding made explicit. A row of the window is then consecutive in memory,
+  /// and is read as the channels of one tap.
+  void foldCells(Kernel &kernel, ir::Convolve &convolve) {
     Operand &input = kernel.inputs[0];
     Operand &weights = kernel.inputs[1];
     const Shape filter = weights.view.shape();
-    const ir::Window tall = convolve.window[0];
-    const ir::Window wide = convolve.window[1];
-    const Cells cells{.down = tall.size % tall.stride == 0 ? tall.stride : tall.size,
-                      .across = std::gcd(wide.size, wide.stride),
-                      .step = tall.stride,
-                      .isChannelsLast = input.view.stride(3) == 1};
-    const int64_t depth = roundUp(cells.down * cells.across * filter[3], chunkOf(typeOf(input)));
-    const int64_t rows = tall.size / cells.down;
-    const int64_t columns = wide.size / cells.across;
-    weights = cells.of(dense(weights, filter), rows, columns);
+    const int64_t down = convolve.window[0].stride;
+    const int64_t across = convolve.window[1].stride;
+    const Axes origin{0, convolve.window[0].padLow / down, convolve.window[1].padLow / across, 0};
+    const Axes order = input.view.stride(3) == 1 ? Axes{0, 1, 3, 2, 4, 5} : Axes{0, 1, 3, 5, 2, 4};
+    const int64_t depth = roundUp(down * across * filter[3], chunkOf(typeOf(input)));
+    const int64_t rows = filter[1] / down;
+    const int64_t columns = filter[2] / across;
+    weights = cellsOf(dense(weights, filter), down, across, order);
     weights = reshaped(dense(weights, {filter[0], rows, columns, depth}),
                        {filter[0], rows, 1, columns * depth});
 
-    const int64_t hop = wide.stride / cells.across;
+    input = cellsOf(input, down, across, order);
     const int64_t height = kernel.shape[1] + rows - 1;
-    const int64_t width = ((kernel.shape[2] - 1) * hop) + columns;
-    input = dense(cells.of(paddedImage(input, convolve.window), height, width),
-                  {kernel.shape[0], height, width, depth});
-    input.view = *input.view.sliced(2, 0, kernel.shape[2], hop);
+    input =
+        dense(input,
+              {kernel.shape[0], std::max(height, origin[1] + input.view.extent(1)),
+               std::max(kernel.shape[2] + columns - 1, origin[2] + input.view.extent(2)), depth},
+              origin);
+    input.view = *input.view.sliced(1, 0, height, 1)->sliced(2, 0, kernel.shape[2], 1);
     input.view.axes[3] = {{columns * depth, 1}};
     convolve.window = {{.size = rows}, {}};
+  }
+
+  /// For any other window, which cells would overhang. A weight of zero over a pixel beside the
+  /// window would turn an infinity there into NaN.
+  ///
+  /// The window's rows are cut into bands of one height, and each pixel gains the channels of the
+  /// pixel at its place in each band. In f16, 7 x 7 taps of 3 channels have the bands of rows 0 to
+  /// 3 and 3 to 6, and become 4 x 1 taps of 7 x 8. The bands that share a row halve its weights.
+  void foldBands(Kernel &kernel, ir::Convolve &convolve) {
+    const ir::Window tall = convolve.window[0];
+    const ir::Window wide = convolve.window[1];
+    const Shape image = kernel.inputs[0].view.shape();
+    const DType type = typeOf(kernel.inputs[0]);
+    const int64_t depth = roundUp(image[3], chunkOf(type));
+    const int64_t rows = ceilDiv(tall.size, depth / image[3]);
+    Axes tops;
+    for (int64_t top = 0; top < tall.size; top += rows)
+      tops.push_back(std::min(top, tall.size - rows));
+
+    const Shape shape{image[0], ((kernel.shape[1] - 1) * tall.stride) + rows,
+                      ((kernel.shape[2] - 1) * wide.stride) + wide.size, depth};
+    const Operand source = kernel.inputs[0].view.stride(1) && kernel.inputs[0].view.stride(2)
+                               ? kernel.inputs[0]
+                               : dense(kernel.inputs[0], image);
+    const int64_t width = std::min(image[2], shape[2] - wide.padLow);
+    Assemble bands{.fill = Scalar::ofInteger(type, 0)};
+    std::vector<Operand> pieces;
+    for (int64_t band = 0; band < std::ssize(tops); ++band) {
+      const int64_t shift = tall.padLow - tops[band];
+      const int64_t first = std::max<int64_t>(-shift, 0);
+      const int64_t height = std::min(image[1], shape[1] - shift) - first;
+      if (height <= 0 || width <= 0)
+        continue;
+      bands.origins.push_back({0, first + shift, wide.padLow, band * image[3]});
+      pieces.push_back(
+          {source.tensor, *source.view.sliced(1, first, height, 1)->sliced(2, 0, width, 1)});
+    }
+    Operand &input = kernel.inputs[0] = addTensor(source, shape, std::nullopt);
+    Kernel copy = plainKernel(std::move(bands), std::move(pieces), {type, shape}, input.tensor);
+    copy.sources = sources_;
+    steps_.emplace_back(std::move(copy));
+    input.view = *input.view.sliced(2, 0, kernel.shape[2], wide.stride);
+    input.view.axes[3] = {{wide.size * depth, 1}};
+
+    kernel.inputs[1] = weightsOfBands(kernel.inputs[1], tops, rows, depth);
+    convolve.window = {{.size = rows, .stride = tall.stride}, {}};
+  }
+
+  /// [O, H, W, C] as [O, rows, 1, W * depth]. Each tap is padded with zeros to whole rows of the
+  /// copy engine, so that it can read them all as one run.
+  Operand weightsOfBands(const Operand &weights, const Axes &tops, int64_t rows, int64_t depth) {
+    const Shape filter = weights.view.shape();
+    const DType type = typeOf(weights);
+    std::vector<double> shares(filter[1]);
+    for (const int64_t top : tops)
+      for (int64_t row = top; row < top + rows; ++row)
+        shares[row] = shares[row] == 0 ? 1 : 0.5;
+    ir::Value shared = *asPrepared(weights);
+    if (std::ssize(tops) * rows > filter[1])
+      shared = shared * ir::alongAxis(ir::realVector(*shared.function, type, shares), 1, 4);
+    std::vector<ir::Value> bands;
+    for (const int64_t top : tops)
+      bands.push_back(ir::sliceAxis(shared, 1, top, rows));
+    const int64_t length = filter[2] * depth;
+    const int64_t pitch = roundUp(length, engineRowBytes / sizeOf(type));
+    ir::Value folded = ir::concat(bands, 3);
+    folded = ir::reshape(ir::padAxis(folded, 3, 0, depth - folded.shape()[3]),
+                         {filter[0], rows, 1, length});
+    folded = ir::padAxis(folded, 3, 0, pitch - length);
+    const Operand stored = addTensor(weights, folded.shape(), folded.id);
+    return {stored.tensor, *stored.view.sliced(3, 0, length, 1)};
   }
 
   KernelProgram &program_;

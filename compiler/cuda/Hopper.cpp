@@ -80,13 +80,15 @@ std::optional<cuda::TensorMap> dealtRows(const Product &product, const cuda::Str
                                          int64_t rows, int64_t width) {
   const int64_t group = 4 * width;
   const int64_t pitch = rhs.strides[0];
+  // Any gap between a convolution's taps was made by arrange(), and holds zeros.
+  const int64_t tapPitch = roundUp(product.depth, engineRowBytes / sizeOf(product.type));
   const bool hasOnePlane =
-      rhs.shape[1] == 1 || (product.convolve != nullptr && rhs.strides[1] == product.depth &&
-                            product.depth * sizeOf(product.type) % 128 == 0);
+      rhs.shape[1] == 1 || (product.convolve != nullptr && rhs.strides[1] == tapPitch);
   if (width < 4 || product.n % group != 0 || rows % group != 0 || !hasOnePlane)
     return std::nullopt;
   return cuda::TensorMap{{rhs.address,
-                          {product.n / group, width / 2, 4, 2, product.k},
+                          {product.n / group, width / 2, 4, 2,
+                           rhs.shape[1] == 1 ? product.k : product.taps * tapPitch},
                           {group * pitch, 2 * pitch, width * pitch, pitch, 1}},
                          {rows / group, width / 2, 4, 2}};
 }

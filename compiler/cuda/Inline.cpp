@@ -41,6 +41,12 @@ bool breaksPieces(const Operand &operand, const Kernel &producer) {
          runOf(operand.view) < std::min<int64_t>(pieceOf(producer), 4);
 }
 
+bool isConversion(const Kernel &kernel) {
+  const std::vector<Instruction> &body = kernel.body.instructions;
+  return std::holds_alternative<Elementwise>(kernel.anchor) && body.size() == 2 &&
+         body[1].op == ir::Pointwise::Convert;
+}
+
 class Inliner {
 public:
   Inliner(KernelProgram &program, const std::set<TensorId> &standIns)
@@ -114,7 +120,9 @@ private:
         if (!isIndex || size.instructions > shortBody)
           elements += elementCount(isGather ? reader.shape : operand.view.shape());
       }
-    return reads == uses_[tensor] && elements <= elementCount(producer.shape) &&
+    // Converting an element twice costs less than storing it.
+    const int64_t repeats = isConversion(producer) ? 2 : 1;
+    return reads == uses_[tensor] && elements <= repeats * elementCount(producer.shape) &&
            reads * size.pointers <= largestProducer.pointers &&
            reads * size.instructions <= largestProducer.instructions;
   }

@@ -173,6 +173,7 @@ void infinitePixel(CaseBuilder &b, DType type) {
   const Value x = b.inputOf(arrayOf(image, pixels));
   b.output(convolve(x, b.weight({type, {32, 7, 7, 3}}, 0.1), {{7, 2, 1, 3, 3}, {7, 2, 1, 3, 3}}));
   b.output(convolve(x, b.weight({type, {64, 6, 10, 3}}, 0.1), {{6, 3, 1, 1, 0}, {10, 4, 1, 0, 5}}));
+  b.output(convolve(x, b.weight({type, {64, 6, 4, 3}}, 0.1), {{6, 2, 1, 2, 1}, {4, 4, 1, 4, 0}}));
 }
 
 void randomValues(CaseBuilder &b, DType type) {
@@ -266,7 +267,7 @@ std::vector<NamedCase> primitiveCases() {
   add("Windows", windows, {I32, F16, BF16, F32, F64});
   add("Attention", attentions, {F16, BF16, F32});
   add("MaskedAttention", maskedAttentions, {F16, F32});
-  add("InfinitePixel", infinitePixel, {F16});
+  add("InfinitePixel", infinitePixel, {F16, F32});
   add("RandomValues", randomValues, {U64});
   add("Control", control, {I32, F32});
   add("CountedLoop", countedLoop, {F32});
