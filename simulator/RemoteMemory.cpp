@@ -2,6 +2,7 @@
 
 #include "lib/support/Fail.hpp"
 #include "lib/tile/System.hpp"
+#include "simulator/IndexedRuns.hpp"
 
 #include <cstring>
 #include <utility>
@@ -11,24 +12,29 @@ namespace quadrel::simulator {
 using Kind = tile::OffChip::Kind;
 
 RemoteMemory::RemoteMemory(const tile::Program &program, const TileMemory &memory,
-                           SuperstepRunner &runner)
-    : program_(program), memory_(memory), runner_(runner), uses_(tile::remoteUsesOf(program)),
-      bytes_(program.remotes.size()) {}
+                           SuperstepRunner &runner, bool poison)
+    : program_(program), memory_(memory), runner_(runner),
+      background_(poison ? std::byte{0xff} : std::byte{0}), uses_(tile::remoteUsesOf(program)),
+      bytes_(program.remotes.size()), homes_(program.remotes.size()) {}
+
+std::byte *RemoteMemory::bytesOf(int64_t remote) {
+  const tile::Remote &info = program_.remotes[remote];
+  if (info.kind == tile::Remote::Kind::Home)
+    return homes_[remote];
+  bytes_[remote].resize(info.bytes(), background_);
+  return bytes_[remote].data();
+}
 
 void RemoteMemory::load(size_t remote, const Array &prepared) {
   const std::byte *source = prepared.data();
-  bytes_[remote].resize(program_.remotes[remote].bytes());
-  program_.remotes[remote].load->pull(0, bytes_[remote].data(), &source);
+  program_.remotes[remote].load->pull(0, bytesOf(remote), &source);
 }
 
 void RemoteMemory::move(const tile::Move &move) {
-  Bytes &bytes = bytes_[move.remote];
-  if (move.outgoing) {
-    bytes.resize(program_.remotes[move.remote].bytes());
-    move.transfer->pull(0, bytes.data(), memory_.blocksOf(move.buffer).data());
-  } else {
-    runner_.scatter(bytes.data(), *move.transfer, move.buffer);
-  }
+  std::byte *bytes = bytesOf(move.remote);
+  copiedBytes_ += move.outgoing
+                      ? move.transfer->pull(0, bytes, memory_.blocksOf(move.buffer).data())
+                      : runner_.scatter(bytes, *move.transfer, move.buffer);
 }
 
 // A load lands at its start and a store leaves at its wait, so a buffer that is not kept for them
@@ -37,31 +43,38 @@ void RemoteMemory::run(const tile::OffChip &step, int64_t index) {
   for (const tile::Move &each : step.moves)
     if (each.outgoing != (step.kind == Kind::Start))
       move(each);
+  if (step.kind == Kind::Lookup || step.kind == Kind::Update)
+    copyIndexed(step);
   if (step.kind == Kind::Lookup)
-    lookUp(step);
+    move(step.moves.back());
   for (const tile::Move &each : step.moves)
     if (const auto kind = program_.remotes[each.remote].kind;
         uses_[each.remote].second == index &&
-        (kind == tile::Remote::Kind::Spill || kind == tile::Remote::Kind::Lookup))
+        (kind == tile::Remote::Kind::Spill || kind == tile::Remote::Kind::Indexed))
       bytes_[each.remote] = Bytes();
 }
 
-void RemoteMemory::lookUp(const tile::OffChip &step) {
-  const tile::Move &answer = step.moves.back();
-  const tile::Remote &question = program_.remotes[step.moves.front().remote];
-  const Bytes &table = bytes_[step.number];
-  Array indices(question.type, {question.layout.blockElements()});
-  std::memcpy(indices.data(), bytes_[step.moves.front().remote].data(), question.bytes());
-
-  Bytes &rows = bytes_[answer.remote];
-  rows.assign(program_.remotes[answer.remote].bytes(), std::byte{0});
-  const int64_t rowBytes = std::ssize(rows) / indices.size();
-  for (int64_t i = 0; i < indices.size(); ++i)
-    if (const int64_t row = Scalar::at(indices, i).integer();
-        row >= 0 && row < std::ssize(table) / rowBytes)
-      std::memcpy(&rows[i * rowBytes], &table[row * rowBytes], rowBytes);
-  move(answer);
+void RemoteMemory::copyIndexed(const tile::OffChip &step) {
+  const tile::Remote &asked = program_.remotes[step.moves.front().remote];
+  const tile::Remote &moved = program_.remotes[step.moves.back().remote];
+  const Array indices(asked.type, {asked.layout.blockElements()},
+                      bytesOf(step.moves.front().remote), nullptr);
+  std::byte *table = bytesOf(step.number);
+  std::byte *elements = bytesOf(step.moves.back().remote);
+  const bool writes = step.kind == Kind::Update;
+  if (!writes)
+    std::memset(elements, 0, moved.bytes());
+  const int64_t size = sizeOf(moved.type);
+  forEachIndexedRun(program_.remotes[step.number].layout, moved.layout, step.axis, asked.layout,
+                    indices, [&](const IndexedRun &run) {
+                      std::byte *inTable = table + (run.table * size);
+                      std::byte *outside = elements + (run.element * size);
+                      std::memcpy(writes ? inTable : outside, writes ? outside : inTable,
+                                  run.count * size);
+                    });
 }
+
+int64_t RemoteMemory::takeCopiedBytes() { return std::exchange(copiedBytes_, 0); }
 
 RemoteMemory::Bytes RemoteMemory::take(std::int32_t message) {
   return std::exchange(bytes_[message], {});
@@ -72,7 +85,7 @@ void RemoteMemory::receive(const tile::Move &move, Bytes message) {
   if (std::ssize(message) != remote.bytes())
     fail<DeviceError>("device {} sent {} bytes of '{}', where {} were due", remote.peer,
                       message.size(), remote.name, remote.bytes());
-  runner_.scatter(message.data(), *move.transfer, move.buffer);
+  copiedBytes_ += runner_.scatter(message.data(), *move.transfer, move.buffer);
 }
 
 } // namespace quadrel::simulator

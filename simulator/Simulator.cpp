@@ -12,15 +12,25 @@
 
 namespace quadrel::simulator {
 
+std::vector<Array> makeOutputs(const tile::Program &program) {
+  std::vector<Array> outputs;
+  outputs.reserve(program.outputs.size());
+  for (const TensorType &type : program.outputs)
+    outputs.emplace_back(type.dtype,
+                         program.updates.contains(std::ssize(outputs)) ? Shape{0} : type.shape);
+  return outputs;
+}
+
 Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options &options)
     : program_(std::move(program)), options_(options), clock_(*program_),
-      inputs_(program_->inputs.size()), isFresh_(inputs_.size()) {
+      inputs_(program_->inputs.size()), bindings_(*program_, nullptr) {
+  bindings_.addChip(0, 0, *program_);
   clock_.chargeAssumed(program_->steps);
   memory_ = options.memory == nullptr
-                ? std::make_unique<TileMemory>(*program_)
+                ? std::make_unique<TileMemory>(*program_, options.guardPages)
                 : std::make_unique<TileMemory>(*program_, options.memory, options.tileStride);
   runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads, options.cache);
-  remotes_ = std::make_unique<RemoteMemory>(*program_, *memory_, *runner_);
+  remotes_ = std::make_unique<RemoteMemory>(*program_, *memory_, *runner_, options.poison);
   if (options_.poison)
     memory_->poisonTemporaries();
   loadWeights();
@@ -33,7 +43,7 @@ void Simulator::loadWeights() {
   // A weight may be in many parts, and is prepared once for all of them.
   std::map<ir::ValueId, std::pair<std::vector<tile::BufferId>, std::vector<size_t>>> parts;
   for (tile::BufferId id = 0; id < std::ssize(program_->buffers); ++id)
-    if (const auto &residence = program_->buffers[id].residence)
+    if (const auto &residence = program_->buffers[id].residence; residence && residence->load)
       parts[residence->prepared].first.push_back(id);
   for (size_t id = 0; id < program_->remotes.size(); ++id)
     if (program_->remotes[id].kind == tile::Remote::Kind::Weight)
@@ -48,30 +58,44 @@ void Simulator::loadWeights() {
 }
 
 void Simulator::write(size_t input, const Array &array) {
+  if (bindings_.takesBuffer(input)) {
+    bindings_.bufferOf(input).write(array);
+    return;
+  }
   const TensorType found{array.type(), array.shape()};
   if (found != program_->inputs.at(input))
     fail("input {} must be {}, and is {}", input, toString(program_->inputs[input]),
          toString(found));
   inputs_[input] = array;
-  isFresh_[input] = true;
+}
+
+void Simulator::bind(size_t parameter, std::shared_ptr<runtime::Buffer> buffer) {
+  bindings_.bind(parameter, buffer);
+}
+
+void Simulator::attach(const tile::Home &home, Blocks blocks) {
+  if (home.isStreamed)
+    remotes_->attach(home.place, blocks.base);
+  else
+    memory_->attach(home.place, blocks);
 }
 
 void Simulator::execute() {
-  std::vector<Array> outputs;
-  outputs.reserve(program_->outputs.size());
-  for (const TensorType &type : program_->outputs)
-    outputs.emplace_back(type.dtype, type.shape);
-  begin(std::move(outputs));
+  bindings_.prepare([&](const Shard &shard, Blocks blocks) { attach(shard.home, blocks); });
+  begin(makeOutputs(*program_));
   advance();
 }
 
 void Simulator::begin(std::vector<Array> outputs) {
   for (size_t input = 0; input < inputs_.size(); ++input)
-    if (!inputs_[input] && program_->inputs[input].size() > 0)
+    if (!inputs_[input] && program_->inputs[input].size() > 0 &&
+        program_->roles[input] == ir::ParameterRole::Input)
       fail("input {} has not been written", input);
   outputs_ = std::move(outputs);
   clock_.reset();
   copiedBytes_ = 0;
+  unchargedBytes_ = 0;
+  remotes_->takeCopiedBytes();
   nextStep_ = 0;
 }
 
@@ -83,27 +107,34 @@ const tile::OffChip *Simulator::advance() {
         offChip != nullptr && offChip->kind == tile::OffChip::Kind::Meet)
       return offChip;
   }
+  if (options_.checkBytes)
+    requireChargedBytes();
   return nullptr;
 }
 
-void Simulator::readState(size_t output, Array &array) const {
-  if (const tile::HostStream *state = tile::stateStreamOf(*program_, true))
-    for (const tile::HostCopy &copy : state->copies)
-      if (std::cmp_equal(copy.port, output))
-        copy.transfer->pull(0, array.data(), memory_->blocksOf(copy.buffer).data());
+void Simulator::requireChargedBytes() {
+  if (copiedBytes() != chargedBytes())
+    fail<Error>("internal error: exchanges copied {} bytes, and were charged for {}", copiedBytes(),
+                chargedBytes());
+  if (const int64_t bytes = unchargedBytes_ + remotes_->takeCopiedBytes(); bytes != 0)
+    fail<Error>(
+        "internal error: transfers off the chip copied {} bytes more than they were charged",
+        bytes);
 }
 
-Array Simulator::read(size_t output) { return outputs_.at(output); }
+Array Simulator::read(size_t output) {
+  if (const auto update = program_->updates.find(output); update != program_->updates.end())
+    return bindings_.bufferOf(update->second).read();
+  return outputs_.at(output);
+}
 
 void Simulator::stream(const tile::HostStream &stream) {
-  for (const tile::HostCopy &copy : stream.copies) {
-    if (stream.toHost && !stream.isState)
-      copy.transfer->pull(0, outputs_[copy.port].data(), memory_->blocksOf(copy.buffer).data());
-    else if (!stream.toHost && (!stream.isState || isFresh_[copy.port]))
-      runner_->scatter(inputs_[copy.port]->data(), *copy.transfer, copy.buffer);
-  }
-  if (stream.isState)
-    isFresh_.assign(isFresh_.size(), false);
+  for (const tile::HostCopy &copy : stream.copies)
+    unchargedBytes_ +=
+        stream.toHost ? copy.transfer->pull(0, outputs_[copy.port].data(),
+                                            memory_->blocksOf(copy.buffer).data())
+                      : runner_->scatter(inputs_[copy.port]->data(), *copy.transfer, copy.buffer);
+  unchargedBytes_ -= stream.bytes();
 }
 
 bool Simulator::decide(const tile::Step &step, tile::BufferId predicate) {
@@ -128,6 +159,8 @@ void Simulator::run(const tile::Step &step) {
                         },
                         [&](const tile::OffChip &offChip) {
                           clock_.charge(step);
+                          if (offChip.kind != tile::OffChip::Kind::Wait)
+                            unchargedBytes_ -= offChip.bytes();
                           remotes_->run(offChip, nextStep_ - 1);
                         },
                         [&](const tile::Branch &branch) {
@@ -138,8 +171,7 @@ void Simulator::run(const tile::Step &step) {
                             run(loop.body);
                         }},
              step.action);
-  const auto *host = std::get_if<tile::HostStream>(&step.action);
-  if (options_.poison && (host == nullptr || !host->isState))
+  if (options_.poison)
     for (const tile::BufferId buffer : step.released)
       memory_->poison(buffer);
 }

@@ -3,6 +3,7 @@
 #include "lib/storage/Cache.hpp"
 #include "lib/tile/Clock.hpp"
 #include "runtime/Executable.hpp"
+#include "simulator/Bindings.hpp"
 
 namespace quadrel::simulator {
 
@@ -13,6 +14,10 @@ class SuperstepRunner;
 struct Options {
   /// Overwrites memory that holds nothing live, so that a wrong plan cannot be right by luck.
   bool poison = false;
+  /// Ends a run in an Error unless it copied the bytes that the clock charged it for.
+  bool checkBytes = false;
+  /// Puts a page that cannot be touched after each tile's memory.
+  bool guardPages = false;
   /// Host threads; 0 means one for each core. Results and cycles do not depend on it.
   int threads = 0;
   /// If set, the program is one step of a larger one, and runs in that one's tile memories: tile i
@@ -21,7 +26,13 @@ struct Options {
   int64_t tileStride = 0;
   /// For the codelets' machine code.
   Cache cache;
+
+  /// With every check of the simulator's rules.
+  static Options checked() { return {.poison = true, .checkBytes = true, .guardPages = true}; }
 };
+
+/// Arrays for a run's outputs. That of an output which overwrites a parameter is empty.
+std::vector<Array> makeOutputs(const tile::Program &program);
 
 /// Runs a tile program: each tile has its own memory, and data moves only in exchanges.
 class Simulator final : public runtime::Executable {
@@ -31,17 +42,17 @@ public:
   ~Simulator() override;
 
   void write(size_t input, const Array &array) override;
+  void bind(size_t parameter, std::shared_ptr<runtime::Buffer> buffer) override;
   void execute() override;
   Array read(size_t output) override;
 
   // A run in parts, for a chip that meets others.
+  void attach(const tile::Home &home, Blocks blocks);
   /// The run writes its parts of these arrays, and leaves the rest.
   void begin(std::vector<Array> outputs);
   /// Runs until it has made the messages of a meeting, and returns that; null at the end.
   const tile::OffChip *advance();
   RemoteMemory &remotes() { return *remotes_; }
-  /// Writes the chip's part of a state.
-  void readState(size_t output, Array &array) const;
 
   /// Of the last run; before the first, of a run with no data.
   const tile::Clock &clock() const { return clock_; }
@@ -51,6 +62,7 @@ public:
 
 private:
   void loadWeights();
+  void requireChargedBytes();
   void run(const tile::Step &step);
   void run(const std::vector<tile::Step> &steps);
   void stream(const tile::HostStream &stream);
@@ -63,11 +75,13 @@ private:
   std::unique_ptr<SuperstepRunner> runner_;
   std::unique_ptr<RemoteMemory> remotes_;
   std::vector<std::optional<Array>> inputs_;
-  /// Whether each has been written since the last run began.
-  std::vector<bool> isFresh_;
+  Bindings bindings_;
   int64_t nextStep_ = 0;
   std::vector<Array> outputs_;
   int64_t copiedBytes_ = 0;
+  /// What the steps of this run that reach the host or other chips copied, less what they are
+  /// charged for.
+  int64_t unchargedBytes_ = 0;
 };
 
 } // namespace quadrel::simulator

@@ -12,11 +12,11 @@ namespace {
 /// A buffer that a superstep writes, looked up once for all its tiles.
 struct Destination {
   int64_t tiles;
-  int64_t offset;
+  Blocks blocks;
   int64_t bytes;
 
-  explicit Destination(const tile::Buffer &buffer)
-      : tiles(buffer.layout.blocks()), offset(buffer.offset), bytes(buffer.blockBytes()) {}
+  Destination(const tile::Buffer &buffer, Blocks where)
+      : tiles(buffer.layout.blocks()), blocks(where), bytes(buffer.blockBytes()) {}
 };
 
 /// An element's bits, repeated to fill a word.
@@ -38,11 +38,18 @@ void prefetch(const std::byte *block, int64_t bytes) {
     __builtin_prefetch(block + at, 0, 2);
 }
 
+/// A vertex that selects from a table has too few cycles to read it all.
+bool readsAll(const tile::Vertex &vertex, const tile::Buffer &buffer) {
+  constexpr int64_t mostBytesPerCycle = 16;
+  return vertex.work.passes > 0 ||
+         vertex.work.vectorCycles * mostBytesPerCycle >= buffer.blockBytes();
+}
+
 /// All that an exchange brings to one buffer.
 class Delivery {
 public:
-  Delivery(const tile::Buffer &buffer, const TileMemory &memory)
-      : to_(buffer), replicas_(buffer.layout.replicas), memory_(memory),
+  Delivery(const tile::Buffer &buffer, Blocks blocks, const TileMemory &memory)
+      : to_(buffer, blocks), replicas_(buffer.layout.replicas), memory_(memory),
         filled_(replicas_.empty() ? 0 : to_.tiles) {}
 
   int64_t tiles() const { return to_.tiles; }
@@ -63,7 +70,7 @@ public:
   /// Returns the bytes that the tile received. Those that a multicast reaches get the same, so
   /// once one has collected its messages, the others copy them from it in one piece.
   int64_t receive(int64_t tile) {
-    std::byte *block = memory_.tile(tile) + to_.offset;
+    std::byte *block = to_.blocks[tile];
     if (replicas_.empty())
       return pull(tile, block);
     int64_t group = tile;
@@ -133,7 +140,8 @@ void SuperstepRunner::call(const tile::Vertex &vertex, const tile::Layout &grid,
                            Axes &state) const {
   state.clear();
   for (const tile::BufferId buffer : vertex.buffers)
-    state.push_back(program_.buffers[buffer].addressOf(tile));
+    state.push_back(reinterpret_cast<intptr_t>(memory_.blockOf(buffer, tile)) -
+                    reinterpret_cast<intptr_t>(memory_.tile(tile)));
   for (const int64_t axis : vertex.ownAxes) {
     const tile::Split &split = grid.axes[axis];
     const int64_t part = split.partOf(tile);
@@ -145,13 +153,17 @@ void SuperstepRunner::call(const tile::Vertex &vertex, const tile::Layout &grid,
                                state);
 }
 
-void SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &transfer,
-                              tile::BufferId buffer) {
+int64_t SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &transfer,
+                                 tile::BufferId buffer) {
   const std::vector<std::byte *> blocks = memory_.blocksOf(buffer);
+  std::atomic<int64_t> total = 0;
   forEachTile(std::ssize(blocks), [&](int64_t first, int64_t last) {
+    int64_t copied = 0;
     for (int64_t block = first; block < last; ++block)
-      transfer.pull(block, blocks[block], &source);
+      copied += transfer.pull(block, blocks[block], &source);
+    total += copied;
   });
+  return total;
 }
 
 // A superstep never writes what its exchange reads. So each tile can take its messages and compute
@@ -162,13 +174,16 @@ int64_t SuperstepRunner::run(const tile::Superstep &step) {
   std::vector<std::pair<Destination, uint64_t>> fills;
   for (const tile::Fill &fill : step.fills) {
     const tile::Buffer &buffer = program_.buffers[fill.buffer];
-    fills.emplace_back(Destination(buffer), repeated(fill.bits, buffer.elementBytes));
+    fills.emplace_back(Destination(buffer, memory_.writable(fill.buffer)),
+                       repeated(fill.bits, buffer.elementBytes));
     tiles = std::max(tiles, fills.back().first.tiles);
   }
   std::map<tile::BufferId, Delivery> deliveries;
   for (const tile::Copy &copy : step.copies) {
     Delivery &delivery =
-        deliveries.try_emplace(copy.to, program_.buffers[copy.to], memory_).first->second;
+        deliveries
+            .try_emplace(copy.to, program_.buffers[copy.to], memory_.writable(copy.to), memory_)
+            .first->second;
     delivery.add(copy);
     tiles = std::max(tiles, delivery.tiles());
   }
@@ -176,25 +191,23 @@ int64_t SuperstepRunner::run(const tile::Superstep &step) {
     delivery.findReceivers();
 
   // What the vertices use and the exchange does not bring is on its way to the cache meanwhile.
-  std::vector<std::pair<const tile::Buffer *, int64_t>> inPlace;
+  std::vector<std::pair<tile::BufferId, int64_t>> inPlace;
   for (const tile::Vertex &vertex : step.vertices)
     for (const tile::BufferId id : vertex.buffers)
-      if (const tile::Buffer *buffer = &program_.buffers[id];
-          !deliveries.contains(id) &&
-          std::ranges::none_of(inPlace, [&](const auto &known) { return known.first == buffer; }))
-        inPlace.emplace_back(buffer, buffer->blockBytes());
+      if (!deliveries.contains(id) && readsAll(vertex, program_.buffers[id]) &&
+          std::ranges::none_of(inPlace, [&](const auto &known) { return known.first == id; }))
+        inPlace.emplace_back(id, program_.buffers[id].blockBytes());
 
   std::atomic<int64_t> total = 0;
   forEachTile(tiles, [&](int64_t first, int64_t last) {
     Axes state;
     int64_t copied = 0;
     for (int64_t tile = first; tile < last; ++tile) {
-      std::byte *memory = memory_.tile(tile);
       for (size_t i = 0; tile < computing && i < inPlace.size(); ++i)
-        prefetch(memory + inPlace[i].first->addressOf(tile), inPlace[i].second);
+        prefetch(memory_.blockOf(inPlace[i].first, tile), inPlace[i].second);
       for (const auto &[to, word] : fills)
         if (tile < to.tiles)
-          fillWords(memory + to.offset, to.bytes, word);
+          fillWords(to.blocks[tile], to.bytes, word);
       for (auto &[buffer, delivery] : deliveries)
         if (tile < delivery.tiles())
           copied += delivery.receive(tile);

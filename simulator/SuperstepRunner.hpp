@@ -17,8 +17,8 @@ public:
 
   /// Returns the bytes that its exchange copied.
   int64_t run(const tile::Superstep &step);
-  /// Fills a buffer from one dense block off the chip.
-  void scatter(const std::byte *source, const tile::Transfer &transfer, tile::BufferId buffer);
+  /// Fills a buffer from one dense block off the chip, and returns the bytes that it copied.
+  int64_t scatter(const std::byte *source, const tile::Transfer &transfer, tile::BufferId buffer);
 
 private:
   /// Calls `work(first, last)` on ranges that together make up [0, tiles).

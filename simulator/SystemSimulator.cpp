@@ -18,7 +18,7 @@ constexpr int mergeTag = runtime::Transport::maxTag;
 SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Report described,
                                  const Options &options, runtime::Transport *job)
     : system_(std::move(system)), job_(job), report_(std::move(described)),
-      isState_(system_->chips.front().outputs.size()) {
+      bindings_(system_->chips.front(), job) {
   tile::requireFit(report_);
   if (job_ != nullptr)
     job_->requireDevices(system_->target.devices);
@@ -28,9 +28,7 @@ SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Rep
       chips_.try_emplace(chip, std::shared_ptr<const tile::Program>(system_, &program), options);
     prices_.push_back(chips_.contains(chip) ? chips_.at(chip).clock().prices()
                                             : tile::assumedPrices(program));
-    if (const tile::HostStream *state = tile::stateStreamOf(program, true))
-      for (const tile::HostCopy &copy : state->copies)
-        isState_[copy.port] = true;
+    bindings_.addChip(chip, job_ == nullptr ? 0 : rankOf(chip), program);
   }
 }
 
@@ -39,15 +37,23 @@ int SystemSimulator::rankOf(int64_t chip) const {
 }
 
 void SystemSimulator::write(size_t input, const Array &array) {
+  if (bindings_.takesBuffer(input)) {
+    bindings_.bufferOf(input).write(array);
+    return;
+  }
   for (auto &[number, chip] : chips_)
     chip.write(input, array);
 }
 
+void SystemSimulator::bind(size_t parameter, std::shared_ptr<runtime::Buffer> buffer) {
+  bindings_.bind(parameter, buffer);
+}
+
 void SystemSimulator::execute() {
+  bindings_.prepare(
+      [&](const Shard &shard, Blocks blocks) { chips_.at(shard.chip).attach(shard.home, blocks); });
   outputs_.clear();
-  const std::vector<TensorType> &types = system_->chips.front().outputs;
-  for (size_t output = 0; output < types.size(); ++output)
-    outputs_.emplace_back(types[output].dtype, isState_[output] ? Shape{0} : types[output].shape);
+  outputs_ = makeOutputs(system_->chips.front());
 
   // By the meeting's number, the chips that wait at it.
   std::map<int64_t, std::map<int64_t, const tile::OffChip *>> waiting;
@@ -133,14 +139,10 @@ void SystemSimulator::sharePrices() {
 }
 
 Array SystemSimulator::read(size_t output) {
-  if (!isState_.at(output))
-    return outputs_.at(output);
-  const TensorType &type = system_->chips.front().outputs[output];
-  Array state(type.dtype, type.shape);
-  for (auto &[number, chip] : chips_)
-    chip.readState(output, state);
-  merge(state, "gather of a state");
-  return state;
+  const auto &updates = system_->chips.front().updates;
+  if (const auto update = updates.find(output); update != updates.end())
+    return bindings_.bufferOf(update->second).read();
+  return outputs_.at(output);
 }
 
 Report SystemSimulator::report() const {

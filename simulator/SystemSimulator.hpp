@@ -16,6 +16,7 @@ public:
                   const Options &options = {}, runtime::Transport *job = nullptr);
 
   void write(size_t input, const Array &array) override;
+  void bind(size_t parameter, std::shared_ptr<runtime::Buffer> buffer) override;
   void execute() override;
   Array read(size_t output) override;
 
@@ -36,7 +37,7 @@ private:
   /// This process's.
   std::map<int64_t, Simulator> chips_;
   tile::SystemPrices prices_;
-  std::vector<bool> isState_;
+  Bindings bindings_;
   std::vector<Array> outputs_;
   int64_t merges_ = 0;
 };

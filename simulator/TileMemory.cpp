@@ -1,51 +1,75 @@
 #include "simulator/TileMemory.hpp"
 
 #include <cstring>
+#include <unistd.h>
 
 namespace quadrel::simulator {
 namespace {
 
 constexpr int64_t cacheLine = 64;
 
-/// The end of the highest buffer on any tile. Nothing above it is ever addressed.
+/// The end of the highest temporary or weight on any tile.
 int64_t usedBytes(const tile::Program &program) {
   int64_t top = 0;
   for (const tile::Buffer &buffer : program.buffers)
-    top = std::max(top, buffer.blockBytes() + (buffer.residence
-                                                   ? std::ranges::max(buffer.residence->addresses)
-                                                   : buffer.offset));
+    if (!buffer.isHome())
+      top = std::max(top, buffer.blockBytes() + (buffer.residence
+                                                     ? std::ranges::max(buffer.residence->addresses)
+                                                     : buffer.offset));
   return top;
 }
 
 /// Huge pages spare an exchange a TLB miss for each message, but back all of every tile at once.
 bool meritsHugePages(const tile::Program &program, int64_t bytes) {
-  int64_t weights = 0;
-  int64_t temporaries = 0;
+  int64_t touched = 0;
   for (const tile::Buffer &buffer : program.buffers)
-    (buffer.residence ? weights : temporaries) += buffer.blockBytes() * buffer.layout.blocks();
-  return (weights + temporaries) * 4 > bytes;
+    touched += buffer.isHome() ? 0 : buffer.blockBytes() * buffer.layout.blocks();
+  return touched * 4 > bytes;
+}
+
+/// Maps memories of `bytes` each, which end where a page that cannot be touched begins.
+Blocks mapGuarded(int64_t tiles, int64_t bytes, const std::string &purpose,
+                  std::optional<Pages> &pages) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t stride = roundUp(bytes, page) + page;
+  std::byte *start = pages.emplace((stride * tiles) + page, purpose).data();
+  for (int64_t tile = 0; tile <= tiles; ++tile)
+    if (mprotect(start + (tile * stride), page, PROT_NONE) != 0)
+      fail<DeviceError>("the host cannot put guard pages between {}", purpose);
+  return {start + stride - bytes, stride};
 }
 
 } // namespace
 
-// Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
-// The spare line also keeps a codelet's last vector from reaching into the next tile.
-TileMemory::TileMemory(const tile::Program &program)
-    : program_(program), stride_(roundUp(usedBytes(program), 2 * cacheLine) + cacheLine) {
-  base_ =
-      pages_.emplace(stride_ * program.target.tiles, "the tiles of " + program.target.name).data();
+TileMemory::TileMemory(const tile::Program &program, bool guardPages)
+    : program_(program), homes_(program.buffers.size()) {
+  const std::string purpose = "the tiles of " + program.target.name;
+  if (guardPages) {
+    // A codelet may load this much from its last element on.
+    constexpr int64_t vectorReach = 32;
+    tiles_ = mapGuarded(program.target.tiles, usedBytes(program) + vectorReach, purpose, pages_);
+    return;
+  }
+  // Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
+  // The spare line also keeps a codelet's last vector from reaching into the next tile.
+  const int64_t stride = roundUp(usedBytes(program), 2 * cacheLine) + cacheLine;
+  tiles_ = {pages_.emplace(stride * program.target.tiles, purpose).data(), stride};
 }
 
 void TileMemory::allowHugePages() const {
-  if (pages_ && meritsHugePages(program_, stride_ * program_.target.tiles))
+  if (pages_ && meritsHugePages(program_, tiles_.stride * program_.target.tiles))
     pages_->allowHuge();
 }
 
-std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {
+Blocks TileMemory::writable(tile::BufferId buffer) const {
   const tile::Buffer &info = program_.buffers[buffer];
-  std::vector<std::byte *> blocks(info.layout.blocks());
+  return info.isHome() ? homes_[buffer] : Blocks{tiles_.base + info.offset, tiles_.stride};
+}
+
+std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {
+  std::vector<std::byte *> blocks(program_.buffers[buffer].layout.blocks());
   for (int64_t block = 0; block < std::ssize(blocks); ++block)
-    blocks[block] = tile(info.tileOf(block)) + info.addressOf(block);
+    blocks[block] = blockOf(buffer, block);
   return blocks;
 }
 

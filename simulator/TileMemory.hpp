@@ -1,20 +1,30 @@
 #pragma once
 
-#include "lib/support/Pages.hpp"
-#include "lib/tile/Program.hpp"
+#include "simulator/Buffer.hpp"
 
 namespace quadrel::simulator {
 
-/// The memories of all the tiles. The host backs them only as far up as the program has buffers.
+/// The memories of all the tiles. The host backs them only as far up as the program has temporaries
+/// and weights. Above those lie its homes, for which a tile uses its own block of a bound buffer,
+/// so that executables can share the bytes.
 class TileMemory {
 public:
-  explicit TileMemory(const tile::Program &program);
+  /// With `guardPages`, an access just past the part of a tile that is in use ends the process.
+  TileMemory(const tile::Program &program, bool guardPages);
   /// Borrows memories that lie `stride` bytes apart.
   TileMemory(const tile::Program &program, std::byte *base, int64_t stride)
-      : program_(program), stride_(stride), base_(base) {}
+      : program_(program), tiles_{base, stride}, homes_(program.buffers.size()) {}
 
-  std::byte *tile(int64_t index) const { return base_ + (index * stride_); }
-  /// Where each of a buffer's blocks starts.
+  void attach(tile::BufferId home, Blocks blocks) { homes_[home] = blocks; }
+
+  std::byte *tile(int64_t index) const { return tiles_[index]; }
+  /// For a buffer that supersteps write: a temporary or a home.
+  Blocks writable(tile::BufferId buffer) const;
+  /// Where one of a buffer's blocks starts, and where each does.
+  std::byte *blockOf(tile::BufferId buffer, int64_t block) const {
+    const tile::Buffer &info = program_.buffers[buffer];
+    return info.isHome() ? homes_[buffer][block] : tile(info.tileOf(block)) + info.addressOf(block);
+  }
   std::vector<std::byte *> blocksOf(tile::BufferId buffer) const;
 
   /// They make runs a few percent quicker. Load the weights first: a virtual machine may have to
@@ -27,9 +37,10 @@ public:
 
 private:
   const tile::Program &program_;
-  int64_t stride_;
   std::optional<Pages> pages_;
-  std::byte *base_ = nullptr;
+  Blocks tiles_;
+  /// By buffer.
+  std::vector<Blocks> homes_;
 };
 
 } // namespace quadrel::simulator

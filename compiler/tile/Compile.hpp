@@ -7,7 +7,7 @@
 
 namespace quadrel::compiler {
 
-/// Compiles a module for the SRAM of one chip, with no state. If no plan fits, it returns the one
+/// Compiles a module for the SRAM of one chip. If no plan fits, it returns the one
 /// that came nearest, and tile::measure() says what is wrong with it.
 tile::Program compileForTiles(const ir::Module &module, const Target &target,
                               const Options &options);

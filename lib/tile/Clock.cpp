@@ -1,16 +1,6 @@
 #include "lib/tile/Clock.hpp"
 
 namespace quadrel::tile {
-namespace {
-
-int64_t bytesOf(const HostStream &stream) {
-  int64_t bytes = 0;
-  for (const HostCopy &copy : stream.copies)
-    bytes += copy.transfer->bytes();
-  return bytes;
-}
-
-} // namespace
 
 void addCycles(Cycles &sum, const Cycles &more, int64_t times) {
   sum.compute += more.compute * times;
@@ -81,9 +71,7 @@ Clock::Price Clock::priceOf(const Step &step) {
   if (const auto *superstep = std::get_if<Superstep>(&step.action))
     return priceOf(*superstep);
   if (const auto *stream = std::get_if<HostStream>(&step.action))
-    return stream->isState
-               ? Price()
-               : Price{{.sync = target.syncCycles, .host = hostCycles(bytesOf(*stream), target)}};
+    return {{.sync = target.syncCycles, .host = hostCycles(stream->bytes(), target)}};
   // How long it waits depends on others, which is for the Timeline to say.
   if (std::holds_alternative<OffChip>(step.action))
     return {{.sync = target.syncCycles}};

@@ -22,8 +22,6 @@ void noteAssumedSteps(const Program &program, Report &report) {
   });
 }
 
-bool keepsState(const Program &program) { return stateStreamOf(program, false) != nullptr; }
-
 } // namespace
 
 Report describe(const Program &program) {
@@ -94,9 +92,9 @@ void describeTime(const System &system, const SystemPrices &prices, Report &repo
   }
   const double hertz = system.target.clockHz;
   report.latencySeconds = static_cast<double>(report.cycles.total()) / hertz;
-  // A run that needs the state of the last cannot overlap it.
+  // A run that reads what the last one wrote cannot overlap it.
   const int64_t period =
-      std::ranges::any_of(system.chips, keepsState) ? report.cycles.total() : timeline.period;
+      system.chips.front().updates.empty() ? timeline.period : report.cycles.total();
   report.runsPerSecond = period > 0 ? static_cast<double>(system.sharding.replicas) * hertz /
                                           static_cast<double>(period)
                                     : 0;

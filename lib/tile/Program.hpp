@@ -1,7 +1,7 @@
 // A program for one chip, with every address and every exchange fixed.
 #pragma once
 
-#include "lib/ir/Function.hpp"
+#include "lib/ir/Module.hpp"
 #include "lib/tile/Cost.hpp"
 #include "quadrel/Report.hpp"
 
@@ -13,9 +13,11 @@ using BufferId = std::int32_t;
 /// Every block starts on a multiple of this.
 constexpr int64_t bufferAlignment = 8;
 
-/// Where a weight stays. Weights are packed tile by tile, so each block has an address of its own.
+/// Where a weight or a Home stays. They are packed tile by tile, so each block has an address of
+/// its own.
 struct Residence {
-  /// Its value in Program::preparation, and how that gets from the host to the blocks.
+  /// A weight's value in Program::preparation, and how that gets from the host to the blocks. A
+  /// Home has no `load`.
   ir::ValueId prepared;
   std::shared_ptr<const Transfer> load;
   /// Whether vertices read it where it is, so that block i must be on tile i.
@@ -32,6 +34,7 @@ struct Buffer {
   int64_t offset = 0;
   std::optional<Residence> residence;
 
+  bool isHome() const { return residence && !residence->load; }
   int64_t blockBytes() const {
     return roundUp(layout.blockElements() * elementBytes, bufferAlignment);
   }
@@ -92,9 +95,13 @@ struct HostCopy {
 struct HostStream {
   bool toHost = false;
   std::vector<HostCopy> copies;
-  /// The streams of state come first and last, and are no part of a run. They move an input only
-  /// when it has been written, and an output only when it is read.
-  bool isState = false;
+
+  int64_t bytes() const {
+    int64_t sum = 0;
+    for (const HostCopy &copy : copies)
+      sum += copy.transfer->bytes();
+    return sum;
+  }
 };
 
 /// A box of a tensor, held densely off the chip.
@@ -102,9 +109,10 @@ struct Remote {
   enum class Kind : std::uint8_t {
     // In Streaming Memory.
     Weight,
+    Home,
     Spill,
-    /// The indices of a lookup, or the rows that it found.
-    Lookup,
+    /// The indices or the elements of a Lookup or an Update.
+    Indexed,
     /// On its way to or from chip `peer`.
     Message,
   };
@@ -119,6 +127,8 @@ struct Remote {
   int64_t peer = 0;
   /// Tells a message from the others of its meeting.
   int64_t tag = 0;
+  /// For a Home.
+  int64_t parameter = 0;
 
   int64_t bytes() const { return layout.blockElements() * sizeOf(type); }
 };
@@ -138,8 +148,13 @@ struct OffChip {
     /// `number` and moves.
     Start,
     Wait,
-    /// Sends indices out, and brings in those rows of remote `number`.
+    /// A Gather from remote `number`: the first moves send the indices out, and the last brings the
+    /// elements in.
     Lookup,
+    /// A Scatter that replaces elements of remote `number`: the first moves send the indices out,
+    /// and
+    /// the last ones the elements.
+    Update,
     /// Exchanges messages with the other chips that have a meeting of this `number`. Every chip has
     /// its meetings in the order of their numbers. The moves of one message stand together.
     Meet,
@@ -149,6 +164,9 @@ struct OffChip {
   std::vector<Move> moves;
   /// For people: what a meeting amounts to, such as "all-gather".
   std::string collective;
+  /// For a Lookup or an Update: the axis of the elements along which the indices choose. The table
+  /// is read as if it had their shape off that axis. The indices broadcast to their shape.
+  int64_t axis = 0;
 
   int64_t bytes() const {
     int64_t sum = 0;
@@ -181,6 +199,20 @@ struct Step {
   std::vector<BufferId> released;
 };
 
+/// The box of a resident or mutable parameter that a chip keeps from run to run. Its bytes belong
+/// to the runtime::Buffer that is bound to the parameter. The homes on all the chips cover the
+/// parameter, and hold the same elements where they overlap.
+struct Home {
+  int64_t parameter = 0;
+  /// Whether `place` is an index into Program::remotes. If not it is a BufferId, and block i is on
+  /// tile i.
+  bool isStreamed = false;
+  std::int32_t place = 0;
+  /// From the whole parameter on the host to the blocks, and back. Neither is part of a run.
+  std::shared_ptr<const Transfer> load;
+  std::shared_ptr<const Transfer> store;
+};
+
 struct Program {
   Target target;
   std::shared_ptr<const ir::Function> preparation;
@@ -193,6 +225,10 @@ struct Program {
   std::vector<std::string> assumptions;
   std::vector<Step> steps;
   std::vector<Remote> remotes;
+  /// As in the ir::Module.
+  std::vector<ir::ParameterRole> roles;
+  std::map<int64_t, int64_t> updates;
+  std::vector<Home> homes;
 };
 
 /// Visits each step once, in the order written, and a Branch or a Loop before its own steps.

@@ -12,14 +12,6 @@ System System::of(Program program) {
   return system;
 }
 
-const HostStream *stateStreamOf(const Program &program, bool toHost) {
-  if (program.steps.empty())
-    return nullptr;
-  const auto *stream =
-      std::get_if<HostStream>(&(toHost ? program.steps.back() : program.steps.front()).action);
-  return stream != nullptr && stream->isState ? stream : nullptr;
-}
-
 std::vector<std::pair<int64_t, int64_t>> remoteUsesOf(const Program &program) {
   std::vector<std::pair<int64_t, int64_t>> uses(program.remotes.size(),
                                                 {std::ssize(program.steps), 0});
@@ -35,7 +27,7 @@ int64_t streamingBytesOf(const Program &program) {
   Axes bytes(program.steps.size() + 1);
   for (size_t id = 0; id < uses.size(); ++id) {
     const Remote &remote = program.remotes[id];
-    if (remote.kind == Remote::Kind::Weight) {
+    if (remote.kind == Remote::Kind::Weight || remote.kind == Remote::Kind::Home) {
       bytes.front() += remote.bytes();
     } else if (remote.kind == Remote::Kind::Spill) {
       bytes[uses[id].first] += remote.bytes();

@@ -39,9 +39,6 @@ struct System {
   static System of(Program program);
 };
 
-/// The step that brings the states in, or shows them to the host; null if there are none.
-const HostStream *stateStreamOf(const Program &program, bool toHost);
-
 /// The most that a program keeps in Streaming Memory at once.
 int64_t streamingBytesOf(const Program &program);
 /// The same for the fullest machine.

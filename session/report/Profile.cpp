@@ -90,6 +90,8 @@ std::string transferOf(const tile::OffChip &step) {
     return step.collective.empty() ? "meeting" : step.collective;
   if (step.kind == Kind::Lookup)
     return "lookup in Streaming Memory";
+  if (step.kind == Kind::Update)
+    return "update in Streaming Memory";
   const bool writes = !step.moves.empty() && step.moves.front().outgoing;
   return std::string(step.kind == Kind::Start ? "start of a " : "wait for a ") +
          (writes ? "write to" : "read from") + " Streaming Memory";

@@ -136,7 +136,7 @@ def test_state_is_kept_when_streaming_memory_is_too_small(command, tmp_path):
     # The weights are estimated not to fit, and just do.
     flags = chip(tmp_path, tiles=2, tile_bytes=530000, streaming_bytes=100)
     report = command.json("check", "m.onnx", *flags, "--state", "t=s")
-    assert "kept for the next run" in [op["plan"] for op in report["ops"]]
+    assert "in place" in [op["plan"] for op in report["ops"]]
 
 
 @pytest.mark.parametrize("flags", [["--devices", 3, "--shard", "data"], []])

@@ -14,5 +14,6 @@ void write(Emitter &emit, const ReduceCodelet &spec);
 void write(Emitter &emit, const LineCodelet &spec);
 void write(Emitter &emit, const GatherCodelet &spec);
 void write(Emitter &emit, const ScatterCodelet &spec);
+void write(Emitter &emit, const MergeCodelet &spec);
 
 } // namespace quadrel::compiler::codelet

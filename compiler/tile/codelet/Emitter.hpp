@@ -1,7 +1,7 @@
 // A small language over arith, scf, vector and memref, in which codelets read as loops do.
 #pragma once
 
-#include "lib/support/Types.hpp"
+#include "compiler/tile/plan/Arguments.hpp"
 #include "lib/tile/HostVectors.hpp"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -131,6 +131,11 @@ public:
   Val real();
   Memory buffer(DType type);
   std::vector<Stride> strides(int64_t count);
+  /// Fills in a struct of Arguments.hpp, whose lists have their lengths.
+  template <typename Arguments> Arguments arguments(Arguments empty) {
+    forEachWord<Val>(empty, [&](Val &each) { each = word(); });
+    return empty;
+  }
 
   Val index(int64_t number);
   /// As it is carried.

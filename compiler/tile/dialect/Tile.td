@@ -62,6 +62,13 @@ def Tile_WeightOp : Tile_Op<"weight"> {
   let assemblyFormat = "$name $view attr-dict `:` type($buffer)";
 }
 
+def Tile_HomeOp : Tile_Op<"home"> {
+  let summary = "A box of a resident or mutable parameter";
+  let arguments = (ins StrAttr:$name, I64Attr:$parameter);
+  let results = (outs Tile_Buffer:$buffer);
+  let assemblyFormat = "$name `of` $parameter attr-dict `:` type($buffer)";
+}
+
 def Tile_ReleaseOp : Tile_Op<"release"> {
   let summary = "Marks temporaries as dead after the step before it";
   let arguments = (ins Variadic<Tile_Buffer>:$buffers);
@@ -80,9 +87,8 @@ def Tile_SuperstepOp : Tile_Step<"superstep", (ins Tile_Layout:$grid)> {
   let hasRegionVerifier = 1;
 }
 
-def Tile_StreamOp : Tile_Step<"stream", (ins UnitAttr:$toHost, UnitAttr:$isState)> {
-  let assemblyFormat =
-      "(`state` $isState^)? (`out` $toHost^)? `for` $charge $body attr-dict";
+def Tile_StreamOp : Tile_Step<"stream", (ins UnitAttr:$toHost)> {
+  let assemblyFormat = "(`out` $toHost^)? `for` $charge $body attr-dict";
 }
 
 def Tile_StartOp : Tile_Step<"start", (ins I64Attr:$number)> {
@@ -95,9 +101,14 @@ def Tile_WaitOp : Tile_Step<"wait", (ins I64Attr:$number)> {
   let assemblyFormat = "$number `for` $charge $body attr-dict";
 }
 
-def Tile_LookupOp : Tile_Step<"lookup", (ins I64Attr:$number)> {
-  let summary = "Sends indices out, and brings in those rows of the remote with this number";
-  let assemblyFormat = "$number `for` $charge $body attr-dict";
+def Tile_LookupOp : Tile_Step<"lookup", (ins I64Attr:$number, I64Attr:$axis)> {
+  let summary = "Sends indices out, and brings in those elements of the remote with this number";
+  let assemblyFormat = "$number `along` $axis `for` $charge $body attr-dict";
+}
+
+def Tile_UpdateOp : Tile_Step<"update", (ins I64Attr:$number, I64Attr:$axis)> {
+  let summary = "Sends out indices, and elements that replace those of the remote with this number";
+  let assemblyFormat = "$number `along` $axis `for` $charge $body attr-dict";
 }
 
 def Tile_MeetOp : Tile_Step<"meet", (ins I64Attr:$number, StrAttr:$collective)> {
@@ -147,7 +158,8 @@ def Tile_PortOp : Tile_Op<"port", [HasParent<"StreamOp">]> {
   let assemblyFormat = "$port `,` $buffer `as` $view attr-dict `:` type($buffer)";
 }
 
-def Tile_MoveOp : Tile_Op<"move", [ParentOneOf<["StartOp", "WaitOp", "LookupOp", "MeetOp"]>]> {
+def Tile_MoveOp
+    : Tile_Op<"move", [ParentOneOf<["StartOp", "WaitOp", "LookupOp", "UpdateOp", "MeetOp"]>]> {
   let summary = "Fills the buffer with a view of a remote, or if `outgoing` the other way round";
   let arguments = (ins Tile_Buffer:$buffer, I32Attr:$remote, UnitAttr:$outgoing, Tile_View:$view);
   let assemblyFormat = "(`out` $outgoing^)? $remote `,` $buffer `as` $view attr-dict `:` type($buffer)";

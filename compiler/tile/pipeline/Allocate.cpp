@@ -1,7 +1,8 @@
 #include "compiler/tile/pipeline/Allocate.hpp"
 
+#include "compiler/kernel/Packing.hpp"
 #include "compiler/tile/dialect/Dialect.hpp"
-#include "compiler/tile/plan/Pack.hpp"
+#include "lib/tile/Program.hpp"
 
 #include <llvm/ADT/MapVector.h>
 #include <mlir/IR/Builders.h>
@@ -9,64 +10,60 @@
 namespace quadrel::compiler::tiled {
 namespace {
 
-/// Numbers the steps, and finds the first and the last that needs each temporary.
-class Liveness {
+/// Reports a module's steps and temporaries to the liveness analysis.
+class Temporaries {
 public:
-  struct Uses {
-    int64_t first = 0;
-    mlir::Operation *last = nullptr;
-  };
+  explicit Temporaries(mlir::Block &block) { visit(block); }
 
-  explicit Liveness(mlir::Block &block) { visit(block); }
-
-  const llvm::MapVector<mlir::Operation *, Uses> &temporaries() const { return temporaries_; }
-  /// When a step and all the steps in it are over.
-  int64_t endOf(mlir::Operation *step) const { return ends_.at(step); }
+  /// In the order of their first uses, each with its number in the analysis.
+  const llvm::MapVector<mlir::Operation *, size_t> &all() const { return numbers_; }
+  LiveInterval intervalOf(size_t temporary) const { return liveness_.intervalOf(temporary); }
+  mlir::Operation *stepAt(int64_t number) const { return steps_[number - 1]; }
 
 private:
   void visit(mlir::Block &block) {
     for (mlir::Operation &step : block) {
       if (step.getNumRegions() == 0)
         continue;
-      ++now_;
+      begin(step);
       if (mlir::isa<IfOp, WhileOp>(step)) {
         visitControl(step);
-      } else {
-        for (mlir::Operation &part : step.getRegion(0).front())
-          for (const mlir::Value buffer : part.getOperands())
-            use(buffer, &step);
+        continue;
       }
-      ends_[&step] = now_;
+      for (mlir::Operation &part : step.getRegion(0).front())
+        for (const mlir::Value buffer : part.getOperands())
+          use(buffer);
     }
   }
 
+  /// It counts as a step again after its blocks, so that what lasts to its end is released after
+  /// it.
   void visitControl(mlir::Operation &step) {
-    use(step.getOperand(0), &step);
     const bool loops = mlir::isa<WhileOp>(step);
+    use(step.getOperand(0));
     if (loops)
-      loops_.emplace_back(now_, &step);
+      liveness_.beginLoop();
     for (mlir::Region &region : step.getRegions())
       visit(region.front());
+    begin(step);
+    use(step.getOperand(0));
     if (loops)
-      loops_.pop_back();
-    use(step.getOperand(0), &step);
+      liveness_.endLoop();
   }
 
-  void use(mlir::Value buffer, mlir::Operation *step) {
-    if (!buffer.getDefiningOp<AllocOp>())
-      return;
-    Uses &uses = temporaries_.try_emplace(buffer.getDefiningOp(), Uses{now_}).first->second;
-    // What was written before a loop must last for all its trips.
-    const auto loop =
-        llvm::find_if(loops_, [&](const auto &entry) { return entry.first >= uses.first; });
-    uses.last = loop == loops_.end() ? step : loop->second;
+  void begin(mlir::Operation &step) {
+    liveness_.nextStep();
+    steps_.push_back(&step);
   }
 
-  int64_t now_ = 0;
-  /// The loops around the step in hand, outermost first, with their start times.
-  std::vector<std::pair<int64_t, mlir::Operation *>> loops_;
-  llvm::DenseMap<mlir::Operation *, int64_t> ends_;
-  llvm::MapVector<mlir::Operation *, Uses> temporaries_;
+  void use(mlir::Value buffer) {
+    if (const auto temporary = buffer.getDefiningOp<AllocOp>())
+      liveness_.use(numbers_.try_emplace(temporary, numbers_.size()).first->second);
+  }
+
+  LivenessAnalysis liveness_;
+  std::vector<mlir::Operation *> steps_;
+  llvm::MapVector<mlir::Operation *, size_t> numbers_;
 };
 
 struct AllocatePass : mlir::PassWrapper<AllocatePass, mlir::OperationPass<mlir::ModuleOp>> {
@@ -75,19 +72,20 @@ struct AllocatePass : mlir::PassWrapper<AllocatePass, mlir::OperationPass<mlir::
   llvm::StringRef getArgument() const override { return "tile-allocate"; }
 
   void runOnOperation() override {
-    const Liveness liveness(*getOperation().getBody());
-    std::vector<Lifetime> lifetimes;
+    const Temporaries temporaries(*getOperation().getBody());
+    std::vector<Allocation> allocations;
     llvm::MapVector<mlir::Operation *, llvm::SmallVector<mlir::Value>> released;
-    for (const auto &[op, uses] : liveness.temporaries()) {
+    for (const auto &[op, number] : temporaries.all()) {
       const auto buffer = mlir::cast<AllocOp>(op).getBuffer();
       const int64_t bytes = layoutOf(buffer).blockElements() * buffer.getType().getElementBytes();
-      lifetimes.push_back(
-          {uses.first, liveness.endOf(uses.last), roundUp(bytes, tile::bufferAlignment)});
-      released[uses.last].push_back(buffer);
+      const LiveInterval live = temporaries.intervalOf(number);
+      allocations.push_back({live, roundUp(bytes, tile::bufferAlignment)});
+      released[temporaries.stepAt(live.last)].push_back(buffer);
     }
-    const Axes offsets = packLifetimes(lifetimes);
-    for (const auto [entry, offset] : llvm::zip_equal(liveness.temporaries(), offsets))
-      mlir::cast<AllocOp>(entry.first).setOffset(offset);
+
+    const Axes offsets = packAllocations(allocations);
+    for (const auto &[op, number] : temporaries.all())
+      mlir::cast<AllocOp>(op).setOffset(offsets[number]);
 
     mlir::OpBuilder builder(&getContext());
     for (const auto &[step, buffers] : released) {

@@ -7,7 +7,7 @@
 #include "compiler/tile/pipeline/Export.hpp"
 #include "compiler/tile/pipeline/Prefetch.hpp"
 #include "compiler/tile/pipeline/Record.hpp"
-#include "compiler/tile/plan/Pack.hpp"
+#include "compiler/tile/plan/PlaceWeights.hpp"
 #include "compiler/tile/system/LowerSystem.hpp"
 #include "lib/support/Interrupt.hpp"
 #include "lib/tile/Footprint.hpp"
@@ -48,6 +48,18 @@ std::vector<std::string> assumptionsOf(const KernelProgram &kernels) {
   return assumptions;
 }
 
+void describePorts(const KernelProgram &kernels, tile::Program &program) {
+  for (const Port &port : kernels.inputs) {
+    program.inputs.push_back(port.type);
+    program.roles.push_back(port.role);
+  }
+  for (const Port &port : kernels.outputs) {
+    if (port.overwrites)
+      program.updates[std::ssize(program.outputs)] = *port.overwrites;
+    program.outputs.push_back(port.type);
+  }
+}
+
 /// The whole system under one scheme and one budget. Its lists are by chip.
 struct Attempt {
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> modules;
@@ -69,10 +81,10 @@ public:
   }
 
   void tryOneChip() {
-    for (const Thrift thrift : thrifts) {
+    for (const MemoryPolicy policy : memoryPolicies) {
       Attempt attempt;
       tiled::Recorder recorder(addModule(attempt));
-      Lowered lowered = lowerProgram(kernels_, options_.partials, thrift, planner_, recorder);
+      Lowered lowered = lowerProgram(kernels_, options_.partials, policy, planner_, recorder);
       const bool isHopeless = lowered.weightBytes > target_.tileBytes;
       addChip(attempt, std::move(lowered), planner_, 0);
       attempt.system = tile::System::of(std::move(attempt.system.chips.front()));
@@ -84,10 +96,7 @@ public:
   void trySchemes(Spreading spreading) {
     const bool mayStream =
         spreading.streaming != Spreading::Streaming::Off && target_.streamingBytes > 0;
-    const bool isPlain =
-        spreading.pins.empty() && std::ranges::none_of(kernels_.outputs, [](const Port &port) {
-          return port.overwrites.has_value();
-        });
+    const bool isPlain = spreading.pins.empty();
     if (isPlain && target_.devices == 1 &&
         !(mayStream && spreading.streaming == Spreading::Streaming::All)) {
       if (!mayStream || weightBytes() < target_.tiles * target_.tileBytes)
@@ -148,6 +157,8 @@ private:
     int64_t bytes = 0;
     for (const TensorInfo &tensor : kernels_.tensors)
       bytes += tensor.prepared ? tensor.type.byteSize() : 0;
+    for (const Port &port : kernels_.inputs)
+      bytes += port.role == ir::ParameterRole::Input ? 0 : port.type.byteSize();
     return bytes;
   }
 
@@ -174,10 +185,7 @@ private:
     runPasses(passes, module);
 
     tile::Program &program = attempt.system.chips.emplace_back(target_, kernels_.preparation);
-    for (const Port &port : kernels_.inputs)
-      program.inputs.push_back(port.type);
-    for (const Port &port : kernels_.outputs)
-      program.outputs.push_back(port.type);
+    describePorts(kernels_, program);
     program.ops = std::move(lowered.ops);
     program.remotes = std::move(lowered.remotes);
     for (const CodeletSpec &spec : lowered.codelets)

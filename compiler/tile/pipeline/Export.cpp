@@ -27,13 +27,20 @@ public:
     std::vector<tile::Step> steps;
     for (mlir::Operation &op : region.front())
       llvm::TypeSwitch<mlir::Operation *>(&op)
-          .Case<AllocOp, WeightOp>([&](auto buffer) { declare(buffer); })
-          .Case<SuperstepOp, StreamOp, IfOp, WhileOp, StartOp, WaitOp, LookupOp, MeetOp>(
+          .Case<AllocOp, WeightOp, HomeOp>([&](auto buffer) { declare(buffer); })
+          .Case<SuperstepOp, StreamOp, IfOp, WhileOp, StartOp, WaitOp, LookupOp, UpdateOp, MeetOp>(
               [&](auto step) {
                 steps.push_back({actionOf(step), static_cast<int64_t>(step.getCharge())});
               })
           .Case([&](ReleaseOp release) { steps.back().released = idsOf(release.getBuffers()); });
     return steps;
+  }
+
+  void addStreamedHomes() {
+    for (std::int32_t id = 0; id < std::ssize(program_.remotes); ++id)
+      if (const tile::Remote &remote = program_.remotes[id];
+          remote.kind == tile::Remote::Kind::Home)
+        addHome({remote.parameter, true, id}, remote.layout, sizeOf(remote.type));
   }
 
 private:
@@ -56,6 +63,21 @@ private:
     buffer.residence = {
         prepared, transfers_.get(buffer.layout, op.getView().getValue(), host, buffer.elementBytes),
         op.getPinned()};
+  }
+
+  void declare(HomeOp op) {
+    tile::Buffer &buffer = add(op.getName(), op.getBuffer());
+    buffer.residence = tile::Residence{.pinned = true};
+    addHome({static_cast<int64_t>(op.getParameter()), false, ids_.at(op.getBuffer())},
+            buffer.layout, buffer.elementBytes);
+  }
+
+  void addHome(tile::Home home, const tile::Layout &layout, int64_t elementBytes) {
+    const auto host = tile::Layout::whole(layout.shape());
+    const View view = View::contiguous(layout.shape());
+    home.load = transfers_.get(layout, view, host, elementBytes);
+    home.store = transfers_.get(host, view, layout, elementBytes);
+    program_.homes.push_back(std::move(home));
   }
 
   std::vector<tile::BufferId> idsOf(mlir::ValueRange buffers) const {
@@ -89,7 +111,7 @@ private:
   }
 
   tile::HostStream actionOf(StreamOp op) {
-    tile::HostStream stream{op.getToHost(), {}, op.getIsState()};
+    tile::HostStream stream{op.getToHost()};
     for (PortOp port : op.getBody().getOps<PortOp>()) {
       const View &view = port.getView().getValue();
       const auto host =
@@ -118,9 +140,16 @@ private:
     return step;
   }
 
+  template <typename Op> tile::OffChip indexed(tile::OffChip::Kind kind, Op op) {
+    tile::OffChip step = offChip(kind, op);
+    step.axis = static_cast<int64_t>(op.getAxis());
+    return step;
+  }
+
   tile::OffChip actionOf(StartOp op) { return offChip(tile::OffChip::Kind::Start, op); }
   tile::OffChip actionOf(WaitOp op) { return offChip(tile::OffChip::Kind::Wait, op); }
-  tile::OffChip actionOf(LookupOp op) { return offChip(tile::OffChip::Kind::Lookup, op); }
+  tile::OffChip actionOf(LookupOp op) { return indexed(tile::OffChip::Kind::Lookup, op); }
+  tile::OffChip actionOf(UpdateOp op) { return indexed(tile::OffChip::Kind::Update, op); }
   tile::OffChip actionOf(MeetOp op) {
     tile::OffChip step = offChip(tile::OffChip::Kind::Meet, op);
     step.collective = op.getCollective().str();
@@ -144,7 +173,9 @@ private:
 } // namespace
 
 void exportSteps(mlir::ModuleOp module, TransferCache &transfers, tile::Program &program) {
-  program.steps = Exporter(transfers, program).stepsOf(module.getBodyRegion());
+  Exporter exporter(transfers, program);
+  program.steps = exporter.stepsOf(module.getBodyRegion());
+  exporter.addStreamedHomes();
 }
 
 } // namespace quadrel::compiler::tiled

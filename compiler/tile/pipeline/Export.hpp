@@ -7,9 +7,9 @@
 
 namespace quadrel::compiler::tiled {
 
-/// Sets the buffers and the steps of `program`, which has its inputs and its preparation function
-/// already, from an allocated module. Each exchange is expanded into its runs. Weights are left
-/// with no tiles.
+/// Sets the buffers, the homes and the steps of `program` from an allocated module. The program has
+/// its inputs, its remotes and its preparation function already. Each exchange is expanded into its
+/// runs. Weights and homes are left with no tiles.
 void exportSteps(mlir::ModuleOp module, TransferCache &transfers, tile::Program &program);
 
 } // namespace quadrel::compiler::tiled

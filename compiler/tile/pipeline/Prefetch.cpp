@@ -35,16 +35,12 @@ public:
         continue;
       if (auto start = mlir::dyn_cast<StartOp>(op))
         requests_.emplace_back(start, std::ssize(steps_));
+      else if (mlir::isa<LookupOp, UpdateOp>(op))
+        accesses_[op.getAttrOfType<mlir::IntegerAttr>("number").getInt()][std::ssize(steps_)] =
+            std::ssize(steps_);
       steps_.push_back(&op);
     }
     room_.assign(steps_.size(), room);
-    // The streams of state stay first and last.
-    const auto isState = [](mlir::Operation *op) {
-      auto stream = mlir::dyn_cast<StreamOp>(op);
-      return stream && stream.getIsState();
-    };
-    begin_ = int64_t{!steps_.empty() && isState(steps_.front())};
-    end_ = std::ssize(steps_) - begin_;
   }
 
   void run() {
@@ -70,26 +66,29 @@ private:
     return true;
   }
 
-  /// Streaming Memory serves requests in turn, so loads keep their order, and none jumps a lookup.
+  /// Streaming Memory serves requests in turn, so loads keep their order, and none jumps a lookup
+  /// or an update.
   void hoistLoads() {
     llvm::DenseMap<uint32_t, int64_t> storedAt;
-    int64_t earliest = begin_;
+    int64_t earliest = 0;
     for (Request &request : requests_) {
       auto moves = request.start.getBody().getOps<MoveOp>();
       if (request.isStore) {
-        for (MoveOp move : moves)
+        for (MoveOp move : moves) {
           storedAt[move.getRemote()] = request.time + 2;
+          accesses_[move.getRemote()][request.time] = request.time;
+        }
         continue;
       }
       for (MoveOp move : moves)
         earliest = std::max(earliest, storedAt.lookup(move.getRemote()));
       int64_t time = request.time;
-      while (time > earliest && !mlir::isa<LookupOp>(steps_[time - 1]) &&
+      while (time > earliest && !mlir::isa<LookupOp, UpdateOp>(steps_[time - 1]) &&
              take(time - 1, request.bytes))
         --time;
       earliest = time;
       for (MoveOp move : moves)
-        loadedAt_.try_emplace(move.getRemote(), time);
+        accesses_[move.getRemote()][request.time] = time;
       for (const mlir::Value buffer : request.buffers)
         buffer.getDefiningOp()->moveBefore(marks_[time]);
       request.start->moveBefore(marks_[time]);
@@ -102,10 +101,12 @@ private:
         continue;
       // The wait goes just after the mark before step `time`, and so before a load that starts
       // later.
-      int64_t latest = end_ - 1;
-      for (MoveOp move : request.start.getBody().getOps<MoveOp>())
-        if (const auto found = loadedAt_.find(move.getRemote()); found != loadedAt_.end())
-          latest = std::min(latest, found->second - 1);
+      int64_t latest = std::ssize(steps_) - 1;
+      for (MoveOp move : request.start.getBody().getOps<MoveOp>()) {
+        const auto &accesses = accesses_[move.getRemote()];
+        if (const auto next = accesses.upper_bound(request.time); next != accesses.end())
+          latest = std::min(latest, next->second - 1);
+      }
       int64_t time = request.time + 1;
       while (time < latest && take(time, request.bytes))
         ++time;
@@ -117,9 +118,9 @@ private:
   std::vector<mlir::Operation *> marks_;
   std::vector<Request> requests_;
   Axes room_;
-  llvm::DenseMap<uint32_t, int64_t> loadedAt_;
-  int64_t begin_ = 0;
-  int64_t end_ = 0;
+  /// For each remote, the steps that read or write it: from the time of each as first written, to
+  /// the time at which it now starts.
+  std::map<int64_t, std::map<int64_t, int64_t>> accesses_;
 };
 
 struct PrefetchPass : mlir::PassWrapper<PrefetchPass, mlir::OperationPass<mlir::ModuleOp>> {

@@ -41,6 +41,11 @@ tile::BufferId Recorder::weight(const std::string &name, int64_t elementBytes,
   return number(lastWeight_->getResult(0));
 }
 
+tile::BufferId Recorder::home(const std::string &name, int64_t elementBytes,
+                              const tile::Layout &layout, int64_t parameter) {
+  return number(HomeOp::create(builder_, typeOf(elementBytes, layout), name, parameter));
+}
+
 tile::BufferId Recorder::input(const std::string &name, int64_t elementBytes,
                                const tile::Layout &layout, int64_t port, const View &view) {
   const mlir::OpBuilder::InsertionGuard guard(builder_);
@@ -73,13 +78,13 @@ void Recorder::superstep(int64_t op, const Superstep &step) {
        });
 }
 
-void Recorder::streamIn(int64_t op, bool isState) {
-  inputs_ = StreamOp::create(builder_, false, isState, op);
+void Recorder::streamIn(int64_t op) {
+  inputs_ = StreamOp::create(builder_, false, op);
   inputs_.getBody().emplaceBlock();
 }
 
-void Recorder::streamOut(int64_t op, const std::vector<HostPort> &ports, bool isState) {
-  fill(StreamOp::create(builder_, true, isState, op).getBody(), [&] {
+void Recorder::streamOut(int64_t op, const std::vector<HostPort> &ports) {
+  fill(StreamOp::create(builder_, true, op).getBody(), [&] {
     for (const HostPort &port : ports)
       PortOp::create(builder_, buffers_[port.buffer], port.port, attributeOf(port.view));
   });
@@ -98,8 +103,14 @@ void Recorder::stream(int64_t op, const std::vector<RemoteMove> &moves) {
   fill(WaitOp::create(builder_, starts_++, op).getBody(), moves);
 }
 
-void Recorder::lookup(int64_t op, std::int32_t table, const std::vector<RemoteMove> &moves) {
-  fill(LookupOp::create(builder_, table, op).getBody(), moves);
+void Recorder::lookup(int64_t op, std::int32_t table, int64_t axis,
+                      const std::vector<RemoteMove> &moves) {
+  fill(LookupOp::create(builder_, table, axis, op).getBody(), moves);
+}
+
+void Recorder::update(int64_t op, std::int32_t table, int64_t axis,
+                      const std::vector<RemoteMove> &moves) {
+  fill(UpdateOp::create(builder_, table, axis, op).getBody(), moves);
 }
 
 void Recorder::meet(int64_t op, int64_t number, const std::string &collective,

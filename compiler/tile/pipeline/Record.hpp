@@ -16,14 +16,19 @@ public:
                            const tile::Layout &layout) override;
   tile::BufferId weight(const std::string &name, int64_t elementBytes, const tile::Layout &layout,
                         ir::ValueId prepared, const View &view, bool pinned) override;
+  tile::BufferId home(const std::string &name, int64_t elementBytes, const tile::Layout &layout,
+                      int64_t parameter) override;
   tile::BufferId input(const std::string &name, int64_t elementBytes, const tile::Layout &layout,
                        int64_t port, const View &view) override;
   void declareCodelet(const std::string &name) override { codelets_.push_back(name); }
   void superstep(int64_t op, const Superstep &step) override;
-  void streamIn(int64_t op, bool isState) override;
-  void streamOut(int64_t op, const std::vector<HostPort> &ports, bool isState) override;
+  void streamIn(int64_t op) override;
+  void streamOut(int64_t op, const std::vector<HostPort> &ports) override;
   void stream(int64_t op, const std::vector<RemoteMove> &moves) override;
-  void lookup(int64_t op, std::int32_t table, const std::vector<RemoteMove> &moves) override;
+  void lookup(int64_t op, std::int32_t table, int64_t axis,
+              const std::vector<RemoteMove> &moves) override;
+  void update(int64_t op, std::int32_t table, int64_t axis,
+              const std::vector<RemoteMove> &moves) override;
   void meet(int64_t op, int64_t number, const std::string &collective,
             const std::vector<RemoteMove> &moves) override;
   void branch(int64_t op, tile::BufferId predicate, const Body &thenBody,

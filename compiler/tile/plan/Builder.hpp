@@ -52,17 +52,24 @@ public:
   virtual tile::BufferId weight(const std::string &name, int64_t elementBytes,
                                 const tile::Layout &layout, ir::ValueId prepared, const View &view,
                                 bool pinned) = 0;
+  /// Holds a box of a resident or mutable parameter.
+  virtual tile::BufferId home(const std::string &name, int64_t elementBytes,
+                              const tile::Layout &layout, int64_t parameter) = 0;
   /// Holds `view` of an input, and joins the stream that streamIn() began.
   virtual tile::BufferId input(const std::string &name, int64_t elementBytes,
                                const tile::Layout &layout, int64_t port, const View &view) = 0;
   /// Codelets are numbered likewise.
   virtual void declareCodelet(const std::string &name) = 0;
   virtual void superstep(int64_t op, const Superstep &step) = 0;
-  virtual void streamIn(int64_t op, bool isState) = 0;
-  virtual void streamOut(int64_t op, const std::vector<HostPort> &ports, bool isState) = 0;
+  virtual void streamIn(int64_t op) = 0;
+  virtual void streamOut(int64_t op, const std::vector<HostPort> &ports) = 0;
   /// Starts the moves to or from Streaming Memory, and waits for them. A later pass parts the two.
   virtual void stream(int64_t op, const std::vector<RemoteMove> &moves) = 0;
-  virtual void lookup(int64_t op, std::int32_t table, const std::vector<RemoteMove> &moves) = 0;
+  /// These two are as in tile::OffChip.
+  virtual void lookup(int64_t op, std::int32_t table, int64_t axis,
+                      const std::vector<RemoteMove> &moves) = 0;
+  virtual void update(int64_t op, std::int32_t table, int64_t axis,
+                      const std::vector<RemoteMove> &moves) = 0;
   virtual void meet(int64_t op, int64_t number, const std::string &collective,
                     const std::vector<RemoteMove> &moves) = 0;
   virtual void branch(int64_t op, tile::BufferId predicate, const Body &thenBody,

@@ -35,6 +35,7 @@ std::string nameOf(const CodeletSpec &spec) {
                  },
                  [&](const AttentionCodelet &c) { return join("attention", c.operand); },
                  [&](const GatherCodelet &c) { return join("gather", c.bits); },
+                 [&](const MergeCodelet &c) { return join("merge", c.type); },
                  [&](const ScatterCodelet &c) { return join("scatter", c.operand); }},
       spec);
 }

@@ -109,32 +109,59 @@ struct LineCodelet {
   auto operator<=>(const LineCodelet &) const = default;
 };
 
+/// How a codelet goes over indices, and finds the element that each chooses in the tile's block of
+/// a table. An index chooses a position along the table axes, which are consecutive axes of the
+/// table. Own: the table axes; then, if `isStraddled`, the two axes that Indexed.hpp calls before
+/// and after.
+struct IndexWalk {
+  DType index = DType::I64;
+  int64_t loops = 3;
+  int64_t tableAxes = 1;
+  /// One index serves the whole last loop, which is contiguous.
+  bool byRows = false;
+  /// The table axes span more than the indexed axis.
+  bool isStraddled = false;
+
+  auto operator<=>(const IndexWalk &) const = default;
+};
+
 /// Selects from the tile's part of the table, and gives 0 for an index elsewhere.
-/// Buffers: data, indices, y [A, I, C]. Own: V.
-/// Constants: accumulate, A, I, C; then the three strides of data and of indices.
+/// Buffers: table, indices, values.
 struct GatherCodelet {
   /// An unsigned integer of the elements' size.
   DType bits = DType::U32;
-  DType index = DType::I64;
-  /// One index serves a whole contiguous row.
-  bool byRows = false;
+  IndexWalk walk;
 
   auto operator<=>(const GatherCodelet &) const = default;
 };
 
-/// Buffers: data [A, V, C], indices, updates, y [A, V, C]. Own: V.
-/// Constants: A, I, C, V; then the three strides of indices and of updates.
+/// Combines values into the tile's part of the table. Buffers: table, indices, values, y. In place,
+/// y is there only if `result` is wider than `operand`: it is then scratch for the elements that
+/// change, so that each is rounded once.
 struct ScatterCodelet {
   DType operand = DType::F32;
   DType result = DType::F32;
-  DType index = DType::I64;
   ir::Combine combine = ir::Combine::Replace;
+  IndexWalk walk;
+  bool isInPlace = false;
 
   auto operator<=>(const ScatterCodelet &) const = default;
 };
 
-using CodeletSpec = std::variant<MapCodelet, MatrixCodelet, AttentionCodelet, WindowCodelet,
-                                 ReduceCodelet, LineCodelet, GatherCodelet, ScatterCodelet>;
+/// Turns a scatter that combines into one that replaces: y[i] is old[i], combined with each of the
+/// values along the last loop whose index equals that of i. Buffers: indices, values, old, y. The
+/// last two have the table's strides. It has no table axes.
+struct MergeCodelet {
+  DType type = DType::F32;
+  ir::Combine combine = ir::Combine::Sum;
+  IndexWalk walk;
+
+  auto operator<=>(const MergeCodelet &) const = default;
+};
+
+using CodeletSpec =
+    std::variant<MapCodelet, MatrixCodelet, AttentionCodelet, WindowCodelet, ReduceCodelet,
+                 LineCodelet, GatherCodelet, ScatterCodelet, MergeCodelet>;
 
 constexpr DType unsignedOfSize(int64_t bytes) {
   if (bytes <= 2)

@@ -13,19 +13,6 @@ using ir::Pointwise;
 using tile::elementCycles;
 using tile::streamCycles;
 
-/// An estimate for the scalar loops that load an index, test it, and move one element.
-constexpr double lookupCycles = 4;
-
-Space parallelSpace(const Shape &shape, int64_t grain) {
-  Space space;
-  for (const int64_t extent : shape) {
-    space.resultAxes.push_back(std::ssize(space.axes));
-    space.axes.push_back({fmt::format("d{}", space.axes.size()), extent});
-  }
-  space.axes.back().grain = grain;
-  return space;
-}
-
 void append(Axes &list, const Axes &more) { list.insert(list.end(), more.begin(), more.end()); }
 
 /// Makes `space` reduce its one input, which has all its axes, along `axis`.
@@ -127,53 +114,8 @@ public:
                  each, {std::bit_cast<int64_t>(op.epsilon)});
   }
 
-  /// Each tile selects from its part of the table. All but one of the partial results are zero, so
-  /// the greatest of their bits is the element.
-  Space operator()(const ir::Gather &) const {
-    Space space = parallelSpace(kernel_.shape, vectorGrain(kernel_.anchorType, target_));
-    space.axes.push_back({"table", kernel_.inputs[0].view.extent(1), Role::Reduced});
-    space.inputs = {input(0, {0, 3, 2}, true), input(1, {0, 1, 2}, true)};
-    space.partialType = unsignedOfSize(sizeOf(typeOf(0)));
-    space.heldType = kernel_.anchorType;
-    space.combine = ir::Combine::Max;
-    const bool byRows =
-        space.inputs[1].dims[2].axis == Index::none && space.inputs[0].dims[2].axis != Index::none;
-    const double each = byRows ? streamCycles(typeOf(0), target_) : lookupCycles;
-    space.work = [=](const Shape &block) {
-      return vectorWork(block[0] * block[1], (block[2] * each) + (byRows ? lookupCycles : 0));
-    };
-    space.call = [inputs = space.inputs,
-                  codelet = GatherCodelet{space.partialType, typeOf(1), byRows}](const Shape &block,
-                                                                                 bool accumulate) {
-      Call call{codelet, {3}, {accumulate, block[0], block[1], block[2]}};
-      for (const Access &access : inputs)
-        append(call.constants, access.strides(block));
-      return call;
-    };
-    return space;
-  }
-
-  /// Each tile sees every update of its lines, and keeps those that fall in its part.
-  Space operator()(const ir::Scatter &op) const {
-    const DType type = typeOf(0);
-    Space space = parallelSpace(kernel_.shape, vectorGrain(type, target_));
-    const Axes lines{0, Index::none, 2};
-    space.inputs = {input(0, {0, 1, 2}), input(1, lines, true), input(2, lines, true)};
-    space.heldType = op.combine == ir::Combine::Replace ? type : accumulatorOf(type);
-    const int64_t updates = kernel_.inputs[1].view.extent(1);
-    space.work = [=, copy = streamCycles(type, target_)](const Shape &block) {
-      return vectorWork(block[0] * block[2], (block[1] * copy) + (updates * lookupCycles));
-    };
-    space.call = [inputs = space.inputs, updates,
-                  codelet = ScatterCodelet{type, *space.heldType, typeOf(1), op.combine}](
-                     const Shape &block, bool) {
-      Call call{codelet, {1}, {block[0], updates, block[2], block[1]}};
-      append(call.constants, inputs[1].strides(block));
-      append(call.constants, inputs[2].strides(block));
-      return call;
-    };
-    return space;
-  }
+  Space operator()(const ir::Gather &) const { return describeGather(kernel_, around_); }
+  Space operator()(const ir::Scatter &op) const { return describeScatter(kernel_, op, around_); }
 
   Space operator()(const ir::Attention &op) const {
     return describeAttention(kernel_, op, around_);
@@ -182,8 +124,8 @@ public:
 private:
   DType typeOf(size_t index) const { return around_.typeOf(kernel_.inputs[index].tensor); }
 
-  Access input(size_t index, const Axes &axes, bool broadcasts = false) const {
-    return accessOf(kernel_.inputs[index], typeOf(index), axes, broadcasts);
+  Access input(size_t index, const Axes &axes) const {
+    return accessOf(kernel_.inputs[index], typeOf(index), axes);
   }
 
   Space overFirstInput() const {
@@ -229,6 +171,16 @@ double bodyCycles(const ScalarBody &body, const Target &target) {
 }
 
 } // namespace
+
+Space parallelSpace(const Shape &shape, int64_t grain) {
+  Space space;
+  for (const int64_t extent : shape) {
+    space.resultAxes.push_back(std::ssize(space.axes));
+    space.axes.push_back({fmt::format("d{}", space.axes.size()), extent});
+  }
+  space.axes.back().grain = grain;
+  return space;
+}
 
 double combineCycles(ir::Combine combine, DType type, const Target &target) {
   const bool compares = combine == ir::Combine::Min || combine == ir::Combine::Max;

@@ -30,6 +30,16 @@ Space describeConvolve(const Kernel &kernel, const ir::Convolve &op, const Surro
 Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Surroundings &around);
 Space describePool(const Kernel &kernel, const ir::Pool &op, const Surroundings &around);
 
+// The ops whose addresses depend on data, likewise. Indexed.hpp has their forms that leave the
+// table where it lies.
+Space describeGather(const Kernel &kernel, const Surroundings &around);
+Space describeScatter(const Kernel &kernel, const ir::Scatter &op, const Surroundings &around);
+
+/// A space of parallel axes, which are those of its results. The last has the grain.
+Space parallelSpace(const Shape &shape, int64_t grain);
+
+/// An estimate for the scalar loops that load an index, test it, and move one element.
+constexpr double lookupCycles = 4;
 /// Cycles for each element that is loaded and folded into a running value.
 double combineCycles(ir::Combine combine, DType type, const Target &target);
 double softmaxCycles(DType type, const Target &target);

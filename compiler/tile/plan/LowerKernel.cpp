@@ -36,9 +36,15 @@ KernelLowering::KernelLowering(DType partials, double memoryShare, Planner &plan
 void KernelLowering::lower(const Kernel &kernel, int64_t op, OpReport &report) {
   op_ = op;
   report_ = &report;
-  const Space space = describe(kernel, around_);
-  report.flops = space.flops;
-  lowerSpace(space, kernel.results);
+  if (scatterInPlace(kernel))
+    return;
+  if (!mapInPlace(kernel)) {
+    const Space space = describe(kernel, around_);
+    report.flops = space.flops;
+    if (!gatherInPlace(kernel, space))
+      lowerSpace(space, kernel.results);
+  }
+  moveHome(kernel.results);
 }
 
 void KernelLowering::lower(const Space &space, const std::vector<TensorId> &results, int64_t op,
@@ -67,10 +73,7 @@ Operand KernelLowering::reshape(const Operand &operand, const Shape &shape) {
   return {dense, View::contiguous(shape)};
 }
 
-Constraints KernelLowering::constrain(const Space &space) const {
-  int64_t resultBytes = 0;
-  for (const DType type : space.epilogue.resultTypes)
-    resultBytes += elementCount(space.resultShape()) * sizeOf(type) / target_.tiles;
+int64_t KernelLowering::budgetBytes(int64_t resultBytes) const {
   const int64_t free = target_.tileBytes - target_.stackBytes - placements_.weightBytes() -
                        placements_.liveBytes() - resultBytes;
   // Budgets come in steps, so that repeated layers share a search. When nothing is free the program
@@ -78,17 +81,24 @@ Constraints KernelLowering::constrain(const Space &space) const {
   const int64_t step = ceilDiv(target_.tileBytes, 64);
   const auto share =
       static_cast<int64_t>(memoryShare_ * static_cast<double>(free > 0 ? free : target_.tileBytes));
-  Constraints constraints{std::max(share / step * step, step)};
+  return std::max(share / step * step, step);
+}
+
+Constraints KernelLowering::constrain(const Space &space) const {
+  int64_t resultBytes = 0;
+  for (const DType type : space.epilogue.resultTypes)
+    resultBytes += elementCount(space.resultShape()) * sizeOf(type) / target_.tiles;
+  Constraints constraints{budgetBytes(resultBytes)};
   for (size_t i = 0; i < space.operandCount(); ++i)
     constraints.pinnedBytes.push_back(placements_.pinnedBytes(space.operand(i).operand));
   return constraints;
 }
 
 void KernelLowering::lowerSpace(const Space &space, const std::vector<TensorId> &results) {
-  std::vector<Whereabouts> operands;
+  std::vector<OperandLayouts> operands;
   for (size_t i = 0; i < space.operandCount(); ++i) {
     Placements::Source source = placements_.find(space.operand(i).operand);
-    Whereabouts &operand = operands.emplace_back(std::move(source.view));
+    OperandLayouts &operand = operands.emplace_back(std::move(source.view));
     for (const tile::BufferId buffer : source.buffers)
       operand.layouts.push_back(placements_.layoutOf(buffer));
   }
@@ -174,8 +184,11 @@ void KernelLowering::lowerPiece(const Space &space, const Plan &plan, tile::Layo
 
 tile::BufferId KernelLowering::fetch(const Space &space, const Access &access, const Plan &plan,
                                      Builder::Superstep &step) {
+  return fetch(access, canPin(space, access, plan, placements_.pinnedBytes(access.operand)), step);
+}
+
+tile::BufferId KernelLowering::fetch(const Access &access, bool pin, Builder::Superstep &step) {
   const tile::Layout layout = access.layout(step.grid);
-  const bool pin = canPin(space, access, plan, placements_.pinnedBytes(access.operand));
   const Placements::Source source = placements_.place(access.operand, layout, pin);
   const bool fills = access.fill && reachesOutside(layout);
   if (source.buffers.size() == 1 && !fills && placements_.isAligned(source.buffers[0]) &&

@@ -17,6 +17,10 @@ public:
   /// The same for a space, but for the flops.
   void lower(const Space &space, const std::vector<TensorId> &results, int64_t op,
              OpReport &report);
+  /// Does a scatter that describeInPlace() described on one of its table's buffers. The reads of
+  /// its inputs are left for the caller to finish.
+  void scatterInto(tile::BufferId table, const Space &space, int64_t op, OpReport &report);
+
   /// Adds the exchanges that bring an operand into a buffer that has its shape.
   void copy(const Operand &operand, tile::BufferId to, Builder::Superstep &step);
 
@@ -31,7 +35,23 @@ private:
   };
 
   Operand reshape(const Operand &operand, const Shape &shape);
+  /// What an op may take of a tile, beside so many bytes of results.
+  int64_t budgetBytes(int64_t resultBytes) const;
   Constraints constrain(const Space &space) const;
+
+  // These are in LowerInPlace.cpp. Each returns false, having added no step, if it does not apply.
+  bool scatterInPlace(const Kernel &kernel);
+  bool gatherInPlace(const Kernel &kernel, const Space &whole);
+  /// For a kernel with no anchor, which then writes straight to the homes that its results reuse.
+  bool mapInPlace(const Kernel &kernel);
+  /// The home that a result reuses, if it does.
+  std::optional<tile::BufferId> homeFor(TensorId result) const;
+  /// Copies each result that reuses a home, and is not there yet, into it.
+  void moveHome(const std::vector<TensorId> &results);
+  /// Adds the vertex of a space that describeInPlace() described, with the exchanges of its inputs.
+  void addTableStep(const Space &space, const tile::Layout &grid, tile::BufferId table,
+                    std::optional<tile::BufferId> held);
+
   void lowerSpace(const Space &space, const std::vector<TensorId> &results);
   Piece allocatePiece(const Space &space, const tile::Layout &layout,
                       const std::vector<TensorId> &results);
@@ -39,6 +59,7 @@ private:
   /// The buffer from which the tiles of the step's grid read an operand.
   tile::BufferId fetch(const Space &space, const Access &access, const Plan &plan,
                        Builder::Superstep &step);
+  tile::BufferId fetch(const Access &access, bool pin, Builder::Superstep &step);
   void assemble(const Space &space, tile::BufferId to, Builder::Superstep &step);
   void exchange(const Placements::Source &source, const tile::Layout &layout, tile::BufferId to,
                 DType type, const Axes &origin, Builder::Superstep &step);

@@ -1,7 +1,10 @@
 #include "compiler/tile/plan/LowerProgram.hpp"
 
+#include "compiler/tile/plan/Indexed.hpp"
+#include "compiler/tile/plan/StepTensors.hpp"
 #include "lib/support/Interrupt.hpp"
 
+#include <set>
 #include <utility>
 
 namespace quadrel::compiler {
@@ -17,35 +20,87 @@ public:
       : placements_(placements), kernels_(kernels), builder_(builder), ops_(ops) {}
 
   void run(const KernelProgram &program) {
-    if (std::ranges::any_of(program.inputs,
-                            [](const Port &port) { return port.operand.has_value(); }))
-      builder_.streamIn(addOp({}, "copy in"), false);
-    lower(program.main);
-    streamOut(program.outputs);
+    openHomes(program.inputs);
+    placements_.expect(program);
+    if (std::ranges::any_of(program.inputs, [](const Port &port) {
+          return port.operand && port.role == ir::ParameterRole::Input;
+        }))
+      builder_.streamIn(addOp({}, "copy in"));
+    const std::map<int64_t, Axes> overwrites = scheduleOverwrites(program);
+    for (int64_t index = 0; index <= std::ssize(program.main.steps); ++index) {
+      if (index < std::ssize(program.main.steps))
+        lower(program.main.steps[index]);
+      else
+        streamOut(program.outputs);
+      if (const auto due = overwrites.find(index); due != overwrites.end())
+        overwrite(program, due->second);
+    }
   }
 
   void lower(const Step &step) {
-    std::visit([this](const auto &action) { lower(action); }, step);
+    if (const auto *kernel = std::get_if<Kernel>(&step))
+      lowerKernel(*kernel);
+    else if (const auto *branch = std::get_if<Branch>(&step))
+      lowerBranch(*branch);
+    else
+      lowerLoop(std::get<Loop>(step), outerReadsOf(step));
   }
 
 private:
+  struct Assignment {
+    Operand value;
+    tile::BufferId to = 0;
+  };
+  using TableKey = std::pair<TensorId, View>;
+
   int64_t addOp(const std::vector<std::string> &sources, const std::string &fallback) {
     const bool named = !sources.empty() && !sources.front().empty();
     ops_.push_back({named ? sources.front() : fallback, sources});
     return std::ssize(ops_) - 1;
   }
 
+  void openHomes(const std::vector<Port> &inputs) {
+    for (int64_t parameter = 0; parameter < std::ssize(inputs); ++parameter) {
+      const Port &port = inputs[parameter];
+      if (port.role == ir::ParameterRole::Input)
+        continue;
+      const TensorType type{port.type.dtype, atLeastVector(port.type.shape)};
+      homes_[parameter] = placements_.home(port.name, type.dtype,
+                                           homeLayout(type, placements_.target()), parameter);
+      if (port.operand)
+        placements_.bind(port.operand->tensor, {homes_[parameter]});
+    }
+  }
+
+  void overwrite(const KernelProgram &program, const Axes &outputs) {
+    std::vector<Assignment> assignments;
+    std::vector<std::string> names;
+    for (const int64_t output : outputs) {
+      const int64_t parameter = program.outputs[output].overwrites.value();
+      const Assignment assignment{program.outputs[output].operand.value(), homes_.at(parameter)};
+      if (!isDone(assignment)) {
+        assignments.push_back(assignment);
+        names.push_back(program.inputs[parameter].name);
+      }
+    }
+    if (assignments.empty())
+      return;
+    const int64_t op = addOp(names, "update");
+    ops_[op].plan = "kept for the next run";
+    assign(op, std::move(assignments));
+  }
+
   void streamOut(const std::vector<Port> &outputs) {
     std::vector<HostPort> ports;
     for (int64_t port = 0; port < std::ssize(outputs); ++port)
-      if (const auto &operand = outputs[port].operand) {
+      if (const auto &operand = outputs[port].operand; operand && !outputs[port].overwrites) {
         const auto source =
             placements_.place(*operand, tile::Layout::whole(operand->view.shape()), false);
         for (const tile::BufferId buffer : source.buffers)
           ports.push_back({port, buffer, source.view});
       }
     if (!ports.empty())
-      builder_.streamOut(addOp({}, "copy out"), ports, false);
+      builder_.streamOut(addOp({}, "copy out"), ports);
   }
 
   void lower(const Block &block) {
@@ -53,64 +108,180 @@ private:
       lower(step);
   }
 
-  void lower(const Kernel &kernel) {
+  void lowerKernel(const Kernel &kernel) {
     checkInterrupt();
     const int64_t op = addOp(kernel.sources, "op " + std::to_string(ops_.size()));
-    kernels_.lower(kernel, op, ops_[op]);
+    const auto table = std::holds_alternative<ir::Gather>(kernel.anchor)
+                           ? hoisted_.find({kernel.inputs[0].tensor, kernel.inputs[0].view})
+                           : hoisted_.end();
+    if (table == hoisted_.end()) {
+      kernels_.lower(kernel, op, ops_[op]);
+      return;
+    }
+    Kernel redirected = kernel;
+    redirected.inputs[0] = table->second;
+    placements_.expectRead(table->second.tensor);
+    placements_.finishRead(kernel.inputs[0].tensor);
+    kernels_.lower(redirected, op, ops_[op]);
   }
 
-  void lower(const Branch &branch) {
+  void lowerBranch(const Branch &branch) {
     const int64_t op = addOp(branch.sources, "if");
     const tile::BufferId predicate = placements_.find(stage(op, branch.condition)).buffers.front();
-    const auto results = defineAll(branch.results);
+    std::vector<tile::BufferId> results;
+    results.reserve(branch.results.size());
+    for (const TensorId result : branch.results) {
+      const std::optional<tile::BufferId> table = reuseTable(result);
+      results.push_back(table ? *table : placements_.defineEvenly(result));
+    }
     const auto side = [&](const Block &block) {
       lower(block);
-      copyAll(op, block.yields, results);
+      assign(op, block.yields, results);
     };
     builder_.branch(
         op, predicate, [&] { side(branch.thenBlock); }, [&] { side(branch.elseBlock); });
   }
 
-  void lower(const Loop &loop) {
+  /// While the loop runs, what it carries and the tables that it gathers from stay where they lie.
+  void lowerLoop(const Loop &loop, const std::vector<TensorId> &outerReads) {
     const int64_t op = addOp(loop.sources, "while");
-    const auto carried = defineAll(loop.carried);
-    copyAll(op, loop.initial, carried);
+    std::vector<tile::BufferId> tables;
+    const std::vector<TableKey> hoisted = hoistTables(loop, outerReads, op, tables);
+    const std::vector<tile::BufferId> carried = placeCarried(loop, tables);
+    assign(op, loop.initial, carried);
+    for (const tile::BufferId table : tables)
+      placements_.setTable(table, true);
+
     const int64_t trips = std::min(loop.assumedTrips, tripsLeft_);
     builder_.loop(op, carried.front(), trips, [&] {
       const int64_t outside = std::exchange(tripsLeft_, tripsLeft_ / std::max<int64_t>(trips, 1));
       lower(loop.body);
       tripsLeft_ = outside;
-      // A superstep may not write what it reads, so a yield of a carried tensor goes by way of a
-      // copy.
-      std::vector<Operand> yields = loop.body.yields;
-      for (Operand &yield : yields)
-        if (std::ranges::find(loop.carried, yield.tensor) != loop.carried.end())
-          yield = stage(op, yield);
-      copyAll(op, yields, carried);
+      assign(op, loop.body.yields, carried);
     });
+
+    for (const tile::BufferId table : tables)
+      placements_.setTable(table, false);
+    for (const TableKey &key : hoisted)
+      placements_.finishRead(hoisted_.extract(key).mapped().tensor);
   }
 
-  std::vector<tile::BufferId> defineAll(const std::vector<TensorId> &tensors) {
+  /// Lays out, once and before the loop, each table from outside of which a trip gathers few rows.
+  /// Adds their buffers to `tables`, and returns the keys of those that it copied.
+  std::vector<TableKey> hoistTables(const Loop &loop, const std::vector<TensorId> &outerReads,
+                                    int64_t op, std::vector<tile::BufferId> &tables) {
+    std::vector<TableKey> keys;
+    std::set<TableKey> seen;
+    std::vector<Assignment> copies;
+    forEachKernel(loop.body, [&](const Kernel &kernel) {
+      if (!std::holds_alternative<ir::Gather>(kernel.anchor))
+        return;
+      const Operand &table = kernel.inputs[0];
+      const TableKey key{table.tensor, table.view};
+      const TensorInfo &info = placements_.info(table.tensor);
+      const TensorType type{info.type.dtype, table.view.shape()};
+      if (kernel.shape[1] * 2 > type.shape[1] || type.size() > info.type.size() ||
+          !std::ranges::binary_search(outerReads, table.tensor) || hoisted_.contains(key) ||
+          placements_.findTable(table) || !seen.insert(key).second)
+        return;
+      const tile::Layout layout = tableLayout(type, type.shape, placements_.target());
+      if (placements_.pinnedBytes(table) > 0) {
+        tables.push_back(placements_.place(table, layout, true).buffers.front());
+        return;
+      }
+      const TensorId copy = placements_.addTensor(type, info.name + " (table)");
+      tables.push_back(placements_.define(copy, layout));
+      placements_.expectRead(table.tensor);
+      copies.push_back({table, tables.back()});
+      hoisted_[keys.emplace_back(key)] = {copy, View::contiguous(type.shape)};
+    });
+    assign(op, std::move(copies));
+    return keys;
+  }
+
+  /// A carried tensor that reuses a table stays in it. Adds the other buffers to `tables`.
+  std::vector<tile::BufferId> placeCarried(const Loop &loop, std::vector<tile::BufferId> &tables) {
+    // How the body indexes a tensor, or one that reuses it.
+    std::map<TensorId, Shape> lines;
+    forEachKernel(loop.body, [&](const Kernel &kernel) {
+      if (!std::holds_alternative<ir::Gather>(kernel.anchor) &&
+          !std::holds_alternative<ir::Scatter>(kernel.anchor))
+        return;
+      const Shape shape = kernel.inputs[0].view.shape();
+      for (std::optional<TensorId> tensor = kernel.inputs[0].tensor;
+           tensor && elementCount(shape) == placements_.info(*tensor).type.size() &&
+           lines.try_emplace(*tensor, shape).second;)
+        tensor = placements_.info(*tensor).reuses;
+    });
+
     std::vector<tile::BufferId> buffers;
-    buffers.reserve(tensors.size());
-    for (const TensorId tensor : tensors)
-      buffers.push_back(placements_.defineEvenly(tensor));
+    for (const TensorId tensor : loop.carried) {
+      const TensorInfo &info = placements_.info(tensor);
+      if (const auto table = reuseTable(tensor)) {
+        buffers.push_back(*table);
+        continue;
+      }
+      const auto indexed = lines.find(tensor);
+      buffers.push_back(indexed == lines.end()
+                            ? placements_.defineEvenly(tensor)
+                            : placements_.define(tensor, tableLayout(info.type, indexed->second,
+                                                                     placements_.target())));
+      tables.push_back(buffers.back());
+    }
     return buffers;
   }
 
-  void copyAll(int64_t op, const std::vector<Operand> &operands,
-               const std::vector<tile::BufferId> &buffers) {
+  /// Leaves a tensor in the table that it reuses, if there is one.
+  std::optional<tile::BufferId> reuseTable(TensorId tensor) {
+    const std::optional<tile::BufferId> table = placements_.findReusedTable(tensor);
+    if (table)
+      placements_.takeOver(tensor, placements_.info(tensor).reuses.value(), {*table});
+    return table;
+  }
+
+  bool isDone(const Assignment &assignment) const {
+    return placements_.findWhole(assignment.value) == std::vector{assignment.to};
+  }
+
+  void assign(int64_t op, const std::vector<Operand> &values,
+              const std::vector<tile::BufferId> &buffers) {
+    std::vector<Assignment> assignments;
+    for (size_t i = 0; i < values.size(); ++i)
+      if (const Assignment assignment{values[i], buffers[i]}; isDone(assignment))
+        placements_.finishRead(values[i].tensor);
+      else
+        assignments.push_back(assignment);
+    assign(op, std::move(assignments));
+  }
+
+  /// Copies all the values at once. A superstep may not write what it reads, so a value that lies
+  /// in one of the buffers goes by way of a copy.
+  void assign(int64_t op, std::vector<Assignment> assignments) {
+    std::set<tile::BufferId> written;
+    for (const Assignment &assignment : assignments)
+      written.insert(assignment.to);
     Builder::Superstep step;
-    for (size_t i = 0; i < operands.size(); ++i)
-      kernels_.copy(operands[i], buffers[i], step);
-    builder_.superstep(op, step);
+    for (auto &[value, to] : assignments) {
+      const Shape frame = placements_.layoutOf(to).shape();
+      const auto isWritten = [&](tile::BufferId buffer) { return written.contains(buffer); };
+      if (std::ranges::any_of(placements_.find(value).buffers, isWritten) ||
+          !value.view.reshaped(frame))
+        value = stage(op, value);
+      if (value.view.shape() != frame)
+        value.view = value.view.reshaped(frame).value();
+      kernels_.copy(value, to, step);
+    }
+    if (!assignments.empty())
+      builder_.superstep(op, step);
   }
 
   /// A dense copy of an operand. One element lands on tile 0.
   Operand stage(int64_t op, const Operand &operand) {
     const TensorInfo &info = placements_.info(operand.tensor);
     const TensorId copy = placements_.addTensor({info.type.dtype, operand.view.shape()}, info.name);
-    copyAll(op, {operand}, defineAll({copy}));
+    Builder::Superstep step;
+    kernels_.copy(operand, placements_.defineEvenly(copy), step);
+    builder_.superstep(op, step);
     return {copy, View::contiguous(operand.view.shape())};
   }
 
@@ -118,6 +289,10 @@ private:
   KernelLowering &kernels_;
   Builder &builder_;
   std::vector<OpReport> &ops_;
+  /// By parameter.
+  std::map<int64_t, tile::BufferId> homes_;
+  /// The copies from which gathers in the loops around the step in hand read their tables.
+  std::map<TableKey, Operand> hoisted_;
   /// What the loops around the step in hand leave of mostAssumedTrips.
   int64_t tripsLeft_ = mostAssumedTrips;
 };
@@ -130,12 +305,11 @@ void lowerStep(const Step &step, Placements &placements, KernelLowering &kernels
   ProgramLowering(placements, kernels, builder, ops).lower(step);
 }
 
-Lowered lowerProgram(const KernelProgram &program, DType partials, Thrift thrift, Planner &planner,
-                     Builder &builder) {
+Lowered lowerProgram(const KernelProgram &program, DType partials, MemoryPolicy policy,
+                     Planner &planner, Builder &builder) {
   Placements placements([&](TensorId tensor) { return program.tensors[tensor]; }, planner.target(),
-                        thrift.pinSlack, builder);
-  placements.expect(program);
-  KernelLowering kernels(partials, thrift.memoryShare, planner, placements, builder);
+                        policy.pinSlack, builder);
+  KernelLowering kernels(partials, policy.memoryShare, planner, placements, builder);
   std::vector<OpReport> ops;
   ProgramLowering(placements, kernels, builder, ops).run(program);
   return {std::move(ops), kernels.codelets(), placements.weightBytes()};

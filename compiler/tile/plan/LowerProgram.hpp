@@ -5,7 +5,7 @@
 namespace quadrel::compiler {
 
 /// How freely a lowering spends memory for speed.
-struct Thrift {
+struct MemoryPolicy {
   /// The share of a tile's free memory that one op may take.
   double memoryShare = 1;
   /// A weight stays where it is read if its blocks are at most this many times an even share.
@@ -13,7 +13,8 @@ struct Thrift {
 };
 
 /// From the quickest to the leanest.
-constexpr Thrift thrifts[] = {{0.85, 1.34}, {0.6, 1.03}, {0.45, 1.03}, {0.3, 1.03}, {0.15, 1.03}};
+constexpr MemoryPolicy memoryPolicies[] = {
+    {0.85, 1.34}, {0.6, 1.03}, {0.45, 1.03}, {0.3, 1.03}, {0.15, 1.03}};
 
 /// The tables that the builder's steps refer to.
 struct Lowered {
@@ -29,7 +30,7 @@ void lowerStep(const Step &step, Placements &placements, KernelLowering &kernels
                std::vector<OpReport> &ops);
 
 /// Plans every kernel, and gives the builder the whole program: copy in, the steps, copy out.
-Lowered lowerProgram(const KernelProgram &program, DType partials, Thrift thrift, Planner &planner,
-                     Builder &builder);
+Lowered lowerProgram(const KernelProgram &program, DType partials, MemoryPolicy policy,
+                     Planner &planner, Builder &builder);
 
 } // namespace quadrel::compiler

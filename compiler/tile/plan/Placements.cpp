@@ -20,7 +20,9 @@ Placements::Tensor &Placements::at(TensorId tensor) const {
 
 void Placements::expect(const KernelProgram &program) {
   for (int64_t port = 0; port < std::ssize(program.inputs); ++port)
-    if (const auto &operand = program.inputs[port].operand) {
+    if (program.inputs[port].role != ir::ParameterRole::Input) {
+      weightBytes_ += program.inputs[port].type.byteSize();
+    } else if (const auto &operand = program.inputs[port].operand) {
       Tensor &tensor = at(operand->tensor);
       tensor.port = port;
       tensor.bytes = ceilDiv(tensor.info.type.byteSize(), target_.tiles);
@@ -103,6 +105,12 @@ tile::BufferId Placements::input(TensorId tensor, const tile::Layout &layout, in
   return builder_.input(info(tensor).name, sizeOf(info(tensor).type.dtype), layout, port, view);
 }
 
+tile::BufferId Placements::home(const std::string &name, DType type, const tile::Layout &layout,
+                                int64_t parameter) {
+  buffers_.push_back({.layout = layout, .isHome = true, .isTable = true});
+  return builder_.home(name, sizeOf(type), layout, parameter);
+}
+
 TensorId Placements::addTensor(TensorType type, std::string name) {
   tensors_[--lastAdded_] = {.info = {std::move(type), std::move(name)}, .readsLeft = 1};
   return lastAdded_;
@@ -141,6 +149,33 @@ tile::Layout Placements::spreadLayout(const Shape &shape, const Shape &coarse, D
 tile::BufferId Placements::defineEvenly(TensorId tensor) {
   const TensorType &type = info(tensor).type;
   return define(tensor, spreadLayout(type.shape, type.shape, type.dtype));
+}
+
+void Placements::takeOver(TensorId tensor, TensorId from, std::vector<tile::BufferId> buffers) {
+  const auto liveBytesOf = [&](TensorId id) { return at(id).readsLeft > 0 ? at(id).bytes : 0; };
+  liveBytes_ -= liveBytesOf(tensor) + liveBytesOf(from);
+  at(tensor).bytes = std::exchange(at(from).bytes, 0);
+  at(tensor).buffers = std::move(buffers);
+  liveBytes_ += liveBytesOf(tensor);
+}
+
+std::vector<tile::BufferId> Placements::findWhole(const Operand &operand) const {
+  const Source source = find(operand);
+  const bool isWhole =
+      !source.buffers.empty() && source.view.isContiguous() &&
+      elementCount(source.view.shape()) == elementCount(layoutOf(source.buffers.front()).shape());
+  return isWhole ? source.buffers : std::vector<tile::BufferId>();
+}
+
+std::optional<tile::BufferId> Placements::findTable(const Operand &operand) const {
+  const std::vector<tile::BufferId> buffers = findWhole(operand);
+  return buffers.size() == 1 && isTable(buffers.front()) ? std::optional(buffers.front())
+                                                         : std::nullopt;
+}
+
+std::optional<tile::BufferId> Placements::findReusedTable(TensorId tensor) const {
+  const TensorInfo &own = info(tensor);
+  return own.reuses ? findTable({*own.reuses, View::contiguous({own.type.size()})}) : std::nullopt;
 }
 
 bool Placements::storesView(const Operand &operand) const {

@@ -22,6 +22,8 @@ public:
   /// Notes the reads that are to come, of a whole program or of one step.
   void expect(const KernelProgram &program);
   void expect(const Step &step);
+  /// Notes one more read of a tensor that is on the chip.
+  void expectRead(TensorId tensor) { ++at(tensor).readsLeft; }
 
   // For a caller that moves parts of tensors on and off the chip, and so keeps the books itself.
   void bind(TensorId tensor, std::vector<tile::BufferId> buffers);
@@ -33,13 +35,24 @@ public:
   /// A buffer that holds `view` of a weight, or of an input.
   tile::BufferId weight(TensorId tensor, const tile::Layout &layout, const View &view, bool pin);
   tile::BufferId input(TensorId tensor, const tile::Layout &layout, int64_t port, const View &view);
+  /// A buffer for a box of a resident or mutable parameter. It is a table.
+  tile::BufferId home(const std::string &name, DType type, const tile::Layout &layout,
+                      int64_t parameter);
+
   /// Cuts a shape evenly over the tiles, in blocks that nest in those of `coarse` where they can.
   tile::Layout spreadLayout(const Shape &shape, const Shape &coarse, DType type) const;
 
+  const Target &target() const { return target_; }
   const TensorInfo &info(TensorId tensor) const { return at(tensor).info; }
   const tile::Layout &layoutOf(tile::BufferId buffer) const { return buffers_[buffer].layout; }
   /// Whether block i is on tile i.
   bool isAligned(tile::BufferId buffer) const { return buffers_[buffer].isAligned; }
+  bool isHome(tile::BufferId buffer) const { return buffers_[buffer].isHome; }
+  /// Gathers and scatters leave a table where it lies, whatever their plans would prefer.
+  bool isTable(tile::BufferId buffer) const { return buffers_[buffer].isTable; }
+  void setTable(tile::BufferId buffer, bool isTable) {
+    buffers_[buffer].isTable = isTable || isHome(buffer);
+  }
 
   /// A tensor of the lowering's own, which is read once.
   TensorId addTensor(TensorType type, std::string name);
@@ -50,6 +63,15 @@ public:
   /// The same, for a tensor that no plan lays out.
   tile::BufferId defineEvenly(TensorId tensor);
 
+  /// From now on `tensor` is in these buffers, in which `from` was. Its last read is yet to finish.
+  void takeOver(TensorId tensor, TensorId from, std::vector<tile::BufferId> buffers);
+
+  /// The buffers of an operand that is all that they hold, in order; otherwise none.
+  std::vector<tile::BufferId> findWhole(const Operand &operand) const;
+  /// The same if there is one buffer, and it is a table.
+  std::optional<tile::BufferId> findTable(const Operand &operand) const;
+  /// The table in which the tensor that this one reuses lies, if it lies in one.
+  std::optional<tile::BufferId> findReusedTable(TensorId tensor) const;
   /// Where an operand is; with no buffers, for a weight that has no place yet.
   Source find(const Operand &operand) const;
   /// Where an operand is. A weight with no place gets `wanted` if `pin`, or else one from which
@@ -83,6 +105,8 @@ private:
   struct BufferInfo {
     tile::Layout layout;
     bool isAligned = true;
+    bool isHome = false;
+    bool isTable = false;
   };
 
   Tensor &at(TensorId tensor) const;

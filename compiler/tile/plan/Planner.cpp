@@ -36,7 +36,7 @@ Axes signatureOf(const Space &space) {
 
 /// The plan that cuts the space's parallel axes as an operand is cut already. If that accounts for
 /// all the operand's blocks, they are numbered alike, and nothing moves.
-Plan follow(const Space &space, const Access &access, const Whereabouts &operand) {
+Plan follow(const Space &space, const Access &access, const OperandLayouts &operand) {
   const tile::Layout &source = operand.layouts.front();
   const Shape strides = rowMajorStrides(source.shape());
   Shape block = space.extents();
@@ -113,7 +113,7 @@ double Planner::roughCycles(const Space &space) {
 }
 
 double Planner::exchangeCycles(const Plan &plan, const Space &space, const Constraints &constraints,
-                               const std::vector<Whereabouts> &operands) {
+                               const std::vector<OperandLayouts> &operands) {
   const int64_t partials = space.partialsOn(plan);
   const tile::Layout grid = space.locate(plan);
   double sending = 0;
@@ -147,7 +147,7 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
 }
 
 Plan Planner::choose(const Space &space, const Constraints &constraints,
-                     const std::vector<Whereabouts> &operands) {
+                     const std::vector<OperandLayouts> &operands) {
   std::vector<Candidate> candidates = search(space, constraints);
   Estimator estimator(space, constraints, target_);
   constexpr size_t mostFollowed = 4;

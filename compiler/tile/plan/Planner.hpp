@@ -9,7 +9,7 @@ namespace quadrel::compiler {
 
 /// Where an operand is now: a view over a tensor, which the layouts hold between them. There is no
 /// layout for a weight that has no place yet.
-struct Whereabouts {
+struct OperandLayouts {
   View view;
   std::vector<tile::Layout> layouts;
 };
@@ -20,7 +20,7 @@ public:
   explicit Planner(const Target &target) : target_(target) {}
 
   Plan choose(const Space &space, const Constraints &constraints,
-              const std::vector<Whereabouts> &operands);
+              const std::vector<OperandLayouts> &operands);
 
   /// The cycles of the best plan, were memory no object and the operands anywhere.
   double roughCycles(const Space &space);
@@ -31,7 +31,7 @@ public:
 private:
   const std::vector<Candidate> &search(const Space &space, const Constraints &constraints);
   double exchangeCycles(const Plan &plan, const Space &space, const Constraints &constraints,
-                        const std::vector<Whereabouts> &operands);
+                        const std::vector<OperandLayouts> &operands);
 
   const Target &target_;
   TransferCache transfers_;

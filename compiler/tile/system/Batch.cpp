@@ -30,25 +30,77 @@ bool keepsSamplesApart(const TaskGraph &graph, const Task &task, int64_t axis, c
 
 int64_t likelyRows(const TaskGraph &graph) {
   std::pair<int64_t, int64_t> largest{0, 1};
-  for (const TaskTensor &tensor : graph.tensors) {
-    if (tensor.kind == TaskTensor::Kind::State)
-      return 1;
+  for (const TaskTensor &tensor : graph.tensors)
     if (tensor.kind == TaskTensor::Kind::Input && !tensor.frame().empty())
       largest = std::max(largest, {tensor.info.type.size(), tensor.frame().front()});
-  }
   return largest.second;
+}
+
+Box samplesIn(const Batch &batch, const Shape &shape, int64_t axis, int64_t first, int64_t last) {
+  Box box = Box::whole(shape);
+  if (batch.size > 1 && axis != Index::none) {
+    box.low[axis] = first * batch.extentOfSample(shape[axis]);
+    box.high[axis] = std::min(last * batch.extentOfSample(shape[axis]), shape[axis]);
+  }
+  return box;
+}
+
+/// The axes along which a task's samples may lie. Those of a task that writes a parameter are also
+/// the axes of that parameter's frame.
+Axes candidatesOf(const TaskGraph &graph, const Task &task, const Batch &batch) {
+  Axes axes = task.space.resultAxes;
+  if (!task.writesSubject())
+    return axes;
+  if (const auto known = batch.parameterAxes.find(task.subject); known != batch.parameterAxes.end())
+    return {known->second};
+  std::erase_if(
+      axes, [&](int64_t axis) { return axis >= std::ssize(graph.tensors[task.subject].frame()); });
+  return axes;
+}
+
+/// Finds each task's axis, or returns false. A parameter to which samples are written joins
+/// `parameterAxes`, which earlier tasks have then not been tried with.
+bool findAxes(const TaskGraph &graph, SampleAxes sampleAxes, Batch &batch) {
+  sampleAxes.insert(batch.parameterAxes.begin(), batch.parameterAxes.end());
+  const auto hasSamples = [&](TensorId id) { return sampleAxes.contains(id); };
+  batch.axes.clear();
+  batch.allowsMicroBatches = true;
+  for (const Task &task : graph.tasks) {
+    if (task.kind == Task::Kind::Control ||
+        (task.kind == Task::Kind::Lookup && hasSamples(task.subject)))
+      return false;
+    if (std::ranges::none_of(task.reads, hasSamples) &&
+        !(task.writesSubject() && hasSamples(task.subject))) {
+      batch.axes.push_back(Index::none);
+      batch.allowsMicroBatches &= task.kind != Task::Kind::Update;
+      continue;
+    }
+    const Axes candidates = candidatesOf(graph, task, batch);
+    const auto found = std::ranges::find_if(candidates, [&](int64_t axis) {
+      return keepsSamplesApart(graph, task, axis, batch, sampleAxes);
+    });
+    if (found == candidates.end())
+      return false;
+    batch.axes.push_back(*found);
+    if (task.writesSubject())
+      sampleAxes[task.subject] = batch.parameterAxes[task.subject] = *found;
+    for (const TensorId result : task.results)
+      sampleAxes[result] = found - candidates.begin();
+  }
+  return true;
 }
 
 } // namespace
 
 Box Batch::windowOf(const TaskGraph &graph, size_t task, int64_t first, int64_t last) const {
-  Box window = Box::whole(graph.tasks[task].space.extents());
-  if (size > 1 && axes[task] != Index::none) {
-    const int64_t extent = window.high[axes[task]];
-    window.low[axes[task]] = first * extentOfSample(extent);
-    window.high[axes[task]] = std::min(last * extentOfSample(extent), extent);
-  }
-  return window;
+  return samplesIn(*this, graph.tasks[task].space.extents(), size > 1 ? axes[task] : Index::none,
+                   first, last);
+}
+
+Box Batch::partOf(const TaskGraph &graph, TensorId parameter, int64_t first, int64_t last) const {
+  const auto axis = parameterAxes.find(parameter);
+  return samplesIn(*this, graph.tensors[parameter].frame(),
+                   axis == parameterAxes.end() ? Index::none : axis->second, first, last);
 }
 
 Batch findBatch(const TaskGraph &graph) {
@@ -62,24 +114,16 @@ Batch findBatch(const TaskGraph &graph) {
                                                       !tensor.frame().empty() &&
                                                       tensor.frame().front() == rows)
       sampleAxes[id] = 0;
-  for (const Task &task : graph.tasks) {
-    if (task.kind == Task::Kind::Control)
-      return {};
-    if (std::ranges::none_of(task.reads, [&](TensorId id) { return sampleAxes.contains(id); })) {
-      batch.axes.push_back(Index::none);
-      continue;
-    }
-    const Axes &candidates = task.space.resultAxes;
-    const auto found = std::ranges::find_if(candidates, [&](int64_t axis) {
-      return keepsSamplesApart(graph, task, axis, batch, sampleAxes);
-    });
-    if (found == candidates.end())
-      return {};
-    batch.axes.push_back(*found);
-    for (const TensorId result : task.results)
-      sampleAxes[result] = found - candidates.begin();
+  // Each round follows samples through one more parameter that is written only from another.
+  constexpr int mostRounds = 16;
+  for (int round = 0; round < mostRounds; ++round) {
+    const size_t known = batch.parameterAxes.size();
+    if (!findAxes(graph, sampleAxes, batch))
+      break;
+    if (batch.parameterAxes.size() == known)
+      return batch;
   }
-  return batch;
+  return {};
 }
 
 } // namespace quadrel::compiler

@@ -27,7 +27,7 @@ public:
       divided.cycles += planner_.roughCycles(windowOf(task.space, window));
     for (auto &[id, box] : needsOf(task, window, graph_.tensors)) {
       const TaskTensor &tensor = graph_.tensors[id];
-      const bool stays = tensor.kind == Kind::Weight || tensor.kind == Kind::State;
+      const bool stays = tensor.kind == Kind::Weight || tensor.hasHomes();
       const int64_t bytes = tensor.bytesOf(box);
       if (!stays)
         divided.activeBytes += bytes;
@@ -169,6 +169,10 @@ std::vector<DividedTask> divide(const TaskGraph &graph, const Batch &batch, int6
   int64_t earlier = 0;
   for (size_t task = 0; task < graph.tasks.size(); ++task) {
     divided.push_back(divider.divide(graph.tasks[task], batch.windowOf(graph, task, 0, samples)));
+    // A parameter that nothing reads stays with the task that writes it.
+    if (const Task &own = graph.tasks[task]; own.writesSubject() && lastReader[own.subject] < 0)
+      divided.back().weightBytes +=
+          graph.tensors[own.subject].bytesOf(batch.partOf(graph, own.subject, 0, samples));
     divided.back().earlierBytes = earlier += changes[task];
     for (const TensorId tensor : graph.tasks[task].results)
       if (lastReader[tensor] >= 0) {

@@ -24,8 +24,8 @@ struct DividedTask {
   Division division;
   /// With the wait for other ways and for the host.
   double cycles = 0;
-  /// Of the weights and the state that it reads; of all else that it reads and writes; and of the
-  /// tensors from earlier tasks that it or a later one reads.
+  /// Of the weights and the parameters with homes that it reads; of all else that it reads and
+  /// writes; and of the tensors from earlier tasks that it or a later one reads.
   int64_t weightBytes = 0;
   int64_t activeBytes = 0;
   int64_t earlierBytes = 0;

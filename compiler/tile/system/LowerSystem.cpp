@@ -1,6 +1,6 @@
 #include "compiler/tile/system/LowerSystem.hpp"
 
-#include "compiler/tile/system/Holdings.hpp"
+#include "compiler/tile/system/ChipMemory.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Interrupt.hpp"
 
@@ -15,13 +15,13 @@ struct Chip {
   Chip(const Scheme &scheme, const Budget &budget, int64_t stage, const TaskTensors &tensors,
        DType partials, Planner &planner, Builder &builder)
       : builder(builder), placements([&tensors](TensorId tensor) { return tensors[tensor].info; },
-                                     planner.target(), budget.thrift.pinSlack, builder),
-        kernels(partials, budget.thrift.memoryShare, planner, placements, builder),
-        holdings(tensors, *scheme.graph->preparation, budget, scheme.staging.weightBytes[stage],
-                 planner, placements, builder,
-                 [this, end = std::ssize(scheme.graph->tasks)](bool toHost) {
-                   return opFor({toHost ? end : -1, 0}, {toHost ? "copy out" : "copy in"});
-                 }) {}
+                                     planner.target(), budget.policy.pinSlack, builder),
+        kernels(partials, budget.policy.memoryShare, planner, placements, builder),
+        memory(tensors, *scheme.graph->preparation, budget, scheme.staging.weightBytes[stage],
+               planner, placements, builder,
+               [this, end = std::ssize(scheme.graph->tasks)](bool toHost) {
+                 return opFor({toHost ? end : -1, 0}, {toHost ? "copy out" : "copy in"});
+               }) {}
 
   int64_t opFor(OpKey key, const OpReport &op) {
     const auto [entry, isNew] = keys.try_emplace(key, std::ssize(ops));
@@ -33,7 +33,7 @@ struct Chip {
   Builder &builder;
   Placements placements;
   KernelLowering kernels;
-  Holdings holdings;
+  ChipMemory memory;
   std::vector<OpReport> ops;
   std::map<OpKey, int64_t> keys;
 };
@@ -50,14 +50,16 @@ public:
   }
 
   LoweredSystem run() {
-    const int64_t passes = sharding_.shares * sharding_.microBatches;
-    for (int64_t pass = 0; pass < passes; ++pass) {
-      firstChip_ = pass / sharding_.microBatches * sharding_.stages * sharding_.ways;
-      lower(scheduleOf(scheme_, budget_, pass * scheme_.batch.size / passes,
-                       (pass + 1) * scheme_.batch.size / passes, target_, tensors_));
+    for (int64_t share = 0; share < sharding_.shares; ++share) {
+      firstChip_ = share * sharding_.stages * sharding_.ways;
+      const Homes homes = chooseHomes(scheme_, budget_, share, target_);
+      for (const auto &[parameter, own] : homes)
+        for (const Home &home : own)
+          at(home.chip).memory.addHome(parameter, home);
+      for (int64_t turn = 0; turn < sharding_.microBatches; ++turn)
+        lower(scheduleOf(scheme_, budget_, (share * sharding_.microBatches) + turn, homes, target_,
+                         tensors_));
     }
-    for (Chip &chip : chips_)
-      chip.holdings.closeStates();
     return collect();
   }
 
@@ -69,7 +71,7 @@ private:
   struct Message {
     int64_t from = 0;
     int64_t to = 0;
-    Holdings::Request request;
+    ChipMemory::Request request;
   };
 
   Chip &at(int64_t chip) { return chips_[firstChip_ + chip]; }
@@ -96,15 +98,13 @@ private:
   void lower(const Schedule &schedule) {
     const Uses uses(schedule);
     owners_.clear();
-    for (const auto &[chip, homes] : schedule.homes)
-      at(chip).holdings.openStates(homes);
     for (int64_t index = 0; index < std::ssize(schedule.rounds); ++index) {
       checkInterrupt();
       const Round &round = schedule.rounds[index];
       std::vector<Message> messages;
       for (const Job &job : round.jobs)
         for (const auto &request :
-             at(job.chip).holdings.gather(job, uses, index, opOf(job.chip, round)))
+             at(job.chip).memory.gather(job, uses, index, opOf(job.chip, round)))
           findSenders(job.chip, request, messages);
       exchange(std::move(messages), round);
       for (const Job &job : round.jobs) {
@@ -113,15 +113,16 @@ private:
           owners_[tensor].push_back({job.chip, box});
         for (const TensorBox &need : job.needs)
           if (schedule.fleeting.contains(need.tensor))
-            at(job.chip).holdings.forget(need.tensor);
+            at(job.chip).memory.forget(need.tensor);
       }
     }
     for (int64_t chip = 0; chip < sharding_.stages * sharding_.ways; ++chip)
-      at(chip).holdings.finishPass();
+      at(chip).memory.finishPass();
   }
 
   /// The latest owners have a tensor. Where each way has its own copy, the same way is asked.
-  void findSenders(int64_t chip, const Holdings::Request &request, std::vector<Message> &messages) {
+  void findSenders(int64_t chip, const ChipMemory::Request &request,
+                   std::vector<Message> &messages) {
     const std::vector<Owner> &owners = owners_[request.part.tensor];
     std::vector<Box> wanted{request.part.box};
     for (const bool sameWay : {true, false})
@@ -167,10 +168,9 @@ private:
     std::map<int64_t, std::vector<RemoteMove>> moves;
     for (int64_t tag = 0; tag < std::ssize(messages); ++tag) {
       const auto &[from, to, request] = messages[tag];
-      std::ranges::move(
-          at(from).holdings.send(request.part, firstChip_ + to, tag, opOf(from, round)),
-          std::back_inserter(moves[from]));
-      moves[to].push_back(at(to).holdings.receive(request, firstChip_ + from, tag));
+      std::ranges::move(at(from).memory.send(request.part, firstChip_ + to, tag, opOf(from, round)),
+                        std::back_inserter(moves[from]));
+      moves[to].push_back(at(to).memory.receive(request, firstChip_ + from, tag));
     }
     const std::string collective = collectiveOf(messages);
     for (const auto &[chip, own] : moves)
@@ -181,7 +181,7 @@ private:
   /// What has spilled comes back and goes on one message at a time, so that it takes little room.
   void exchange(std::vector<Message> messages, const Round &round) {
     const auto spilled = std::ranges::stable_partition(messages, [&](const Message &message) {
-      return at(message.from).holdings.hasOnChip(message.request.part);
+      return at(message.from).memory.hasOnChip(message.request.part);
     });
     if (spilled.begin() != messages.begin())
       meet({messages.begin(), spilled.begin()}, round);
@@ -193,24 +193,28 @@ private:
     Chip &chip = at(job.chip);
     if (job.task != nullptr) {
       const int64_t op = opOf(job.chip, round);
-      chip.holdings.bind(job);
+      chip.memory.bind(job);
       switch (job.task->kind) {
       case Task::Kind::Compute:
         compute(job, chip, op);
         break;
       case Task::Kind::Lookup:
-        chip.holdings.lookUp(job, op);
+        chip.memory.lookUp(job, op);
         chip.ops[op].plan = "rows from Streaming Memory";
         break;
-      case Task::Kind::Keep:
-        keep(job, chip, op);
+      case Task::Kind::Overwrite:
+        chip.memory.overwrite(job, chip.kernels, op);
+        chip.ops[op].plan = "kept for the next run";
+        break;
+      case Task::Kind::Update:
+        chip.memory.update(job, chip.kernels, op, chip.ops[op]);
         break;
       case Task::Kind::Control:
         control(job, chip, round.task);
         break;
       }
     }
-    chip.holdings.adopt(job);
+    chip.memory.adopt(job);
   }
 
   static void compute(const Job &job, Chip &chip, int64_t op) {
@@ -227,14 +231,6 @@ private:
     chip.ops[op].plan =
         window.empty() ? report.plan : fmt::format("in parts ({}): {}", window, report.plan);
     chip.ops[op].tiles = report.tiles;
-  }
-
-  static void keep(const Job &job, Chip &chip, int64_t op) {
-    Builder::Superstep step;
-    chip.kernels.copy(job.task->space.inputs.front().operand,
-                      chip.holdings.homeOf({job.task->subject, job.window}), step);
-    chip.builder.superstep(op, step);
-    chip.ops[op].plan = "kept for the next run";
   }
 
   static void control(const Job &job, Chip &chip, int64_t task) {
@@ -262,7 +258,7 @@ private:
         ops[op] = numbers.at(key);
       system.chips.push_back({.ops = std::move(chip.ops),
                               .codelets = chip.kernels.codelets(),
-                              .remotes = chip.holdings.takeRemotes()});
+                              .remotes = chip.memory.takeRemotes()});
     }
     return system;
   }

@@ -1,6 +1,6 @@
 #include "compiler/tile/system/Schedule.hpp"
 
-#include "compiler/tile/plan/Describe.hpp"
+#include "compiler/tile/plan/Indexed.hpp"
 #include "compiler/tile/system/Slices.hpp"
 
 #include <utility>
@@ -19,7 +19,10 @@ public:
         ways_(scheme.sharding.ways), streams_(budget.streams),
         sliceBytes_(budget.slice * target.tiles), heldBytes_(budget.held * target.tiles) {}
 
-  Schedule run(int64_t first, int64_t last) {
+  Schedule run(int64_t pass, const Homes &homes) {
+    const int64_t first = scheme_.firstSampleOf(pass);
+    const int64_t last = scheme_.firstSampleOf(pass + 1);
+    const bool isLastOfShare = (pass + 1) % scheme_.sharding.microBatches == 0;
     if (streams_)
       findFleeting(first, last);
     findLastReaders();
@@ -31,11 +34,12 @@ public:
         relay();
       const bool hasSamples = scheme_.batch.size > 1 && scheme_.batch.axes[index_] != Index::none;
       writesOutputs_ = hasSamples || first == 0;
-      if (task.kind == Task::Kind::Keep)
-        keep(task);
-      else
-        place(task, scheme_.batch.windowOf(*scheme_.graph, index_, first, last),
-              scheme_.divisions[index_]);
+      const Box window = scheme_.batch.windowOf(*scheme_.graph, index_, first, last);
+      // Every micro-batch must see the old value of a parameter that they share.
+      if (!task.writesSubject())
+        place(task, window, scheme_.divisions[index_]);
+      else if (homes.contains(task.subject) && (hasSamples || isLastOfShare))
+        write(task, window, homes.at(task.subject));
     }
     return std::move(schedule_);
   }
@@ -63,7 +67,7 @@ private:
       if (readers[result].size() == 1 && readers[result].front()->kind == Task::Kind::Compute &&
           tensors_[result].outputs.empty() &&
           std::ranges::none_of(task.reads,
-                               [&](TensorId id) { return tensors_[id].kind == Kind::State; }) &&
+                               [&](TensorId id) { return tensors_[id].kind == Kind::Mutable; }) &&
           bytesOf(resultsOf(task, window, tensors_)) > heldBytes_ * ways_ &&
           (!task.space.reducedAxis() ||
            bytesOf(needsOf(task, window, tensors_)) <= sliceBytes_ / 2)) {
@@ -122,9 +126,6 @@ private:
           resultsOf(task, window, tensors_), writesOutputs_ && (way == 0 || !repeated));
       for (auto &[tensor, making] : makingsFor(job.needs))
         makings.try_emplace(tensor, ways_).first->second[way] = std::move(making);
-      for (const auto &[tensor, box] : job.needs)
-        if (tensors_[tensor].kind == Kind::State)
-          addHome(job.chip, tensor, {box});
     }
     for (const auto &[tensor, making] : makings)
       addRound(*makers_.at(tensor), making, false);
@@ -248,32 +249,40 @@ private:
       schedule_.rounds[round++].jobs.push_back(std::move(job));
   }
 
-  void addHome(int64_t chip, TensorId tensor, std::vector<Box> boxes) {
-    std::vector<TensorBox> &homes = schedule_.homes[chip];
-    for (const TensorBox &home : homes)
-      if (home.tensor == tensor)
-        subtract(boxes, home.box);
-    for (Box &box : boxes)
-      homes.push_back({tensor, std::move(box)});
-  }
-
-  /// What no task reads of a state must stay somewhere too, as the host may ask for it.
-  void keep(const Task &task) {
-    std::vector<Box> unread{Box::whole(tensors_[task.subject].frame())};
-    for (const auto &[chip, homes] : schedule_.homes)
-      for (const TensorBox &home : homes)
-        if (home.tensor == task.subject)
-          subtract(unread, home.box);
-    addHome(stage_ * ways_, task.subject, std::move(unread));
-
+  /// Each home within the task's window is written on its own chip.
+  void write(const Task &task, const Box &whole, const std::vector<Home> &homes) {
     const size_t firstRound = schedule_.rounds.size();
-    for (const auto &[chip, homes] : schedule_.homes) {
+    for (const Home &home : homes) {
+      if (!home.box.overlaps(whole))
+        continue;
+      Box window = whole;
+      std::ranges::copy(home.box.low, window.low.begin());
+      std::ranges::copy(home.box.high, window.high.begin());
       std::vector<Job> jobs;
-      for (const TensorBox &home : homes)
-        if (home.tensor == task.subject)
-          jobs.push_back({chip, &task, home.box, needsOf(task, home.box, tensors_)});
+      for (const Box &slice : slicesOf(window, extentsToWrite(task, window, home)))
+        jobs.push_back({home.chip, &task, slice, needsOf(task, slice, tensors_)});
       addInTurn(firstRound, std::move(jobs));
     }
+  }
+
+  Shape extentsToWrite(const Task &task, const Box &window, const Home &home) const {
+    const bool scatters = task.kind == Task::Kind::Update;
+    // A scatter in SRAM runs on all the tiles of its home at once.
+    if (!streams_ || (scatters && !home.isStreamed))
+      return window.shape();
+    // A scatter that combines also holds the old elements, and the merged ones.
+    const bool merges = scatters && task.space.combine != ir::Combine::Replace;
+    Shape extents = sliceExtents(task.space, window, sliceBytes_, [&](const Box &slice) {
+      const int64_t values = tensors_[task.subject].bytesOf(resultBoxOf(task.space, slice));
+      return sliceBytesOf(task, slice) + (merges ? 2 * values : 0);
+    });
+    if (merges) {
+      // Merging compares each index of a slice with all the others.
+      constexpr int64_t mostMerged = 256;
+      int64_t &indices = extents[indexAxisOf(task.space)];
+      indices = std::min(indices, mostMerged);
+    }
+    return extents;
   }
 
   const Scheme &scheme_;
@@ -296,9 +305,9 @@ private:
 
 } // namespace
 
-Schedule scheduleOf(const Scheme &scheme, const Budget &budget, int64_t first, int64_t last,
+Schedule scheduleOf(const Scheme &scheme, const Budget &budget, int64_t pass, const Homes &homes,
                     const Target &target, TaskTensors &tensors) {
-  return Scheduler(scheme, budget, target, tensors).run(first, last);
+  return Scheduler(scheme, budget, target, tensors).run(pass, homes);
 }
 
 } // namespace quadrel::compiler

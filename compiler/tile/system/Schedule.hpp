@@ -5,10 +5,10 @@
 //   round 0    y[0:2, 0:4]        y[0:2, 4:8]        both need x[0:2, :]
 //   round 1    y[2:4, 0:4]        y[2:4, 4:8]        both need x[2:4, :]
 //
-// It says nothing of where the boxes that a job needs come from. That is for Holdings.
+// It says nothing of where the boxes that a job needs come from. That is for ChipMemory.
 #pragma once
 
-#include "compiler/tile/system/Schemes.hpp"
+#include "compiler/tile/system/Homes.hpp"
 
 #include <set>
 
@@ -41,14 +41,13 @@ struct Schedule {
   /// Tensors too large to keep. The job that reads a box of one comes just after a job that makes
   /// it.
   std::set<TensorId> fleeting;
-  /// Where the parts of the states stay, by chip.
-  std::map<int64_t, std::vector<TensorBox>> homes;
   /// The halves of the tasks whose reduced axis is cut.
   std::deque<Task> halves;
 };
 
-/// For the samples from `first` up to `last`. Tensors of partial results are added to `tensors`.
-Schedule scheduleOf(const Scheme &scheme, const Budget &budget, int64_t first, int64_t last,
+/// A task that writes a parameter has jobs on each of its `homes`. Tensors of partial results are
+/// added to `tensors`.
+Schedule scheduleOf(const Scheme &scheme, const Budget &budget, int64_t pass, const Homes &homes,
                     const Target &target, TaskTensors &tensors);
 
 } // namespace quadrel::compiler

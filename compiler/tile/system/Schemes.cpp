@@ -47,7 +47,7 @@ Budget streamingBudget(double room, std::optional<int64_t> roomBytes, const Targ
           .slice = shareOf(bytes, sliceShare),
           .inFlight = shareOf(bytes, inFlightShare),
           .setAside = codeBytes(target, ways),
-          .thrift = thrifts[1]};
+          .policy = memoryPolicies[1]};
 }
 
 Axes pinnedStages(const TaskGraph &graph, const Spreading &spreading, int64_t chips) {
@@ -154,7 +154,7 @@ private:
   void addPipelines(tile::Sharding sharding) {
     const Shares whole = add(sharding);
     // Weights that stream would do so again for each micro-batch.
-    if (streams_ || !spreading_.pins.empty())
+    if (streams_ || !spreading_.pins.empty() || !batch_.allowsMicroBatches)
       return;
     const int64_t samples = batch_.size / sharding.shares;
     if (mayStream_ && sharding.stages == 1 && whole.weights < 1 && !whole.areRoomy())
@@ -253,10 +253,10 @@ private:
 std::optional<Budget> Budget::leaner(int64_t weightBytes, int64_t excess) const {
   constexpr int mostStreamingTries = 7;
   Budget next = *this;
-  if (++next.tries == (streams ? mostStreamingTries : std::ssize(thrifts)))
+  if (++next.tries == (streams ? mostStreamingTries : std::ssize(memoryPolicies)))
     return std::nullopt;
   if (!streams) {
-    next.thrift = thrifts[next.tries];
+    next.policy = memoryPolicies[next.tries];
     return next;
   }
   const int64_t cut = excess + (excess / 4) + (slice / 8);
@@ -266,7 +266,7 @@ std::optional<Budget> Budget::leaner(int64_t weightBytes, int64_t excess) const 
     constexpr double scale = 0.7;
     for (int64_t *bytes : {&next.held, &next.slice, &next.inFlight})
       *bytes = shareOf(*bytes, scale);
-    next.thrift.memoryShare *= scale;
+    next.policy.memoryShare *= scale;
   }
   return next;
 }

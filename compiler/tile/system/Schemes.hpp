@@ -19,7 +19,7 @@ struct Budget {
   int64_t inFlight = 0;
   /// What the plans of ops may not count on.
   int64_t setAside = 0;
-  Thrift thrift = thrifts[0];
+  MemoryPolicy policy = memoryPolicies[0];
   /// How many came before it.
   int tries = 0;
 
@@ -39,6 +39,11 @@ struct Scheme {
   double cost = 0;
   /// The share of a chip that it is thought to fill.
   double fullness = 0;
+
+  /// Each micro-batch of each share is a pass, which has the samples from this one to the next's.
+  int64_t firstSampleOf(int64_t pass) const {
+    return pass * batch.size / (sharding.shares * sharding.microBatches);
+  }
 };
 
 /// Those that are thought to fit, best first; or else the one that comes nearest. `streamed` is the

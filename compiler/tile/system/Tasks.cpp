@@ -1,66 +1,16 @@
 #include "compiler/tile/system/Tasks.hpp"
 
-#include "compiler/tile/plan/Describe.hpp"
-#include "lib/support/Overloaded.hpp"
+#include "compiler/tile/plan/Indexed.hpp"
+#include "compiler/tile/plan/StepTensors.hpp"
 
 #include <map>
 #include <set>
+#include <utility>
 
 namespace quadrel::compiler {
 namespace {
 
 using Kind = TaskTensor::Kind;
-
-/// The tensors that a step reads and does not make itself.
-class OuterReads {
-public:
-  explicit OuterReads(const Step &step) { visit(step); }
-
-  std::vector<TensorId> all() const {
-    std::vector<TensorId> outer;
-    std::ranges::set_difference(read_, made_, std::back_inserter(outer));
-    return outer;
-  }
-
-private:
-  void note(const std::vector<Operand> &operands, const std::vector<TensorId> &results) {
-    for (const Operand &operand : operands)
-      read_.insert(operand.tensor);
-    made_.insert(results.begin(), results.end());
-  }
-
-  void visit(const Block &block) {
-    for (const Step &step : block.steps)
-      visit(step);
-    note(block.yields, {});
-  }
-
-  void visit(const Step &step) {
-    std::visit(Overloaded{[&](const Kernel &kernel) {
-                            note(kernel.inputs, kernel.results);
-                            note(kernel.extras, {});
-                          },
-                          [&](const Branch &branch) {
-                            note({branch.condition}, branch.results);
-                            visit(branch.thenBlock);
-                            visit(branch.elseBlock);
-                          },
-                          [&](const Loop &loop) {
-                            note(loop.initial, loop.carried);
-                            visit(loop.body);
-                          }},
-               step);
-  }
-
-  std::set<TensorId> read_;
-  std::set<TensorId> made_;
-};
-
-Shape atLeastVector(Shape shape) {
-  if (shape.empty())
-    shape.push_back(1);
-  return shape;
-}
 
 template <typename Visit> void forEachAccess(Space &space, const Visit &visit) {
   std::ranges::for_each(space.inputs, visit);
@@ -81,10 +31,7 @@ public:
       graph_.tensors.push_back(
           {info, info.prepared ? Kind::Weight : Kind::Computed, View::contiguous(info.type.shape)});
     for (int64_t port = 0; port < std::ssize(program_.inputs); ++port)
-      if (const auto &operand = program_.inputs[port].operand) {
-        graph_.tensors[operand->tensor].kind = Kind::Input;
-        graph_.tensors[operand->tensor].port = port;
-      }
+      addParameter(port);
     for (const Step &step : program_.main.steps)
       add(step);
     addOutputs();
@@ -98,6 +45,36 @@ private:
   TensorId addTensor(TensorType type, std::string name) {
     graph_.tensors.push_back({{std::move(type), std::move(name)}});
     return static_cast<TensorId>(graph_.tensors.size() - 1);
+  }
+
+  void addParameter(int64_t number) {
+    const Port &port = program_.inputs[number];
+    const bool isInput = port.role == ir::ParameterRole::Input;
+    if (isInput && !port.operand)
+      return;
+    const TensorId id = port.operand ? port.operand->tensor : addTensor(port.type, port.name);
+    TaskTensor &tensor = graph_.tensors[id];
+    tensor.port = number;
+    tensor.kind = Kind::Input;
+    if (isInput)
+      return;
+    tensor.kind = port.role == ir::ParameterRole::Mutable ? Kind::Mutable : Kind::Resident;
+    tensor.info.type.shape = atLeastVector(port.type.shape);
+    graph_.parameters.push_back(id);
+    parameterOf_[number] = id;
+  }
+
+  /// A tensor that has been written to a mutable parameter is read from that.
+  TensorId resolve(TensorId tensor) const {
+    const auto alias = aliases_.find(tensor);
+    return alias == aliases_.end() ? tensor : alias->second;
+  }
+
+  /// The mutable parameter whose memory a result takes over, if there is one.
+  std::optional<TensorId> parameterReusedBy(TensorId result) const {
+    const std::optional<TensorId> old = program_.tensors[result].reuses;
+    return old && graph_.tensors[resolve(*old)].kind == Kind::Mutable ? std::optional(resolve(*old))
+                                                                      : std::nullopt;
   }
 
   Task taskOf(const Kernel &kernel) {
@@ -135,22 +112,56 @@ private:
   }
 
   void add(const Step &step) {
-    if (const auto *kernel = std::get_if<Kernel>(&step)) {
-      graph_.tasks.push_back(taskOf(isLookup(*kernel) ? afterLookup(*kernel) : *kernel));
-    } else if (const auto *branch = std::get_if<Branch>(&step)) {
-      addControl(step, branch->results, branch->sources);
-    } else {
-      addControl(step, std::get<Loop>(step).carried, std::get<Loop>(step).sources);
-    }
+    if (const auto *kernel = std::get_if<Kernel>(&step))
+      addKernel(*kernel);
+    else
+      addControl(step, std::visit([](const auto &control) { return control.sources; }, step));
   }
 
-  void addControl(const Step &step, const std::vector<TensorId> &results,
-                  const std::vector<std::string> &sources) {
-    graph_.tasks.push_back({.kind = Task::Kind::Control,
-                            .reads = OuterReads(step).all(),
-                            .results = results,
-                            .sources = sources,
-                            .control = &step});
+  void addKernel(Kernel kernel) {
+    for (std::vector<Operand> *operands : {&kernel.inputs, &kernel.extras})
+      for (Operand &operand : *operands)
+        operand.tensor = resolve(operand.tensor);
+    if (isPlainScatter(kernel) &&
+        parameterReusedBy(kernel.results.front()) == kernel.inputs.front().tensor)
+      addUpdate(kernel);
+    else
+      graph_.tasks.push_back(taskOf(isLookup(kernel) ? afterLookup(kernel) : kernel));
+  }
+
+  void addUpdate(const Kernel &kernel) {
+    const TensorId parameter = kernel.inputs.front().tensor;
+    Task task{.kind = Task::Kind::Update,
+              .space = describeInPlace(kernel, graph_.tensors[parameter].frame(), around_),
+              .sources = kernel.sources,
+              .subject = parameter};
+    // Homes are chosen by what the other tasks read, so a task that writes them reads none.
+    for (Access &input : task.space.inputs)
+      if (graph_.tensors[input.operand.tensor].hasHomes())
+        input.operand = densely(input.operand, input.operand.view.shape());
+    task.reads = readsOf(task.space);
+    graph_.tasks.push_back(std::move(task));
+    aliases_[kernel.results.front()] = parameter;
+  }
+
+  void addControl(const Step &step, const std::vector<std::string> &sources) {
+    Task task{.kind = Task::Kind::Control,
+              .results = resultsOf(step),
+              .sources = sources,
+              .control = &step};
+    for (const TensorId tensor : outerReadsOf(step)) {
+      task.reads.push_back(resolve(tensor));
+      if (task.reads.back() != tensor)
+        task.aliases[tensor] = task.reads.back();
+    }
+    graph_.tasks.push_back(std::move(task));
+    // The step itself updates a home in its own chip's SRAM. Any other home gets a copy.
+    for (const TensorId result : resultsOf(step))
+      if (const std::optional<TensorId> parameter = parameterReusedBy(result)) {
+        const View whole = View::contiguous(graph_.tensors[*parameter].frame());
+        graph_.tasks.push_back(overwriting(*parameter, {result, whole}));
+        aliases_[result] = *parameter;
+      }
   }
 
   bool isLookup(const Kernel &kernel) const {
@@ -159,8 +170,8 @@ private:
     const View &table = kernel.inputs[0].view;
     const TaskTensor &tensor = graph_.tensors[kernel.inputs[0].tensor];
     const Target &target = around_.target;
-    return tensor.kind == Kind::Weight && table.extent(0) == 1 && table.isContiguous() &&
-           elementCount(table.shape()) == tensor.info.type.size() &&
+    return (tensor.kind == Kind::Weight || tensor.hasHomes()) && table.extent(0) == 1 &&
+           table.isContiguous() && elementCount(table.shape()) == tensor.info.type.size() &&
            kernel.inputs[1].view.stride(2) == 0 && kernel.shape[1] * 2 <= table.extent(1) &&
            tensor.info.type.byteSize() * 32 > target.tiles * target.tileBytes;
   }
@@ -191,46 +202,57 @@ private:
   }
 
   void addOutputs() {
-    std::vector<std::pair<int64_t, Operand>> kept;
+    std::vector<Task> overwrites;
     for (int64_t port = 0; port < std::ssize(program_.outputs); ++port) {
-      if (!program_.outputs[port].operand)
+      const Port &output = program_.outputs[port];
+      if (!output.operand)
         continue;
-      Operand operand = *program_.outputs[port].operand;
+      Operand operand{resolve(output.operand->tensor), output.operand->view};
+      const TensorId parameter = output.overwrites ? parameterOf_.at(*output.overwrites) : -1;
+      if (operand.tensor == parameter && readsWhole(program_, operand))
+        continue;
       if (graph_.tensors[operand.tensor].kind != Kind::Computed)
         operand = densely(operand, operand.view.shape());
-      if (program_.outputs[port].overwrites)
-        kept.emplace_back(port, operand);
+      if (output.overwrites)
+        overwrites.push_back(overwriting(parameter, operand));
       else
         graph_.tensors[operand.tensor].outputs.emplace_back(port, operand.view);
     }
-    for (const auto &[port, operand] : kept)
-      keep(*program_.outputs[port].overwrites, port, operand);
+    insertEarly(std::move(overwrites));
   }
 
-  /// The state is overwritten as soon as its new value is made and its old one has been read.
-  void keep(int64_t input, int64_t output, const Operand &value) {
-    const Port &port = program_.inputs[input];
-    const TensorId id = port.operand ? port.operand->tensor : addTensor(port.type, port.name);
-    TaskTensor &tensor = graph_.tensors[id];
-    tensor.info.type.shape = atLeastVector(tensor.frame());
-    tensor.kind = Kind::State;
-    tensor.hostView = View::contiguous(tensor.frame());
-    tensor.port = input;
-    tensor.outputPort = output;
-
-    const Operand source = reshape(value, tensor.frame());
-    Task task = copyOf(source);
-    task.kind = Task::Kind::Keep;
-    task.subject = id;
+  Task overwriting(TensorId parameter, const Operand &value) {
+    Task task = copyOf(reshape(value, graph_.tensors[parameter].frame()));
+    task.kind = Task::Kind::Overwrite;
+    task.subject = parameter;
     task.results.clear();
-    task.sources = {port.name};
-    const auto last =
-        std::find_if(graph_.tasks.rbegin(), graph_.tasks.rend(), [&](const Task &other) {
-          return std::ranges::count(other.reads, id) +
-                     std::ranges::count(other.results, source.tensor) >
-                 0;
-        });
-    graph_.tasks.insert(last.base(), std::move(task));
+    task.sources = {graph_.tensors[parameter].info.name};
+    return task;
+  }
+
+  /// A parameter is overwritten as soon as its new value is made and its old one has been used.
+  void insertEarly(std::vector<Task> overwrites) {
+    // For each tensor, the task that makes it; for a parameter, the last that uses it.
+    std::vector<size_t> ready(graph_.tensors.size());
+    for (size_t index = 0; index < graph_.tasks.size(); ++index) {
+      const Task &task = graph_.tasks[index];
+      for (const TensorId tensor : task.reads)
+        if (graph_.tensors[tensor].hasHomes())
+          ready[tensor] = index;
+      for (const TensorId tensor : task.results)
+        ready[tensor] = index;
+      if (task.writesSubject() || task.kind == Task::Kind::Lookup)
+        ready[task.subject] = index;
+    }
+    std::vector<std::vector<Task>> following(graph_.tasks.size());
+    for (Task &task : overwrites)
+      following[std::max(ready[task.subject], ready[task.reads.front()])].push_back(
+          std::move(task));
+    std::vector<Task> earlier = std::exchange(graph_.tasks, {});
+    for (size_t index = 0; index < earlier.size(); ++index) {
+      graph_.tasks.push_back(std::move(earlier[index]));
+      std::ranges::move(following[index], std::back_inserter(graph_.tasks));
+    }
   }
 
   /// A weight that is always read through one view is stored as that view has it.
@@ -266,6 +288,8 @@ private:
   const KernelProgram &program_;
   bool lookups_;
   TaskGraph graph_;
+  std::map<int64_t, TensorId> parameterOf_;
+  std::map<TensorId, TensorId> aliases_;
   Surroundings around_;
 };
 
@@ -293,6 +317,16 @@ Space windowOf(Space space, const Box &window) {
   return space;
 }
 
+Box readBoxOf(const Access &access, const Box &window) {
+  Box read = Box::whole(access.operand.view.shape());
+  for (size_t dim = 0; dim < access.dims.size(); ++dim)
+    if (const Index &index = access.dims[dim]; index.axis != Index::none) {
+      read.low[dim] = std::max<int64_t>(index.origin + (window.low[index.axis] * index.scale), 0);
+      read.high[dim] = std::min(read.high[dim], index.origin + index.span(window.high[index.axis]));
+    }
+  return read;
+}
+
 std::vector<TensorBox> needsOf(const Task &task, const Box &window, const TaskTensors &tensors) {
   std::vector<TensorBox> needs;
   if (task.kind == Task::Kind::Control) {
@@ -303,25 +337,23 @@ std::vector<TensorBox> needsOf(const Task &task, const Box &window, const TaskTe
   for (size_t i = 0; i < task.space.operandCount(); ++i) {
     const Access &access = task.space.operand(i);
     const auto &[tensor, view] = access.operand;
-    Box read = Box::whole(view.shape());
-    for (size_t dim = 0; dim < access.dims.size(); ++dim)
-      if (const Index &index = access.dims[dim]; index.axis != Index::none) {
-        read.low[dim] = std::max<int64_t>(index.origin + (window.low[index.axis] * index.scale), 0);
-        read.high[dim] =
-            std::min(read.high[dim], index.origin + index.span(window.high[index.axis]));
-      }
-    if (read.volume() > 0)
+    if (const Box read = readBoxOf(access, window); read.volume() > 0)
       needs.push_back({tensor, boundingBox(view, read, tensors[tensor].frame())});
   }
   return needs;
 }
 
-std::vector<TensorBox> resultsOf(const Task &task, const Box &window, const TaskTensors &tensors) {
+Box resultBoxOf(const Space &space, const Box &window) {
   Box box;
-  for (const int64_t axis : task.space.resultAxes) {
+  for (const int64_t axis : space.resultAxes) {
     box.low.push_back(window.low[axis]);
     box.high.push_back(window.high[axis]);
   }
+  return box;
+}
+
+std::vector<TensorBox> resultsOf(const Task &task, const Box &window, const TaskTensors &tensors) {
+  const Box box = resultBoxOf(task.space, window);
   std::vector<TensorBox> results;
   results.reserve(task.results.size());
   for (const TensorId tensor : task.results)

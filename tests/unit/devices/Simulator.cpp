@@ -13,13 +13,15 @@ Backend simulated(int64_t tiles) {
   target.tiles = tiles;
   // A case that fits a whole chip should fit a few tiles too.
   target.tileBytes = std::max(target.tileBytes, (int64_t{16} << 20) / tiles / 1024 * 1024);
-  return {fmt::format("Tiles{}", tiles),
-          [target](const ir::Module &module, const compiler::Options &options) {
-            return std::make_unique<simulator::Simulator>(
-                std::make_shared<const tile::Program>(
-                    compiler::compileForTiles(module, target, options)),
-                simulator::Options{.poison = true});
-          }};
+  return {.name = fmt::format("Tiles{}", tiles),
+          .load =
+              [target](const ir::Module &module, const compiler::Options &options) {
+                return std::make_unique<simulator::Simulator>(
+                    std::make_shared<const tile::Program>(
+                        compiler::compileForTiles(module, target, options)),
+                    simulator::Options::checked());
+              },
+          .allocate = simulator::makeBuffer};
 }
 
 } // namespace

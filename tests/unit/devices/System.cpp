@@ -29,16 +29,19 @@ Backend spread(const std::string &name, int64_t chips, Shard shard, bool streams
                       .syncCycles = 0,
                       .linkBytesPerSecond = 1e13,
                       .linkLatencySeconds = 0};
-  return {name, [=](const ir::Module &module, const compiler::Options &options) {
-            const Spreading spreading{.shard = shard,
-                                      .streaming = streams ? Spreading::Streaming::All
-                                                           : Spreading::Streaming::Off,
-                                      .roomBytes = tightRoom(*module.function)};
-            const auto system = std::make_shared<const tile::System>(
-                compiler::compileSystem(module, target, options, spreading));
-            return std::make_unique<simulator::SystemSimulator>(system, tile::describe(*system),
-                                                                simulator::Options{.poison = true});
-          }};
+  return {.name = name,
+          .load =
+              [=](const ir::Module &module, const compiler::Options &options) {
+                const Spreading spreading{.shard = shard,
+                                          .streaming = streams ? Spreading::Streaming::All
+                                                               : Spreading::Streaming::Off,
+                                          .roomBytes = tightRoom(*module.function)};
+                const auto system = std::make_shared<const tile::System>(
+                    compiler::compileSystem(module, target, options, spreading));
+                return std::make_unique<simulator::SystemSimulator>(system, tile::describe(*system),
+                                                                    simulator::Options::checked());
+              },
+          .allocate = simulator::makeBuffer};
 }
 
 } // namespace

@@ -1,5 +1,4 @@
-// Transfers, spreading and packing, against brute force.
-#include "compiler/tile/plan/Pack.hpp"
+// Transfers and spreading, against brute force.
 #include "compiler/tile/plan/Spread.hpp"
 #include "compiler/tile/plan/TransferCache.hpp"
 #include "tests/support/Case.hpp"
@@ -173,45 +172,6 @@ TEST(Spread, UsesNoMoreTilesThanThereAreAndStaysNearAnEvenShare) {
     ASSERT_LE(layout.blockElements(), 3 * ceilDiv(elementCount(shape), tiles))
         << quadrel::toString(shape);
   }
-}
-
-TEST(Pack, KeepsApartWhatIsLiveTogether) {
-  Random random(2);
-  for (int trial = 0; trial < 200; ++trial) {
-    std::vector<Lifetime> blocks(random.between(1, 40));
-    for (Lifetime &block : blocks) {
-      block.first = random.between(0, 30);
-      block = {block.first, block.first + random.between(0, 6), 8 * random.between(1, 50)};
-    }
-    const Axes offsets = packLifetimes(blocks);
-    for (size_t a = 0; a < blocks.size(); ++a)
-      for (size_t b = 0; b < a; ++b)
-        ASSERT_TRUE(blocks[a].last < blocks[b].first || blocks[b].last < blocks[a].first ||
-                    offsets[a] + blocks[a].bytes <= offsets[b] ||
-                    offsets[b] + blocks[b].bytes <= offsets[a]);
-  }
-}
-
-TEST(Pack, StaysTightWhenThousandsAreLive) {
-  Random random(3);
-  std::vector<Lifetime> blocks;
-  int64_t total = 0;
-  for (int64_t time = 0; time < 4000; ++time) {
-    blocks.push_back({time, time + random.between(0, 1200), 8 * random.between(1, 50)});
-    total += blocks.back().bytes;
-  }
-  const Axes offsets = packLifetimes(blocks);
-  for (size_t a = 0; a < blocks.size(); ++a) {
-    // About a seventh are live at a time.
-    ASSERT_LE(offsets[a] + blocks[a].bytes, total / 5);
-    for (size_t b = 0; b < a; ++b)
-      ASSERT_TRUE(blocks[b].last < blocks[a].first || offsets[a] + blocks[a].bytes <= offsets[b] ||
-                  offsets[b] + blocks[b].bytes <= offsets[a]);
-  }
-}
-
-TEST(Pack, ReusesWhatIsDead) {
-  EXPECT_EQ(packLifetimes({{0, 1, 64}, {1, 2, 32}, {2, 3, 48}}), (Axes{0, 64, 0}));
 }
 
 } // namespace

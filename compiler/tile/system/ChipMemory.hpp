@@ -6,7 +6,7 @@ namespace quadrel::compiler {
 
 /// The boxes of tensors that one chip has, in its tiles and in Streaming Memory. It adds the steps
 /// that move them there and back, and to and from the host.
-class Holdings {
+class ChipMemory {
 public:
   /// A box that another chip must send to `buffer`.
   struct Request {
@@ -17,14 +17,12 @@ public:
   using HostOp = std::function<int64_t(bool toHost)>;
 
   /// `weightBytes` is about what the chip will read of weights.
-  Holdings(const TaskTensors &tensors, const ir::Function &preparation, const Budget &budget,
-           int64_t weightBytes, Planner &planner, Placements &placements, Builder &builder,
-           HostOp hostOp);
+  ChipMemory(const TaskTensors &tensors, const ir::Function &preparation, const Budget &budget,
+             int64_t weightBytes, Planner &planner, Placements &placements, Builder &builder,
+             HostOp hostOp);
 
-  /// Gives the states their buffers, in the first step; and shows them to the host, in the last.
-  void openStates(const std::vector<TensorBox> &homes);
-  void closeStates();
-  tile::BufferId homeOf(const TensorBox &part) const;
+  /// Before the first job.
+  void addHome(TensorId parameter, const Home &home);
 
   /// Makes room for a job, and brings in what it needs, but for what it returns.
   std::vector<Request> gather(const Job &job, const Uses &uses, int64_t round, int64_t op);
@@ -33,15 +31,17 @@ public:
   /// Takes the job's results from the placements.
   void adopt(const Job &job);
   void forget(TensorId tensor);
-  /// Sends the outputs that are due, and forgets all but weights and states.
+  /// Sends the outputs that are due, and forgets all but weights and homes.
   void finishPass();
 
   bool hasOnChip(const TensorBox &part) const { return gapsIn(part).empty(); }
   /// The moves at each end of a message. Sending first brings back what has spilled.
   std::vector<RemoteMove> send(const TensorBox &part, int64_t peer, int64_t tag, int64_t op);
   RemoteMove receive(const Request &request, int64_t peer, int64_t tag);
-  /// Does a job of Task::Kind::Lookup.
+  // The jobs of the kinds that reach a table or a home. They are in ChipTables.cpp.
   void lookUp(const Job &job, int64_t op);
+  void overwrite(const Job &job, KernelLowering &kernels, int64_t op);
+  void update(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);
 
   std::vector<tile::Remote> takeRemotes() { return std::move(remotes_); }
 
@@ -61,6 +61,8 @@ private:
 
   std::vector<Box> gapsIn(const TensorBox &part) const;
   std::vector<tile::BufferId> buffersIn(const TensorBox &part) const;
+  /// A loop or a branch leaves its result in the home that it updated.
+  bool liesInHome(const Piece &piece) const;
   int64_t heldBytes() const;
   tile::Layout spreadOver(const TensorBox &part, const Shape &coarse) const;
   tile::BufferId landing(const TensorBox &part);
@@ -76,6 +78,15 @@ private:
   void spill(TensorId tensor, const Piece &piece, int64_t op);
   void sendOutputs();
 
+  /// The home that holds a window of a task which writes it: one of the two.
+  std::optional<tile::BufferId> homeInSram(TensorId parameter, const Box &window) const;
+  std::int32_t streamedHome(TensorId parameter, const Box &window) const;
+  /// Adds a remote for what a window reads of an operand, and the moves that fill it.
+  void sendOut(const Access &access, const Box &window, std::vector<RemoteMove> &moves);
+  /// Brings the elements of a table that a job's indices choose into a buffer.
+  void fetchRows(std::int32_t table, const Job &job, int64_t axis, const TensorInfo &rows,
+                 tile::BufferId buffer, int64_t op);
+
   const TaskTensors &tensors_;
   const ir::Function &preparation_;
   Budget budget_;
@@ -86,10 +97,12 @@ private:
   HostOp hostOp_;
   /// The pieces of one tensor do not overlap, and nor do its stored boxes.
   std::map<TensorId, std::vector<Piece>> pieces_;
-  /// Those of resident weights and of states.
+  /// Those of resident weights, and homes in SRAM.
   std::map<TensorId, std::vector<Piece>> staying_;
   std::map<TensorId, std::vector<Stored>> stored_;
   std::map<TensorId, std::int32_t> tables_;
+  /// The buffers that each task has copied, by home: a BufferId, or the complement of a remote.
+  std::set<std::tuple<const Task *, std::int32_t, tile::BufferId>> copied_;
   /// Resident weights that the job in hand will place by its plan.
   std::vector<TensorBox> unplaced_;
   std::vector<tile::Remote> remotes_;

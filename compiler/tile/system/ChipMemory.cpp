@@ -1,4 +1,4 @@
-#include "compiler/tile/system/Holdings.hpp"
+#include "compiler/tile/system/ChipMemory.hpp"
 
 #include "lib/support/Fail.hpp"
 
@@ -39,14 +39,14 @@ bool followsPlan(const Job &job, TensorId tensor, const View &plain) {
 
 } // namespace
 
-Holdings::Holdings(const TaskTensors &tensors, const ir::Function &preparation,
-                   const Budget &budget, int64_t weightBytes, Planner &planner,
-                   Placements &placements, Builder &builder, HostOp hostOp)
+ChipMemory::ChipMemory(const TaskTensors &tensors, const ir::Function &preparation,
+                       const Budget &budget, int64_t weightBytes, Planner &planner,
+                       Placements &placements, Builder &builder, HostOp hostOp)
     : tensors_(tensors), preparation_(preparation), budget_(budget), planner_(planner),
       tiles_(planner.target().tiles), placements_(placements), builder_(builder),
       hostOp_(std::move(hostOp)), weightBytes_(weightBytes) {}
 
-std::vector<Box> Holdings::gapsIn(const TensorBox &part) const {
+std::vector<Box> ChipMemory::gapsIn(const TensorBox &part) const {
   std::vector<Box> gaps{part.box};
   for (const auto *lists : {&pieces_, &staying_})
     for (const Piece &piece : listOf(*lists, part.tensor))
@@ -54,7 +54,7 @@ std::vector<Box> Holdings::gapsIn(const TensorBox &part) const {
   return gaps;
 }
 
-std::vector<tile::BufferId> Holdings::buffersIn(const TensorBox &part) const {
+std::vector<tile::BufferId> ChipMemory::buffersIn(const TensorBox &part) const {
   std::vector<tile::BufferId> buffers;
   for (const auto *lists : {&pieces_, &staying_})
     for (const Piece &piece : listOf(*lists, part.tensor))
@@ -63,36 +63,41 @@ std::vector<tile::BufferId> Holdings::buffersIn(const TensorBox &part) const {
   return buffers;
 }
 
-int64_t Holdings::heldBytes() const {
+bool ChipMemory::liesInHome(const Piece &piece) const {
+  return piece.buffers.size() == 1 && placements_.isHome(piece.buffers.front());
+}
+
+int64_t ChipMemory::heldBytes() const {
   int64_t bytes = 0;
   for (const auto &[tensor, pieces] : pieces_)
     for (const Piece &piece : pieces)
       for (const tile::BufferId buffer : piece.buffers)
-        bytes +=
-            placements_.layoutOf(buffer).blockElements() * sizeOf(tensors_[tensor].info.type.dtype);
+        if (!placements_.isHome(buffer))
+          bytes += placements_.layoutOf(buffer).blockElements() *
+                   sizeOf(tensors_[tensor].info.type.dtype);
   return bytes;
 }
 
-tile::Layout Holdings::spreadOver(const TensorBox &part, const Shape &coarse) const {
+tile::Layout ChipMemory::spreadOver(const TensorBox &part, const Shape &coarse) const {
   const TensorType &type = tensors_[part.tensor].info.type;
   return part.box.locate(placements_.spreadLayout(part.box.shape(), coarse, type.dtype),
                          type.shape);
 }
 
-tile::BufferId Holdings::landing(const TensorBox &part) {
+tile::BufferId ChipMemory::landing(const TensorBox &part) {
   const TensorInfo &info = tensors_[part.tensor].info;
   return placements_.scratch(info.name, info.type.dtype,
                              spreadOver(part, squarish(part.box.shape(), tiles_)));
 }
 
-std::int32_t Holdings::addRemote(tile::Remote::Kind kind, const TensorBox &part) {
+std::int32_t ChipMemory::addRemote(tile::Remote::Kind kind, const TensorBox &part) {
   const TensorInfo &info = tensors_[part.tensor].info;
   remotes_.push_back({kind, info.name, info.type.dtype,
                       part.box.locate(tile::Layout::whole(part.box.shape()), info.type.shape)});
   return static_cast<std::int32_t>(remotes_.size() - 1);
 }
 
-std::int32_t Holdings::addWeightRemote(const TensorBox &part) {
+std::int32_t ChipMemory::addWeightRemote(const TensorBox &part) {
   const std::int32_t id = addRemote(tile::Remote::Kind::Weight, part);
   tile::Remote &remote = remotes_.back();
   const TaskTensor &tensor = tensors_[part.tensor];
@@ -103,32 +108,8 @@ std::int32_t Holdings::addWeightRemote(const TensorBox &part) {
   return id;
 }
 
-void Holdings::openStates(const std::vector<TensorBox> &homes) {
-  builder_.streamIn(hostOp_(false), true);
-  for (const TensorBox &home : homes) {
-    const TaskTensor &tensor = tensors_[home.tensor];
-    staying_[home.tensor].push_back(
-        {home.box,
-         {placements_.input(home.tensor, spreadOver(home, home.box.shape()), tensor.port,
-                            tensor.hostView)}});
-    residentBytes_ += tensor.bytesOf(home.box);
-  }
-}
-
-void Holdings::closeStates() {
-  std::vector<HostPort> ports;
-  for (const auto &[id, pieces] : staying_)
-    if (const TaskTensor &tensor = tensors_[id]; tensor.kind == Kind::State)
-      for (const Piece &piece : pieces)
-        ports.push_back({tensor.outputPort, piece.buffers.front(), tensor.hostView});
-  if (!ports.empty())
-    builder_.streamOut(hostOp_(true), ports, true);
-}
-
-tile::BufferId Holdings::homeOf(const TensorBox &part) const { return buffersIn(part).front(); }
-
-std::vector<Box> Holdings::load(const TensorBox &part, tile::BufferId buffer,
-                                std::vector<RemoteMove> &moves) const {
+std::vector<Box> ChipMemory::load(const TensorBox &part, tile::BufferId buffer,
+                                  std::vector<RemoteMove> &moves) const {
   std::vector<Box> rest{part.box};
   for (const Stored &stored : listOf(stored_, part.tensor))
     if (stored.box.overlaps(part.box)) {
@@ -140,7 +121,7 @@ std::vector<Box> Holdings::load(const TensorBox &part, tile::BufferId buffer,
 
 // The weights that stream are spread evenly among those that stay, so that there is always work to
 // hide a transfer behind.
-bool Holdings::keepsResident(const TensorBox &part) {
+bool ChipMemory::keepsResident(const TensorBox &part) {
   const int64_t bytes = tensors_[part.tensor].bytesOf(part.box);
   const int64_t room = budget_.resident * tiles_;
   const double toStream = 1 - (static_cast<double>(room) / static_cast<double>(weightBytes_ + 1));
@@ -154,7 +135,7 @@ bool Holdings::keepsResident(const TensorBox &part) {
   return stays;
 }
 
-void Holdings::bringWeight(const TensorBox &part, bool byPlan, std::vector<RemoteMove> &moves) {
+void ChipMemory::bringWeight(const TensorBox &part, bool byPlan, std::vector<RemoteMove> &moves) {
   const bool isNew = std::ranges::none_of(listOf(stored_, part.tensor), [&](const Stored &stored) {
     return stored.box.overlaps(part.box);
   });
@@ -177,7 +158,7 @@ void Holdings::bringWeight(const TensorBox &part, bool byPlan, std::vector<Remot
   pieces_[part.tensor].push_back({part.box, {buffer}});
 }
 
-void Holdings::spill(TensorId tensor, const Piece &piece, int64_t op) {
+void ChipMemory::spill(TensorId tensor, const Piece &piece, int64_t op) {
   std::vector<Box> boxes{piece.box};
   for (const Stored &stored : listOf(stored_, tensor))
     subtract(boxes, stored.box);
@@ -193,7 +174,7 @@ void Holdings::spill(TensorId tensor, const Piece &piece, int64_t op) {
 }
 
 // What goes is what is needed last. A piece that the job needs only a part of may go too.
-void Holdings::makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t op) {
+void ChipMemory::makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t op) {
   const auto nextUse = [&](TensorId tensor, const Piece &piece) {
     return uses.next({tensor, piece.box}, round,
                      piece.isOwn ? std::nullopt : std::optional(job.chip));
@@ -217,7 +198,8 @@ void Holdings::makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t
     std::tuple<int64_t, TensorId, size_t> victim{-1, 0, 0};
     for (const auto &[id, pieces] : pieces_)
       for (size_t i = 0; i < pieces.size(); ++i)
-        if (std::ranges::none_of(job.needs,
+        if (!liesInHome(pieces[i]) &&
+            std::ranges::none_of(job.needs,
                                  [&, tensor = id, &box = pieces[i].box](const TensorBox &need) {
                                    return need.tensor == tensor &&
                                           need.box.intersection(box).volume() * 2 > box.volume();
@@ -235,8 +217,8 @@ void Holdings::makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t
   }
 }
 
-std::vector<Holdings::Request> Holdings::gather(const Job &job, const Uses &uses, int64_t round,
-                                                int64_t op) {
+std::vector<ChipMemory::Request> ChipMemory::gather(const Job &job, const Uses &uses, int64_t round,
+                                                    int64_t op) {
   makeRoom(job, uses, round, op);
   std::vector<Request> requests;
   std::vector<RemoteMove> weights;
@@ -251,7 +233,7 @@ std::vector<Holdings::Request> Holdings::gather(const Job &job, const Uses &uses
                     weights);
       } else if (tensor.kind == Kind::Input) {
         if (!std::exchange(isStreamOpen, true))
-          builder_.streamIn(hostOp_(false), false);
+          builder_.streamIn(hostOp_(false));
         pieces_[need.tensor].push_back(
             {gap,
              {placements_.input(need.tensor, spreadOver(part, gap.shape()), tensor.port,
@@ -271,7 +253,7 @@ std::vector<Holdings::Request> Holdings::gather(const Job &job, const Uses &uses
   return requests;
 }
 
-void Holdings::bind(const Job &job) {
+void ChipMemory::bind(const Job &job) {
   for (const TensorId tensor : job.task->reads) {
     std::set<tile::BufferId> buffers;
     for (const TensorBox &need : job.needs)
@@ -279,6 +261,8 @@ void Holdings::bind(const Job &job) {
         std::ranges::copy(buffersIn(need), std::inserter(buffers, buffers.end()));
     placements_.bind(tensor, {buffers.begin(), buffers.end()});
   }
+  for (const auto &[alias, parameter] : job.task->aliases)
+    placements_.bind(alias, placements_.buffersOf(parameter));
   for (const TensorId tensor : job.task->results)
     placements_.bind(tensor, {});
   for (const TensorBox &part : std::exchange(unplaced_, {}))
@@ -296,7 +280,7 @@ void Holdings::bind(const Job &job) {
                                                    : weights);
 }
 
-void Holdings::adopt(const Job &job) {
+void ChipMemory::adopt(const Job &job) {
   for (const auto &[tensor, box] : job.results) {
     if (job.task != nullptr) {
       pieces_[tensor].push_back({box, placements_.buffersOf(tensor), true,
@@ -308,12 +292,12 @@ void Holdings::adopt(const Job &job) {
   }
 }
 
-void Holdings::forget(TensorId tensor) {
+void ChipMemory::forget(TensorId tensor) {
   pieces_.erase(tensor);
   stored_.erase(tensor);
 }
 
-void Holdings::sendOutputs() {
+void ChipMemory::sendOutputs() {
   std::vector<HostPort> ports;
   for (auto &[tensor, pieces] : pieces_)
     for (Piece &piece : pieces)
@@ -322,18 +306,18 @@ void Holdings::sendOutputs() {
           for (const tile::BufferId buffer : piece.buffers)
             ports.push_back({port, buffer, view});
   if (!ports.empty())
-    builder_.streamOut(hostOp_(true), ports, false);
+    builder_.streamOut(hostOp_(true), ports);
 }
 
-void Holdings::finishPass() {
+void ChipMemory::finishPass() {
   sendOutputs();
   pieces_.clear();
   std::erase_if(stored_,
-                [&](const auto &entry) { return tensors_[entry.first].kind != Kind::Weight; });
+                [&](const auto &entry) { return tensors_[entry.first].kind == Kind::Computed; });
 }
 
-std::vector<RemoteMove> Holdings::send(const TensorBox &part, int64_t peer, int64_t tag,
-                                       int64_t op) {
+std::vector<RemoteMove> ChipMemory::send(const TensorBox &part, int64_t peer, int64_t tag,
+                                         int64_t op) {
   std::vector<tile::BufferId> buffers = buffersIn(part);
   std::vector<RemoteMove> moves;
   for (const Box &gap : gapsIn(part)) {
@@ -352,33 +336,11 @@ std::vector<RemoteMove> Holdings::send(const TensorBox &part, int64_t peer, int6
   return moves;
 }
 
-RemoteMove Holdings::receive(const Request &request, int64_t peer, int64_t tag) {
+RemoteMove ChipMemory::receive(const Request &request, int64_t peer, int64_t tag) {
   const std::int32_t remote = addRemote(tile::Remote::Kind::Message, request.part);
   remotes_.back().peer = peer;
   remotes_.back().tag = tag;
   return {remote, request.buffer, false, plainView(request.part.tensor)};
-}
-
-void Holdings::lookUp(const Job &job, int64_t op) {
-  const TensorId table = job.task->subject;
-  if (!tables_.contains(table))
-    tables_[table] = addWeightRemote({table, Box::whole(tensors_[table].frame())});
-
-  const Access &indices = job.task->space.inputs.front();
-  const Box asked{{0, job.window.low[1], 0}, {1, job.window.high[1], 1}};
-  const auto question = static_cast<std::int32_t>(remotes_.size());
-  remotes_.push_back(
-      {tile::Remote::Kind::Lookup, "indices", indices.type,
-       asked.locate(tile::Layout::whole(asked.shape()), indices.operand.view.shape())});
-  std::vector<RemoteMove> moves;
-  for (const tile::BufferId buffer : buffersIn(job.needs.front()))
-    moves.push_back({question, buffer, true, indices.operand.view});
-
-  const TensorBox &rows = job.results.front();
-  moves.push_back(
-      {addRemote(tile::Remote::Kind::Lookup, rows), landing(rows), false, plainView(rows.tensor)});
-  builder_.lookup(op, tables_[table], moves);
-  placements_.bind(rows.tensor, {moves.back().buffer});
 }
 
 } // namespace quadrel::compiler

@@ -1,0 +1,55 @@
+// The arguments of each kind of codelet, by name. The planner fills in a struct of numbers, and the
+// codelet reads the same struct of IR values. In between they are the constants of a vertex, in the
+// order of the fields. The codelet's spec gives the length of each list. Strides count elements.
+#pragma once
+
+#include "lib/storage/Fields.hpp"
+#include "lib/support/Types.hpp"
+
+namespace quadrel::compiler {
+
+/// For GatherCodelet, ScatterCodelet and MergeCodelet.
+template <typename Word> struct IndexArguments {
+  /// One of the loops over the elements, and how far a step of it moves in each buffer.
+  struct Loop {
+    Word extent, tableStride, indexStride, valueStride;
+    /// How far it moves along the table axes, taken together as one.
+    Word positionStride;
+  };
+  struct TableAxis {
+    /// Of the whole axis, and within the tile's block.
+    Word size, stride;
+  };
+  std::vector<Loop> loops;
+  std::vector<TableAxis> tableAxes;
+  /// The indices that are valid, and how far a step of one moves along the table axes.
+  Word length, positionStride;
+  /// For a gather: whether an index that the tile does not hold leaves the result as it is.
+  Word accumulate;
+  /// For a scatter that is not in place: the elements to copy first.
+  Word tableElements;
+};
+
+/// Calls `visit` on each word of some arguments, in order.
+template <typename Word, typename Arguments, typename Visit>
+void forEachWord(Arguments &arguments, const Visit &visit) {
+  using Plain = std::remove_const_t<Arguments>;
+  if constexpr (std::is_same_v<Plain, Word>) {
+    visit(arguments);
+  } else if constexpr (isA<std::vector, Plain>) {
+    for (auto &each : arguments)
+      forEachWord<Word>(each, visit);
+  } else {
+    forEachField(arguments, [&](auto &field) { forEachWord<Word>(field, visit); });
+  }
+}
+
+/// The arguments as a vertex's constants.
+template <template <typename> typename Arguments>
+Axes flatten(const Arguments<int64_t> &arguments) {
+  Axes words;
+  forEachWord<int64_t>(arguments, [&](int64_t word) { words.push_back(word); });
+  return words;
+}
+
+} // namespace quadrel::compiler

@@ -1,0 +1,133 @@
+// What a chip does to its homes, and to tables in Streaming Memory.
+#include "compiler/tile/plan/Indexed.hpp"
+#include "compiler/tile/system/ChipMemory.hpp"
+
+namespace quadrel::compiler {
+
+void ChipMemory::addHome(TensorId parameter, const Home &home) {
+  const TaskTensor &tensor = tensors_[parameter];
+  (home.isStreamed ? streamedBytes_ : residentBytes_) += tensor.bytesOf(home.box);
+  if (home.isStreamed) {
+    stored_[parameter].push_back(
+        {home.box, addRemote(tile::Remote::Kind::Home, {parameter, home.box})});
+    remotes_.back().parameter = tensor.port;
+    return;
+  }
+  const DType type = tensor.info.type.dtype;
+  const tile::Layout layout =
+      home.box.locate(homeLayout({type, home.box.shape()}, planner_.target()), tensor.frame());
+  staying_[parameter].push_back(
+      {home.box, {placements_.home(tensor.info.name, type, layout, tensor.port)}});
+}
+
+std::optional<tile::BufferId> ChipMemory::homeInSram(TensorId parameter, const Box &window) const {
+  if (const auto pieces = staying_.find(parameter); pieces != staying_.end())
+    for (const Piece &piece : pieces->second)
+      if (piece.box.overlaps(window))
+        return piece.buffers.front();
+  return std::nullopt;
+}
+
+std::int32_t ChipMemory::streamedHome(TensorId parameter, const Box &window) const {
+  const auto holds = [&](const Stored &stored) { return stored.box.overlaps(window); };
+  return std::ranges::find_if(stored_.at(parameter), holds)->remote;
+}
+
+void ChipMemory::sendOut(const Access &access, const Box &window, std::vector<RemoteMove> &moves) {
+  const auto &[tensor, view] = access.operand;
+  const Box box = readBoxOf(access, window);
+  const auto remote = static_cast<std::int32_t>(remotes_.size());
+  remotes_.push_back({tile::Remote::Kind::Indexed, placements_.info(tensor).name, access.type,
+                      box.locate(tile::Layout::whole(box.shape()), view.shape())});
+  for (const tile::BufferId buffer : placements_.buffersOf(tensor))
+    moves.push_back({remote, buffer, true, view});
+}
+
+void ChipMemory::fetchRows(std::int32_t table, const Job &job, int64_t axis, const TensorInfo &rows,
+                           tile::BufferId buffer, int64_t op) {
+  std::vector<RemoteMove> moves;
+  sendOut(job.task->space.inputs.front(), job.window, moves);
+  const Box box = Box::of(placements_.layoutOf(buffer));
+  moves.push_back({static_cast<std::int32_t>(remotes_.size()), buffer, false,
+                   View::contiguous(rows.type.shape)});
+  remotes_.push_back({tile::Remote::Kind::Indexed, rows.name, rows.type.dtype,
+                      box.locate(tile::Layout::whole(box.shape()), rows.type.shape)});
+  builder_.lookup(op, table, axis, moves);
+}
+
+void ChipMemory::lookUp(const Job &job, int64_t op) {
+  const TensorId table = job.task->subject;
+  const Box whole = Box::whole(tensors_[table].frame());
+  if (!tables_.contains(table))
+    tables_[table] =
+        tensors_[table].hasHomes() ? streamedHome(table, whole) : addWeightRemote({table, whole});
+  const TensorBox &rows = job.results.front();
+  const tile::BufferId buffer = landing(rows);
+  fetchRows(tables_[table], job, 1, tensors_[rows.tensor].info, buffer, op);
+  placements_.bind(rows.tensor, {buffer});
+}
+
+// A buffer of the new value may reach beyond the job's window, and is copied whole. So later jobs
+// leave it out.
+void ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) {
+  const TensorId parameter = job.task->subject;
+  const Operand &value = job.task->space.inputs.front().operand;
+  const std::optional<tile::BufferId> home = homeInSram(parameter, job.window);
+  const std::int32_t remote = home ? 0 : streamedHome(parameter, job.window);
+  pieces_.erase(parameter);
+  std::vector<tile::BufferId> buffers = placements_.buffersOf(value.tensor);
+  std::erase_if(buffers, [&](tile::BufferId buffer) {
+    return buffer == home || !copied_.emplace(job.task, home.value_or(~remote), buffer).second;
+  });
+  if (buffers.empty())
+    return;
+  if (home) {
+    Builder::Superstep step;
+    placements_.bind(value.tensor, buffers);
+    kernels.copy(value, *home, step);
+    builder_.superstep(op, step);
+    return;
+  }
+  std::vector<RemoteMove> moves;
+  moves.reserve(buffers.size());
+  for (const tile::BufferId buffer : buffers)
+    moves.push_back({remote, buffer, true, value.view});
+  builder_.stream(op, moves);
+}
+
+// Streaming Memory does no arithmetic. So a scatter that combines brings the old elements in,
+// merges its values with them, and writes the results back.
+void ChipMemory::update(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report) {
+  const TensorId parameter = job.task->subject;
+  const Space &space = job.task->space;
+  if (const auto home = homeInSram(parameter, job.window)) {
+    kernels.scatterInto(*home, space, op, report);
+    return;
+  }
+  pieces_.erase(parameter);
+  const std::int32_t table = streamedHome(parameter, job.window);
+  const int64_t axis =
+      std::ranges::find(space.resultAxes, indexAxisOf(space)) - space.resultAxes.begin();
+  const TensorType type{space.inputs[1].type, space.resultShape()};
+  Operand values = space.inputs[1].operand;
+  values.view = values.view.broadcast(type.shape);
+
+  if (space.combine != ir::Combine::Replace) {
+    const std::string &name = tensors_[parameter].info.name;
+    const TensorId old = placements_.addTensor(type, name + " (old)");
+    const Box box = resultBoxOf(space, job.window);
+    const tile::Layout layout =
+        box.locate(placements_.spreadLayout(box.shape(), box.shape(), type.dtype), type.shape);
+    fetchRows(table, job, axis, placements_.info(old), placements_.define(old, layout), op);
+    values = {placements_.addTensor(type, name + " (merged)"), View::contiguous(type.shape)};
+    kernels.lower(windowOf(describeMerging(space, old, planner_.target()), job.window),
+                  {values.tensor}, op, report);
+  }
+  std::vector<RemoteMove> moves;
+  sendOut(space.inputs[0], job.window, moves);
+  sendOut(accessOf(values, type.dtype, space.resultAxes), job.window, moves);
+  builder_.update(op, table, axis, moves);
+  report.plan = "in place in Streaming Memory";
+}
+
+} // namespace quadrel::compiler
