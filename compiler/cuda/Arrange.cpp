@@ -169,7 +169,8 @@ private:
     const int64_t queries = kernel.shape[2] / groups;
     Kernel grouped = kernel;
     grouped.shape = {batch, queries, 1, kernel.shape[3]};
-    std::get<ir::Attention>(grouped.anchor).causal = false;
+    auto &attention = std::get<ir::Attention>(grouped.anchor);
+    attention.causal = false;
     bool isPossible = queries > 1;
     const auto reshape = [&](Operand &operand, int64_t second, int64_t third) {
       const std::optional<View> view =
@@ -182,8 +183,14 @@ private:
       memory = transposed(memory, {0, 2, 1, 3});
       reshape(memory, memory.view.extent(2), 1);
     }
-    for (Operand &biasOrMask : std::span(grouped.inputs).subspan(3))
+    for (Operand &biasOrMask :
+         std::span(grouped.inputs).subspan(3, attention.adjustments(kernel.inputs.size())))
       reshape(biasOrMask, 1, queries);
+    if (attention.hasLengths) {
+      View &lengths = grouped.inputs.back().view;
+      lengths.axes.emplace_back();
+      lengths = *lengths.broadcast({kernel.shape[0], groups}).reshaped({batch});
+    }
     for (Operand &extra : grouped.extras)
       reshape(extra, queries, 1);
     if (isPossible)

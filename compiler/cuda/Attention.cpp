@@ -55,6 +55,7 @@ struct Problem {
     writer.flag("ADDS_FILL", attention.addsFill);
     writer.flag("BIASED", isBiased());
     writer.flag("MASKED", attention.masked);
+    writer.flag("HAS_LENGTHS", attention.hasLengths);
     writer.alias("Element", type);
     writer.alias("Bias", biasType);
     constexpr std::array<std::string_view, 3> names{"q", "k", "v"};
@@ -63,7 +64,9 @@ struct Problem {
     if (isBiased())
       writer.operand("bias", kernel.inputs[3]);
     if (attention.masked)
-      writer.operand("mask", kernel.inputs.back());
+      writer.operand("mask", kernel.inputs[attention.maskIndex(kernel.inputs.size())]);
+    if (attention.hasLengths)
+      writer.operand("lengths", kernel.inputs.back());
     writer.epilogue(kernel, width);
     writer.code(fmt::format("DEVICE Value fill() {{ return {}; }}\n",
                             literal(Scalar::ofReal(accumulatorOf(type), attention.fill))));
@@ -278,7 +281,10 @@ bool takesAttention(const cuda::Gpu &gpu, const std::vector<TensorType> &operand
   // fill the memory.
   const int64_t scores = operands[0].size() / depth * operands[1].shape[1];
   const bool isModerate = scores >= smallProduct / 2 && scores * 32 < gpu.memoryBytes;
-  return std::max(depth, columns) <= deepestHead && (onTensorCores || !isModerate);
+  // Matmuls would copy a cache into their own layout, and read it past its lengths.
+  const bool isDecoding =
+      operands.back().dtype == DType::I32 && operands[0].shape[1] <= ir::Attention::fewQueries;
+  return std::max(depth, columns) <= deepestHead && (onTensorCores || !isModerate || isDecoding);
 }
 
 Candidates attentionCandidates(Context &context, const Kernel &kernel,

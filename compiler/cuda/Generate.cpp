@@ -100,6 +100,9 @@ private:
     addOrigins(kernel, task);
     task.tolerance = toleranceOf(kernel);
     task.flops = 2 * multiplyAddsOf(kernel);
+    if (const auto *attention = std::get_if<ir::Attention>(&kernel.anchor);
+        attention != nullptr && attention->hasLengths)
+      task.lengths = kernel.inputs.back().tensor;
     to.push_back({std::move(task)});
   }
 

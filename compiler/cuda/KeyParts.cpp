@@ -39,6 +39,8 @@ void KeyParts::write(Writer &writer, Context &context, const Kernel &kernel) {
   }
   writeShared(writer, kernel);
   writer.extent("PART_STEPS", stepsInEach_);
+  writer.code("DEVICE Index stepsInPart(Index length, Index stepKeys) {\n"
+              "  return HAS_LENGTHS ? (length - 1) / (stepKeys * PARTS) + 1 : PART_STEPS;\n}\n");
 }
 
 cuda::Candidate KeyParts::candidate(Context &context, const Kernel &kernel, const std::string &name,

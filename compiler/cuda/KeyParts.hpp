@@ -14,8 +14,8 @@ public:
   int64_t count() const { return count_; }
   int64_t stepsInEach() const { return stepsInEach_; }
 
-  /// Defines PARTS, PART_STEPS and `keepPart`, which kernels/parts.cuh explains. It follows the
-  /// epilogue.
+  /// Defines PARTS, PART_STEPS and `keepPart`, which kernels/parts.cuh explains, and `stepsInPart`,
+  /// which shares out the keys that a sample has. It follows the epilogue.
   void write(Writer &writer, Context &context, const Kernel &kernel);
   /// The launch that write() was for, and the merge if there are several parts.
   cuda::Candidate candidate(Context &context, const Kernel &kernel, const std::string &name,

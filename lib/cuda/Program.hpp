@@ -119,6 +119,8 @@ struct Task {
   std::vector<std::string> sources;
   /// Twice its multiply-adds, if it is a product or an attention.
   int64_t flops = 0;
+  /// An attention's lengths. Tuning sets them to 0, which stands for all the keys.
+  std::optional<BufferId> lengths;
 };
 
 struct Step;

@@ -35,9 +35,19 @@ Value multiplyHeads(Value a, Value b) {
   return reshape(matmul(rows, b), {shape[0], shape[1], shape[2], b.shape()[3]});
 }
 
+/// How many keys each sample has, as [B, 1, 1, 1].
+Value keyCounts(Value lengths, int64_t keys) {
+  lengths = reshape(lengths, {lengths.shape()[0], 1, 1, 1});
+  const Value all = scalarLike(lengths, keys);
+  return select(map(Pointwise::Lt, {scalarLike(lengths, 0), lengths}),
+                map(Pointwise::Min, {lengths, all}), all);
+}
+
 /// Where a query sees a key, or none if it sees them all.
-std::optional<Value> visibleKeys(const Attention &op, const std::vector<Value> &operands) {
-  const std::optional<Value> mask = op.masked ? std::optional(operands.back()) : std::nullopt;
+std::optional<Value> visibleKeys(const Attention &op, const std::vector<Value> &operands,
+                                 const std::optional<Value> &counts) {
+  const std::optional<Value> mask =
+      op.masked ? std::optional(operands[op.maskIndex(operands.size())]) : std::nullopt;
   if (!op.causal)
     return mask;
   Function &function = *operands[0].function;
@@ -45,7 +55,9 @@ std::optional<Value> visibleKeys(const Attention &op, const std::vector<Value> &
   const int64_t keys = operands[1].shape()[1];
   const Value query = iota(function, DType::I32, {queries, 1}, 0);
   const Value key = iota(function, DType::I32, {1, keys}, 1);
-  const Value past = map(Pointwise::Le, {key, query + scalarLike(query, keys - queries)});
+  const Value cached =
+      counts ? *counts - scalarLike(query, queries) : scalarLike(query, keys - queries);
+  const Value past = map(Pointwise::Le, {key, query + cached});
   return mask ? map(Pointwise::And, {*mask, past}) : past;
 }
 
@@ -73,7 +85,10 @@ Value scaledProducts(double scale, Value q, Value k) {
 
 Value decomposeAttention(const Attention &op, const std::vector<Value> &operands) {
   Value scores = scaledProducts(op.scale, operands[0], operands[1]);
-  if (const std::optional<Value> visible = visibleKeys(op, operands)) {
+  const int64_t keys = operands[1].shape()[1];
+  const std::optional<Value> counts =
+      op.hasLengths ? std::optional(keyCounts(operands.back(), keys)) : std::nullopt;
+  if (const std::optional<Value> visible = visibleKeys(op, operands, counts)) {
     if (op.fill != minusInfinity)
       scores = widen(scores);
     const Value fill = scalarLike(scores, op.fill);
@@ -81,6 +96,10 @@ Value decomposeAttention(const Attention &op, const std::vector<Value> &operands
   }
   if (op.hasBias(operands.size()))
     scores = widen(scores) + widenBias(operands[3]);
+  if (counts) {
+    const Value key = iota(*scores.function, DType::I32, {keys}, 0);
+    scores = select(map(Pointwise::Lt, {key, *counts}), scores, scalarLike(scores, minusInfinity));
+  }
   Value weights = convert(softmax(scores, -1), operands[0].dtype());
   if (op.zeroNaNRows) {
     weights = select(map(Pointwise::Eq, {weights, weights}), weights, scalarLike(weights, 0));

@@ -70,9 +70,11 @@ Value pool(Combine combine, Value x, std::vector<Window> window);
 Value softmax(Value x, int64_t axis);
 /// Over all the axes from `firstAxis` on.
 Value norm(Value x, int64_t firstAxis, Norm options);
-/// `bias` and `mask` broadcast to [B, H, S, T]. `options.masked` follows from `mask`.
+/// `bias` and `mask` broadcast to [B, H, S, T], and `lengths` to [B]. `options.masked` and
+/// `options.hasLengths` follow from the operands.
 Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention options,
-                std::optional<Value> mask = std::nullopt);
+                std::optional<Value> mask = std::nullopt,
+                std::optional<Value> lengths = std::nullopt);
 
 std::vector<Value> call(Function &caller, std::shared_ptr<const Function> body,
                         const std::vector<Value> &arguments);

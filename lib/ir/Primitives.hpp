@@ -211,17 +211,23 @@ struct Norm {
   double epsilon = 0;
   bool centred = true;
 };
-/// (q [B, S, H, D], k [B, T, G, D], v [B, T, G, E], perhaps a bias, perhaps a mask) -> [B, S, H,
-/// E]: softmax(hide(scale * q k) + bias) v. Head h reads group h / (H / G).
+/// (q [B, S, H, D], k [B, T, G, D], v [B, T, G, E], perhaps a bias, perhaps a mask, perhaps
+/// lengths) -> [B, S, H, E]: softmax(hide(scale * q k) + bias) v. Head h reads group h / (H / G).
 ///
 /// The bias and the mask are [B, H, S, T]. The bias has the type of q, or f32 if q is a half. The
 /// mask is a bool, and is true where a query sees a key.
+///
+/// The lengths are i32 [B]. A sample of length n has only its first n keys, and n takes the place
+/// of T in `causal`. Its later keys, biases and masks may hold anything, but its later values must
+/// be finite. A length outside [1, T] stands for T.
 struct Attention {
   /// Adding this to any score that a model produces gives this again.
   static constexpr double absorbing = -1e30;
   /// The least f16 absorbs scores in an f16 model. Scores are carried in f32, so as a bias or a
   /// fill it stands for `absorbing`.
   static constexpr double leastF16 = -65504;
+  /// With no more queries than this, as in decoding, reading the keys is most of the work.
+  static constexpr int64_t fewQueries = 16;
 
   double scale = 1;
   /// Query s sees only keys t <= s + T - S.
@@ -230,14 +236,19 @@ struct Attention {
   bool zeroMaskedRows = false;
   /// So has a query whose softmax is NaN for any other reason.
   bool zeroNaNRows = false;
-  /// Whether the last operand is a mask.
+  /// Whether it has a mask.
   bool masked = false;
   /// What replaces the score of a key that the mask or `causal` hides.
   double fill = -std::numeric_limits<double>::infinity();
   /// The fill is added to such a score instead, so a NaN there shows.
   bool addsFill = false;
+  /// Whether the last operand is the lengths.
+  bool hasLengths = false;
 
-  bool hasBias(size_t operands) const { return operands > (masked ? 4 : 3); }
+  /// How many of that many operands are a bias or a mask. They follow v.
+  size_t adjustments(size_t operands) const { return operands - (hasLengths ? 4 : 3); }
+  bool hasBias(size_t operands) const { return adjustments(operands) > (masked ? 1 : 0); }
+  size_t maskIndex(size_t operands) const { return 2 + adjustments(operands); }
 };
 
 // Control. Bodies are closed: whatever they use is passed to them.

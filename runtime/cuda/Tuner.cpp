@@ -70,6 +70,9 @@ public:
     checkInterrupt();
     for (const cuda::BufferId input : task.inputs)
       checker_.randomise(input);
+    if (task.lengths && !site_.program.buffers[*task.lengths].prepared)
+      site_.stream.fill(site_.addresses.of({*task.lengths}), 0,
+                        site_.program.buffers[*task.lengths].byteSize());
     const CudaGraph plainest = graphOf(task, contest.entrants.back().choice, 1);
     plainest.launch(site_.stream);
     checker_.expect(task);

@@ -45,7 +45,37 @@ NamedAttention overJunk(const std::string &name, ir::Attention options, bool isB
           }};
 }
 
+/// Random, but for `padding` past each sample's length on axis 1.
+Array paddedWith(double padding, Random &random, const TensorType &type, const Axes &lengths) {
+  std::vector<double> elements = elementsOf<double>(random.array(type));
+  const int64_t keys = type.shape[1];
+  const int64_t width = type.size() / (type.shape[0] * keys);
+  for (int64_t row = 0; row * width < std::ssize(elements); ++row)
+    if (const int64_t length = lengths[row / keys]; length > 0 && row % keys >= length)
+      std::fill_n(elements.begin() + (row * width), width, padding);
+  return arrayOf(type, elements);
+}
+
 } // namespace
+
+ir::Value CachedAttention::operator()(CaseBuilder &b) const {
+  const int64_t batch = std::ssize(lengths);
+  const TensorType cache{type, {batch, capacity, groups, queries[2]}};
+  const ir::Value q = b.input({type, {batch, queries[0], queries[1], queries[2]}});
+  const ir::Value k = b.inputOf(paddedWith(NAN, b.random, cache, lengths));
+  const ir::Value v = b.inputOf(paddedWith(1000, b.random, cache, lengths));
+  std::optional<ir::Value> bias;
+  if (isBiased)
+    bias = ir::reshape(b.inputOf(paddedWith(NAN, b.random, {type, {batch, capacity}}, lengths)),
+                       {batch, 1, 1, capacity});
+  std::optional<ir::Value> mask;
+  if (isMasked)
+    mask = b.input({DType::Bool, {batch, 1, queries[0], capacity}});
+  ir::Attention scaled = options;
+  scaled.scale = 1 / std::sqrt(queries[2]);
+  return ir::attention(q, k, v, bias, scaled, mask,
+                       b.inputOf(arrayOf({DType::I32, {batch}}, lengths)));
+}
 
 std::vector<NamedAttention> attentionsOverJunk() {
   return {overJunk("HiddenJunk", {.zeroMaskedRows = true}, false),

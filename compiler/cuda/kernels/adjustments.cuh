@@ -4,7 +4,19 @@
 
 constexpr bool HIDES = MASKED || FILLS_FUTURE;
 
-DEVICE bool isFuture(Index query, Index key) { return key + QUERIES > query + KEYS; }
+/// How many keys a sample has. It may be read only after awaitInputs().
+template <class A> DEVICE Index lengthOf(const A &a, Index batch) {
+  if constexpr (HAS_LENGTHS) {
+    const i32 length = element(a.lengths, a.lengths.row(), batch);
+    return length > 0 ? min(Index(length), KEYS) : KEYS;
+  } else {
+    return KEYS;
+  }
+}
+
+DEVICE bool isFuture(Index query, Index key, Index length) {
+  return key + QUERIES > query + length;
+}
 
 /// The bias and the mask for N neighbouring keys of one query.
 template <int N> struct Adjustments {
@@ -27,10 +39,10 @@ template <int N> struct Adjustments {
   }
 
   /// For the i-th of the keys, which is `key`.
-  DEVICE Value score(Value product, int i, Index query, Index key) const {
+  DEVICE Value score(Value product, int i, Index query, Index key, Index length) const {
     if (!HIDES)
       return multiplyAdd(product, Value(SCALE), BIASED ? widenBias(bias.at[i]) : 0);
-    const bool isVisible = (!MASKED || mask[i]) && !(FILLS_FUTURE && isFuture(query, key));
+    const bool isVisible = (!MASKED || mask[i]) && !(FILLS_FUTURE && isFuture(query, key, length));
     const Value hidden = ADDS_FILL   ? multiplyAdd(product, Value(SCALE), isVisible ? 0 : fill())
                          : isVisible ? product * Value(SCALE)
                                      : fill();

@@ -12,11 +12,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const Index batch = row / HEADS / QUERIES, query = row / HEADS % QUERIES, head = row % HEADS;
   const Index group = head / (HEADS / GROUPS);
   Value sums[HELD] = {}, greatest = -infinity(), total = 0;
-  const Index start = part * PART_STEPS * 32, end = min(start + PART_STEPS * 32, KEYS);
+  const Index length = lengthOf(a, batch), steps = stepsInPart(length, 32);
+  const Index start = part * steps * 32, end = min(start + steps * 32, length);
   for (Index first = start; first < end; first += 32) {
     const Index key = first + lane;
     Value score = -infinity();
-    if (key < KEYS && !(SKIPS_FUTURE && isFuture(query, key))) {
+    if (key < length && !(SKIPS_FUTURE && isFuture(query, key, length))) {
       score = 0;
       for (Index d = 0; d < DEPTH; d += ALONG) {
         const auto q = read<ALONG>(a.q, a.q.row(batch, query, head), d);
@@ -25,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
       }
       Adjustments<1> adjustments;
       adjustments.load(a, batch, head, query, key);
-      score = adjustments.score(score, 0, query, key);
+      score = adjustments.score(score, 0, query, key, length);
     }
     Value raised = max(greatest, score);
     UNROLL for (int mask = 16; mask > 0; mask /= 2) {
@@ -37,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     total *= decay;
     UNROLL for (int i = 0; i < HELD; ++i) { sums[i] *= guarded(decay); }
 #pragma unroll 8
-    for (Index j = 0; j < min(Index(32), KEYS - first); ++j) {
+    for (Index j = 0; j < min(Index(32), length - first); ++j) {
       const Value its = __shfl_sync(~0u, weight, j);
       total += its;
       UNROLL for (int i = 0; i < HELD; ++i) {

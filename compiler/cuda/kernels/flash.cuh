@@ -5,13 +5,14 @@ constexpr int PADDED_DEPTH = (DEPTH + 15) / 16 * 16;
 constexpr int KEY_PITCH = PADDED_DEPTH * 2 + 16, VALUE_PITCH = PADDED_COLUMNS * 2 + 16;
 constexpr int STAGE_BYTES = STEP_KEYS * (KEY_PITCH + VALUE_PITCH);
 
-/// Copies `Count` rows from `first` on, with zeros beyond `Limit` rows and `Used` elements.
-template <int Count, int Pitch, Index Limit, Index Used, class X>
-DEVICE void loadRows(u32 to, const X &x, Index batch, Index head, Index first) {
+/// Copies `Count` rows from `first` on, with zeros beyond `limit` rows and `Used` elements. If
+/// `Whole`, they are known to end before the limit.
+template <int Count, int Pitch, bool Whole, Index Used, class X>
+DEVICE void loadRows(u32 to, const X &x, Index batch, Index head, Index first, Index limit) {
   constexpr int CHUNKS = Pitch / 16 - 1;
   UNROLL for (int base = 0; base < Count * CHUNKS; base += THREADS) {
     const u32 row = (base + threadIdx.x) / CHUNKS, chunk = (base + threadIdx.x) % CHUNKS;
-    const bool inside = (Limit % Count == 0 || first + row < Limit) && chunk * 8 < Used;
+    const bool inside = (Whole || first + row < limit) && chunk * 8 < Used;
     const Index at = x.row(batch, first + row, head) + x.step(chunk * 8);
     if (Count * CHUNKS % THREADS == 0 || row < Count)
       copyChunk(to + row * Pitch + chunk * 16, x.data + (inside ? at : 0), inside);
@@ -61,25 +62,30 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const Index batch = work.batch, head = work.head, firstQuery = work.firstQuery;
   const Index top = warp % QUERY_WARPS * SLABS * 16, query = firstQuery + top;
   const Index side = warp / QUERY_WARPS * WARP_KEYS;
-  const auto firstKey = [&](Index step) { return (work.part * PART_STEPS + step) * STEP_KEYS; };
+  Running running = {};
+  UNROLL for (int r = 0; r < 2 * SLABS; ++r) { running.greatest[r] = -infinity(); }
+  awaitInputs();
+
+  const Index length = lengthOf(a, batch), steps = stepsInPart(length, STEP_KEYS);
+  const auto firstKey = [&](Index step) { return (work.part * steps + step) * STEP_KEYS; };
   const auto hasStep = [&](Index step) {
-    return (PARTS == 1 || step < PART_STEPS) && isSeen(firstKey(step), firstQuery + BLOCK_QUERIES);
+    return (PARTS == 1 || step < steps) &&
+           isSeen(firstKey(step), firstQuery + BLOCK_QUERIES, length);
   };
   const auto loadStep = [&](Index step) {
     const u32 stage = stages + step % STAGES * STAGE_BYTES;
     const Index group = head / (HEADS / GROUPS), first = firstKey(step);
     if (hasStep(step)) {
-      loadRows<STEP_KEYS, KEY_PITCH, KEYS, DEPTH>(stage, a.k, batch, group, first);
-      loadRows<STEP_KEYS, VALUE_PITCH, KEYS, COLUMNS>(stage + STEP_KEYS * KEY_PITCH, a.v, batch,
-                                                      group, first);
+      constexpr bool WHOLE = !HAS_LENGTHS && KEYS % STEP_KEYS == 0;
+      loadRows<STEP_KEYS, KEY_PITCH, WHOLE, DEPTH>(stage, a.k, batch, group, first, length);
+      loadRows<STEP_KEYS, VALUE_PITCH, WHOLE, COLUMNS>(stage + STEP_KEYS * KEY_PITCH, a.v, batch,
+                                                       group, first, length);
     }
     commitCopies();
   };
 
-  Running running = {};
-  UNROLL for (int r = 0; r < 2 * SLABS; ++r) { running.greatest[r] = -infinity(); }
-  awaitInputs();
-  loadRows<BLOCK_QUERIES, KEY_PITCH, QUERIES, DEPTH>(queries, a.q, batch, head, firstQuery);
+  loadRows<BLOCK_QUERIES, KEY_PITCH, QUERIES % BLOCK_QUERIES == 0, DEPTH>(queries, a.q, batch, head,
+                                                                          firstQuery, QUERIES);
   UNROLL for (int step = 0; step < STAGES; ++step) { loadStep(step); }
 
   Queries q;
@@ -97,10 +103,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
       }
     }
     const u32 stage = stages + step % STAGES * STAGE_BYTES;
-    if (query < QUERIES && isSeen(key, query + 16 * SLABS)) {
+    if (query < QUERIES && isSeen(key, query + 16 * SLABS, length)) {
       Running::Scores scores = {};
       score(q, stage + side * KEY_PITCH, scores);
-      adjust(scores, adjustments, query, key);
+      adjust(scores, adjustments, query, key, length);
       running.weigh(scores);
       addValues(running, scores, stage + STEP_KEYS * KEY_PITCH + side * VALUE_PITCH);
     }

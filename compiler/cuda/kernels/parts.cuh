@@ -1,6 +1,6 @@
-// An attention whose keys are cut into PARTS parts of PART_STEPS steps. For each row and part,
-// `shares` has the greatest score and the total of the weights exp(score - greatest), and `sums`
-// has the values summed with those weights. merge.cuh finishes the rows.
+// An attention whose keys are cut into PARTS parts of at most PART_STEPS steps. For each row and
+// part, `shares` has the greatest score and the total of the weights exp(score - greatest), and
+// `sums` has the values summed with those weights. merge.cuh finishes the rows.
 
 /// What multiplies a value in place of this weight. Totals take the weight itself, so a NaN still
 /// marks its row.

@@ -19,8 +19,8 @@ struct Assignment {
 };
 
 /// Whether any query before `end` sees this key.
-DEVICE bool isSeen(Index key, Index end) {
-  return key < KEYS && (!SKIPS_FUTURE || key + QUERIES < end + KEYS);
+DEVICE bool isSeen(Index key, Index end, Index length) {
+  return key < length && (!SKIPS_FUTURE || key + QUERIES < end + length);
 }
 
 DEVICE f32 finiteOrZero(f32 greatest) { return greatest == -infinity() ? 0 : greatest; }
@@ -81,7 +81,7 @@ DEVICE void loadAdjustments(const Args &a, Index batch, Index head, Index query,
 /// Biases and masks the scores of a warp's queries, from `query` on, against its keys, from `key`
 /// on.
 DEVICE void adjust(Running::Scores &scores, const StepAdjustments &adjustments, Index query,
-                   Index key) {
+                   Index key, Index length) {
   const auto eachScore = [&](auto visit) {
     UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
       UNROLL for (int i = 0; i < WARP_KEYS / 4; ++i) {
@@ -91,12 +91,15 @@ DEVICE void adjust(Running::Scores &scores, const StepAdjustments &adjustments, 
   };
   if constexpr (!SCALES_LATE)
     eachScore([&](f32 &x, int r, int i) {
-      x = adjustments[r][i / TOGETHER].score(x, i % TOGETHER, queryOf(query, r), keyOf(key, i));
+      x = adjustments[r][i / TOGETHER].score(x, i % TOGETHER, queryOf(query, r), keyOf(key, i),
+                                             length);
     });
   const Index last = key + WARP_KEYS - 1;
-  if ((KEYS % WARP_KEYS != 0 && last >= KEYS) || (SKIPS_FUTURE && isFuture(query, last)))
+  if (((HAS_LENGTHS || KEYS % WARP_KEYS != 0) && last >= length) ||
+      (SKIPS_FUTURE && isFuture(query, last, length)))
     eachScore([&](f32 &x, int r, int i) {
-      if (keyOf(key, i) >= KEYS || (SKIPS_FUTURE && isFuture(queryOf(query, r), keyOf(key, i))))
+      if (keyOf(key, i) >= length ||
+          (SKIPS_FUTURE && isFuture(queryOf(query, r), keyOf(key, i), length)))
         x = -infinity();
     });
 }

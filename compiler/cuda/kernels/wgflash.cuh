@@ -70,9 +70,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
   extern __shared__ __align__(1024) u8 memory[];
   const Shared shared{u32(__cvta_generic_to_shared(memory))};
   const Assignment work;
-  const auto hasStep = [&](Index step) {
-    return isSeen(step * WARP_KEYS, work.firstQuery + BLOCK_QUERIES);
-  };
   // The shuffle tells the compiler that a warp's threads agree.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const Index top = work.firstQuery + warp / 4 * 64, query = work.firstQuery + warp * 16;
@@ -91,6 +88,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
   Running running = {};
   running.greatest[0] = running.greatest[1] = -infinity();
   awaitInputs();
+  const Index length = lengthOf(a, work.batch);
+  const auto hasStep = [&](Index step) {
+    return isSeen(step * WARP_KEYS, work.firstQuery + BLOCK_QUERIES, length);
+  };
   if (threadIdx.x == 0) {
 #pragma unroll 1
     for (Index step = 0; step < STAGES && hasStep(step); ++step)
@@ -104,10 +105,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
     StepAdjustments adjustments;
     loadAdjustments(a, work.batch, work.head, query, key, adjustments);
     await(shared.full(step), step / STAGES % 2);
-    if (top < QUERIES && isSeen(key, top + 64)) {
+    if (top < QUERIES && isSeen(key, top + 64, length)) {
       Running::Scores scores;
       score(shared.base + warp / 4 * 64 * 128, shared.keys(step), scores);
-      adjust(scores, adjustments, query, key);
+      adjust(scores, adjustments, query, key, length);
       running.weigh(scores);
       addValues(running, scores, shared.values(step));
     }

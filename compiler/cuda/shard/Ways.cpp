@@ -36,7 +36,12 @@ std::vector<Way> waysOf(const Kernel &kernel) {
                  [&](const ir::Gather &) { return Ways{inAll(0), inAll(2), {1, {none, 1}}}; },
                  [&](const ir::Softmax &) { return Ways{inAll(0)}; },
                  [&](const ir::Norm &) { return Ways{inAll(0)}; },
-                 [&](const ir::Attention &) { return Ways{inAll(0), {2, {2, 2, 2, 1, 1}}}; },
+                 [&](const ir::Attention &op) {
+                   std::vector<std::optional<int64_t>> heads{2, 2, 2};
+                   heads.resize(3 + op.adjustments(kernel.inputs.size()), 1);
+                   heads.resize(kernel.inputs.size(), none);
+                   return Ways{inAll(0), {2, heads}};
+                 },
                  // Pools, and the ops along the middle one of three axes.
                  [&](const auto &) { return Ways{inAll(0), inAll(last)}; }},
       kernel.anchor);

@@ -115,7 +115,7 @@ def SoftmaxOp : Graph_Unary<"softmax">;
 def NormOp : Graph_Unary<"norm", (ins Graph_Real:$epsilon, UnitAttr:$centred)>;
 def AttentionOp : Graph_Primitive<"attention",
     (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
-         Variadic<Graph_Tensor>:$biasAndMask, Graph_Real:$scale, UnitAttr:$causal,
+         Variadic<Graph_Tensor>:$biasMaskAndLengths, Graph_Real:$scale, UnitAttr:$causal,
          UnitAttr:$zeroMaskedRows, UnitAttr:$zeroNaNRows,
          DefaultValuedOptionalAttr<Graph_Real, "::quadrel::ir::Attention().fill">:$fill,
          UnitAttr:$addsFill)>;

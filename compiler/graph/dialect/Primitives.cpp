@@ -62,13 +62,18 @@ std::optional<ir::Op> primitiveOf(Operation *op) {
       .Case([](SoftmaxOp) { return ir::Softmax{}; })
       .Case([](NormOp op) { return ir::Norm{op.getEpsilon(), op.getCentred()}; })
       .Case([](AttentionOp op) {
+        const auto has = [&](DType type) {
+          return llvm::any_of(op.getBiasMaskAndLengths(),
+                              [&](Value operand) { return dtypeOf(operand) == type; });
+        };
         return ir::Attention{.scale = op.getScale(),
                              .causal = op.getCausal(),
                              .zeroMaskedRows = op.getZeroMaskedRows(),
                              .zeroNaNRows = op.getZeroNaNRows(),
-                             .masked = dtypeOf(op.getOperands().back()) == DType::Bool,
+                             .masked = has(DType::Bool),
                              .fill = op.getFill(),
-                             .addsFill = op.getAddsFill()};
+                             .addsFill = op.getAddsFill(),
+                             .hasLengths = has(DType::I32)};
       })
       .Default([](Operation *) { return std::nullopt; });
 }

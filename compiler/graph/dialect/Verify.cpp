@@ -106,9 +106,11 @@ struct ShapeCheck {
     const Dims k = in[1];
     if (rank() != 4 || !sameOff(3, q) || k.size() != 4 || k[2] == 0)
       return false;
+    const size_t adjustments = op.adjustments(in.size());
     return k[0] == q[0] && k[3] == q[3] && q[2] % k[2] == 0 &&
-           in[2].equals({k[0], k[1], k[2], out[3]}) && in.size() <= (op.masked ? 5 : 4) &&
-           llvm::all_of(llvm::drop_begin(in, 3),
+           in[2].equals({k[0], k[1], k[2], out[3]}) && adjustments <= (op.masked ? 2 : 1) &&
+           (!op.hasLengths || in.back().equals({q[0]})) &&
+           llvm::all_of(ArrayRef(in).slice(3, adjustments),
                         [&](Dims x) { return x.equals({q[0], q[2], q[1], k[1]}); });
   }
   /// Softmax and Norm.
@@ -149,9 +151,14 @@ bool typesAgree(Operation *op) {
     const DType type = dtypeOf(operand.get());
     if (isa<GatherOp, ScatterOp>(op) && operand.getOperandNumber() == 1)
       return type == DType::I32 || type == DType::I64;
-    if (isa<AttentionOp>(op) && operand.getOperandNumber() > 2)
-      return type == result || type == accumulatorOf(result) ||
-             (type == DType::Bool && operand.getOperandNumber() + 1 == op->getNumOperands());
+    if (const size_t number = operand.getOperandNumber(); isa<AttentionOp>(op) && number > 2) {
+      const auto attention = std::get<ir::Attention>(*primitiveOf(op));
+      if (attention.hasLengths && number + 1 == op->getNumOperands())
+        return type == DType::I32;
+      if (attention.masked && number == attention.maskIndex(op->getNumOperands()))
+        return type == DType::Bool;
+      return type == result || type == accumulatorOf(result);
+    }
     return type == result;
   });
 }

@@ -118,13 +118,20 @@ private:
            llvm::any_of(op->getOpOperands(), [&](mlir::OpOperand &use) { return isPristine(use); });
   }
 
+  /// A few queries read the valid part of an f32 cache in less time than it takes to cast it all.
+  bool readsF32Cache(Operation *op) {
+    return isa<AttentionOp>(op) && std::get<ir::Attention>(*primitiveOf(op)).hasLengths &&
+           shapeOf(op->getOperand(0))[1] <= ir::Attention::fewQueries &&
+           isPristine(op->getOpOperand(1));
+  }
+
   bool keepsF32(Operation *op) {
     const bool readsHalves =
         llvm::any_of(op->getOperands(), [&](Value operand) { return halves_.contains(operand); });
     if (isView(op))
       return !readsHalves;
     return (!isF32(op->getResult(0)) && !readsHalves) || meetsDemand(op) ||
-           magnitudes_.needsF32(op) || isNamed(op);
+           magnitudes_.needsF32(op) || readsF32Cache(op) || isNamed(op);
   }
 
   void lower(Operation *op) {

@@ -1,7 +1,14 @@
 // Finds matmul, scales and masks, softmax, matmul. Reshapes may stand anywhere between the two
 // matmuls: they keep the order of the scores, so only the lengths of rows and batches must agree.
+//
+// Where only the first n keys count, the softmax stands between two selections, and n becomes the
+// attention's lengths:
+//
+//   valid   = iota < max(n, 1)
+//   weights = select(valid, softmax(select(valid, scores, -infinity)), 0)
 
 #include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/support/Access.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 
@@ -139,6 +146,44 @@ Weights traceWeights(Value weights) {
   return {kept.getDefiningOp<SoftmaxOp>(), true};
 }
 
+/// The n of a condition that is true for the first n elements of each row, if n is an i32 of one
+/// element that is sure to be positive.
+Value prefixLengthOf(Value condition) {
+  const int64_t keys = shapeOf(condition).back();
+  Accesses accesses;
+  const Access flags = accesses.of(condition);
+  MapOp test = mapOf(flags.base, Kind::Lt);
+  const View row = View::contiguous({1, keys}).broadcast({countOf(condition) / keys, keys});
+  if (!test || countOf(flags.base) != keys || flags.view.reshaped(row.shape()) != row)
+    return {};
+  const Access key = accesses.of(test.getOperand(0));
+  const Value length = accesses.of(test.getOperand(1)).base;
+  MapOp most = mapOf(length, Kind::Max);
+  const auto isPositive = [](Value x) { return literalOf(x) && literalOf(x)->integer() > 0; };
+  const bool matches = key.base.getDefiningOp<IotaOp>() && key.isWhole() && most &&
+                       countOf(length) == 1 && dtypeOf(length) == DType::I32 &&
+                       llvm::any_of(most.getOperands(), isPositive);
+  return matches ? length : Value();
+}
+
+/// `value`, with `fill` in place of each row's elements from `length` on.
+struct Prefix {
+  Value value;
+  Value length;
+  Value condition;
+};
+
+/// If `rows` is no such selection, it is the value, and the length is null.
+Prefix tracePrefix(Value rows, double fill) {
+  const Value source = skipPrivateReshapes(rows);
+  MapOp select = source ? mapOf(source, Kind::Select) : MapOp();
+  if (select && realOf(select.getOperand(2)) == fill && rankOf(source) > 0 &&
+      shapeOf(source).back() == shapeOf(rows).back())
+    if (const Value length = prefixLengthOf(select.getOperand(0)))
+      return {select.getOperand(1), length, select.getOperand(0)};
+  return {rows};
+}
+
 int64_t batchOf(ContractOp op) { return productOf(shapeOf(op.getRhs()).drop_back(2)); }
 
 /// Any split of the batch is right. The model's own leaves every operand a simple view.
@@ -156,9 +201,16 @@ int64_t headsOf(ContractOp scores) {
 }
 
 Value recognise(Builder &builder, ContractOp mix) {
-  auto [softmax, isGuarded] = traceWeights(mix.getLhs());
+  const Prefix weights = tracePrefix(mix.getLhs(), 0);
+  auto [softmax, isGuarded] = traceWeights(weights.value);
+  if (!softmax)
+    return {};
+  const Prefix valid = tracePrefix(softmax.getInput(), ir::Attention().fill);
+  // With no weights to zero, the selection of scores is one more mask.
+  if (weights.length && weights.length != valid.length)
+    return {};
   Path path;
-  ContractOp scores = softmax ? traceScores(softmax.getInput(), path) : ContractOp();
+  ContractOp scores = traceScores(weights.length ? valid.value : softmax.getInput(), path);
   const int64_t keys = shapeOf(mix.getLhs()).back();
   if (!scores || shapeOf(scores).back() != keys || shapeOf(softmax).back() != keys ||
       batchOf(scores) != batchOf(mix))
@@ -184,6 +236,11 @@ Value recognise(Builder &builder, ContractOp mix) {
     adjusted.apply(*use);
   ir::Attention attention = adjusted.describe(operands);
   attention.zeroNaNRows = isGuarded;
+  if (weights.length) {
+    attention.hasLengths = true;
+    inputs.append({weights.condition, valid.condition});
+    operands.push_back(builder.broadcast(builder.reshape(weights.length, {1}), {batch}));
+  }
   builder.absorb(mix, inputs);
   const Value result =
       builder.create(attention, operands, dtypeOf(mix.getResult()), {batch, queries, heads, width});

@@ -125,11 +125,16 @@ private:
 
 void simplifyAdjustments(Builder &builder, Patterns &patterns, Adjustments &op) {
   using enum Pattern::Hides;
-  if (const Pattern mask = patterns.of(op.mask); mask.hides != Unknown) {
+  const auto patternOf = [&](Value adjustment) {
+    // A constant triangle ends at the last key, and `causal` at the length.
+    const Pattern pattern = patterns.of(adjustment);
+    return pattern.hides == Future && op.attention.hasLengths ? Pattern() : pattern;
+  };
+  if (const Pattern mask = patternOf(op.mask); mask.hides != Unknown) {
     op.attention.causal |= mask.hides == Future;
     op.mask = {};
   }
-  const Pattern bias = patterns.of(op.bias);
+  const Pattern bias = patternOf(op.bias);
   if (bias.hides == Nothing ||
       (bias.hides == Future && op.attention.causal && std::isinf(op.attention.fill))) {
     op.bias = {};
@@ -150,15 +155,17 @@ void simplifyAttention(FuncOp function, const BackEndTraits &traits) {
       return {};
     Adjustments own{std::get<ir::Attention>(*primitiveOf(op))};
     own.bias = own.attention.hasBias(op->getNumOperands()) ? op->getOperand(3) : Value();
-    own.mask = own.attention.masked ? op->getOperands().back() : Value();
+    if (own.attention.masked)
+      own.mask = op->getOperand(own.attention.maskIndex(op->getNumOperands()));
+    const Value lengths = own.attention.hasLengths ? op->getOperands().back() : Value();
     simplifyAdjustments(builder, patterns, own);
     SmallVector<Value> operands(op->getOperands().take_front(3));
     absorbScale(builder, operands[0], own.attention.scale);
     absorbScale(builder, operands[1], own.attention.scale);
     shareHeads(builder, operands[1], operands[2]);
-    for (const Value adjustment : {own.bias, own.mask})
-      if (adjustment)
-        operands.push_back(adjustment);
+    for (const Value operand : {own.bias, own.mask, lengths})
+      if (operand)
+        operands.push_back(operand);
     const Value result = op->getResult(0);
     return llvm::equal(operands, op->getOperands())
                ? Value()

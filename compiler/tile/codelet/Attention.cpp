@@ -35,6 +35,7 @@ public:
       : emit_(emit), spec_(spec), wide_(accumulatorOf(spec.operand)), q_(emit.buffer(spec.operand)),
         k_(emit.buffer(spec.operand)), v_(emit.buffer(spec.operand)),
         bias_(adjustmentOf(emit, spec.bias)), mask_(adjustmentOf(emit, spec.mask)),
+        lengths_(spec.hasLengths ? std::optional(emit.buffer(DType::I32)) : std::nullopt),
         y_(emit.buffer(wide_)), scratch_(emit.buffer(wide_)), ownQueries_(emit.part()),
         ownKeys_(emit.part()), accumulate_(emit.flag()), batch_(emit.word()), queries_(emit.word()),
         groups_(emit.word()), heads_(emit.word()), keys_(emit.word()), depth_(emit.word()),
@@ -44,10 +45,13 @@ public:
     for (std::optional<Adjustment> *adjustment : {&bias_, &mask_})
       if (*adjustment)
         (*adjustment)->strides = emit.words(5);
+    if (lengths_)
+      lengthStride_ = emit.word();
   }
 
   void write() {
     emit_.loop(batch_, [&](const Val &b) {
+      length_ = lengthOf(b);
       emit_.loop(groups_, [&](const Val &g) {
         emit_.loop(heads_, [&](const Val &r) { writeHead(b, g, r); });
       });
@@ -55,6 +59,14 @@ public:
   }
 
 private:
+  Val lengthOf(const Val &b) const {
+    if (!lengths_)
+      return allKeys_;
+    const Val given =
+        lengths_->load(b * lengthStride_).cast<mlir::arith::IndexCastOp>(allKeys_.element());
+    return select((given.integer(0) < given) & (given < allKeys_), given, allKeys_);
+  }
+
   void writeHead(const Val &b, const Val &g, const Val &r) {
     const Val zero = emit_.index(0);
     const Val rowStep = groups_ * heads_;
@@ -100,7 +112,7 @@ private:
       score = select(visible, score, spec_.addsFill ? score + fill_ : fill_);
     };
     if (spec_.causal) {
-      const Val end = ownQueries_.first + query.back() + 1 + (allKeys_ - allQueries_);
+      const Val end = ownQueries_.first + query.back() + 1 + (length_ - allQueries_);
       const Val past = emit_.firstLanes(end - ownKeys_.first - t);
       hideUnless(mask_ ? past & mask_->load(query, t, lanes) : past);
     } else if (mask_) {
@@ -130,7 +142,9 @@ private:
     const Val oldSum = select(accumulate_, scratch_.load(state + 1).splat(), zero);
     const Val most =
         update(s, Combine::Max, oldMost, [&](const Val &product, const Val &t, const Val &mask) {
-          return scoreOf(product, query, t, mask);
+          const Val score = scoreOf(product, query, t, mask);
+          return lengths_ ? select(emit_.firstLanes(length_ - ownKeys_.first - t), score, lowest)
+                          : score;
         });
     const Val shift = select(most.equals(lowest), zero, most);
     const auto power = [&](const Val &x) {
@@ -164,10 +178,13 @@ private:
   DType wide_;
   Memory q_, k_, v_;
   std::optional<Adjustment> bias_, mask_;
+  std::optional<Memory> lengths_;
   Memory y_, scratch_;
   Part ownQueries_, ownKeys_;
   Val accumulate_, batch_, queries_, groups_, heads_, keys_, depth_, values_, allQueries_, allKeys_,
-      scale_, fill_;
+      scale_, fill_, lengthStride_;
+  /// How many keys the sample in hand has.
+  Val length_;
 };
 
 } // namespace

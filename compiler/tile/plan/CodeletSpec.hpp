@@ -46,9 +46,10 @@ struct MatrixCodelet {
 /// Attention over a run of keys, folded into what earlier runs gave. It holds the scores of one
 /// head's queries at a time, and for every query the greatest score so far and the sum of the
 /// powers. Buffers: q [B, S, G, R, D], k [B, G, D, T], v [B, G, T, E], a bias and a mask
-/// [B, G, R, S, T] if it has them, y [B, S, G, R, E], scratch. Own: S, T. Constants: accumulate, B,
-/// S, G, R, T, D, E; all the queries, all the keys; the bits of the scale and of the fill as f64s;
-/// then five strides for the bias, and five for the mask, if it has them.
+/// [B, G, R, S, T] and lengths [B] if it has them, y [B, S, G, R, E], scratch. Own: S, T.
+/// Constants: accumulate, B, S, G, R, T, D, E; all the queries, all the keys; the bits of the scale
+/// and of the fill as f64s; then five strides for the bias, five for the mask and one for the
+/// lengths, if it has them.
 struct AttentionCodelet {
   /// A bias or a mask.
   struct Adjustment {
@@ -67,6 +68,7 @@ struct AttentionCodelet {
   bool zeroMaskedRows = false;
   bool zeroNaNRows = false;
   bool addsFill = false;
+  bool hasLengths = false;
 
   auto operator<=>(const AttentionCodelet &) const = default;
 };

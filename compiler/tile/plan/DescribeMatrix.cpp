@@ -266,14 +266,18 @@ Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Sur
                            .causal = op.causal,
                            .zeroMaskedRows = op.zeroMaskedRows,
                            .zeroNaNRows = op.zeroNaNRows,
-                           .addsFill = op.addsFill};
-  for (const Operand &input : std::span(kernel.inputs).subspan(3)) {
+                           .addsFill = op.addsFill,
+                           .hasLengths = op.hasLengths};
+  for (const Operand &input :
+       std::span(kernel.inputs).subspan(3, op.adjustments(kernel.inputs.size()))) {
     const DType own = around.typeOf(input.tensor);
     space.inputs.push_back(accessOf(around.reshape(input, {all[B], all[G], all[R], all[S], all[T]}),
                                     own, {B, G, R, S, T}, true));
     (own == DType::Bool ? codelet.mask : codelet.bias) = {
         own, space.inputs.back().dims.back().axis == Index::none};
   }
+  if (op.hasLengths)
+    space.inputs.push_back(accessOf(kernel.inputs.back(), DType::I32, {B}, true));
   space.heldType = space.partialType = wide;
   space.flops = 2 * all[B] * all[S] * all[G] * all[R] * all[T] * (depth + all[E]);
   space.scratchBytes = [wide](const Shape &block) {
@@ -295,8 +299,8 @@ Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Sur
               {S, T},
               {accumulate, block[B], block[S], block[G], block[R], block[T], depth, block[E],
                all[S], all[T], std::bit_cast<int64_t>(op.scale), std::bit_cast<int64_t>(op.fill)}};
-    for (const auto &adjustment : std::span(inputs).subspan(3))
-      std::ranges::copy(adjustment.strides(block), std::back_inserter(call.constants));
+    for (const auto &input : std::span(inputs).subspan(3))
+      std::ranges::copy(input.strides(block), std::back_inserter(call.constants));
     return call;
   };
   return space;

@@ -21,7 +21,7 @@ Value norm(Value x, int64_t firstAxis, Norm options) {
 }
 
 Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention options,
-                std::optional<Value> mask) {
+                std::optional<Value> mask, std::optional<Value> lengths) {
   checkType("attention", q.dtype(), TypeClass::Float);
   checkSameType("attention", q, k);
   checkSameType("attention", q, v);
@@ -45,7 +45,13 @@ Value attention(Value q, Value k, Value v, std::optional<Value> bias, Attention 
       fail("attention: expected a mask of bool, found {}", toString(mask->dtype()));
     operands.push_back(broadcast(*mask, scores));
   }
+  if (lengths) {
+    if (lengths->dtype() != DType::I32)
+      fail("attention: expected lengths of i32, found {}", toString(lengths->dtype()));
+    operands.push_back(broadcast(*lengths, {queries[0]}));
+  }
   options.masked = mask.has_value();
+  options.hasLengths = lengths.has_value();
   return emit(options, operands, {q.dtype(), withExtent(queries, 3, v.shape()[3])});
 }
 

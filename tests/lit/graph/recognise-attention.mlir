@@ -33,3 +33,27 @@ func.func @selected(%q: tensor<2x3x5x16xf32>, %k: tensor<2x3x16x7xf32>, %v: tens
   %4 = graph.contract %3, %v : (!scores, tensor<2x3x7x4xf32>) -> tensor<2x3x5x4xf32>
   return %4 : tensor<2x3x5x4xf32>
 }
+
+// Only the first max(n, 1) keys count, so that becomes each sample's length.
+// CHECK-LABEL: @prefix
+// CHECK: %[[N:.*]] = graph.map max %arg3
+// CHECK: %[[LENGTHS:.*]] = graph.broadcast %[[N]] : (tensor<1xi32>) -> tensor<2xi32>
+// CHECK: graph.attention %{{.*}}, %{{.*}}, %{{.*}}, %[[LENGTHS]] {scale = 1.000000e+00 : f64}
+// CHECK-NOT: graph.contract
+func.func @prefix(%q: tensor<2x3x5x16xf32>, %k: tensor<2x3x16x7xf32>, %v: tensor<2x3x7x4xf32>, %n: tensor<1xi32>) -> tensor<2x3x5x4xf32> {
+  %one = graph.literal(1 : i32) : tensor<1xi32>
+  %length = graph.map max %n, %one : tensor<1xi32>
+  %ends = graph.broadcast %length : (tensor<1xi32>) -> tensor<7xi32>
+  %keys = graph.iota : tensor<7xi32>
+  %flags = graph.map lt %keys, %ends : (tensor<7xi32>, tensor<7xi32>) -> tensor<7xi1>
+  %row = graph.reshape %flags : (tensor<7xi1>) -> tensor<1x1x1x7xi1>
+  %valid = graph.broadcast %row : (tensor<1x1x1x7xi1>) -> tensor<2x3x5x7xi1>
+  %lowest = graph.literal(0xFF800000 : f32) : !scores
+  %zero = graph.literal(0.0 : f32) : !scores
+  %0 = graph.contract %q, %k : (tensor<2x3x5x16xf32>, tensor<2x3x16x7xf32>) -> !scores
+  %1 = graph.map select %valid, %0, %lowest : (tensor<2x3x5x7xi1>, !scores, !scores) -> !scores
+  %2 = graph.softmax %1 : (!scores) -> !scores
+  %3 = graph.map select %valid, %2, %zero : (tensor<2x3x5x7xi1>, !scores, !scores) -> !scores
+  %4 = graph.contract %3, %v : (!scores, tensor<2x3x7x4xf32>) -> tensor<2x3x5x4xf32>
+  return %4 : tensor<2x3x5x4xf32>
+}

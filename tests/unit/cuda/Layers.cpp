@@ -121,6 +121,7 @@ ir::Value dense(CaseBuilder &builder, ir::Value x, int64_t columns) {
 }
 
 const std::vector<Layer> &layers() {
+  constexpr ir::Attention causal{.causal = true, .zeroMaskedRows = true};
   constexpr ir::Window padded{.size = 3, .padLow = 1, .padHigh = 1};
   constexpr ir::Window strided{.size = 3, .stride = 2, .padLow = 1};
   constexpr ir::Window dilated{.size = 3, .dilation = 2, .padLow = 2, .padHigh = 3};
@@ -179,6 +180,14 @@ const std::vector<Layer> &layers() {
       {"AttentionOverFilledJunk", overJunk(1, BF16, {2, 150, 4, 32}, 301)},
       {"AttentionOverGuardedJunk", overJunk(2, F16, {9, 130, 8, 64}, 330)},
       {"AttentionOverALongGuardedPast", overJunk(2, F16, {1, 3, 2, 64}, 2101)},
+      {"AttentionOverACache", CachedAttention{F16, {1, 8, 64}, 2048, 2, {1, 700, 2048}}},
+      {"AttentionOverACacheF32", CachedAttention{F32, {2, 4, 40}, 1100, 2, {65}, causal, true}},
+      {"AttentionOverAMaskedCache",
+       CachedAttention{BF16, {3, 2, 64}, 2101, 1, {1030}, causal, true, true}},
+      {"AttentionOfAPromptOverACache",
+       CachedAttention{F16, {130, 24, 64}, 512, 4, {100, 256, 385}, causal}},
+      {"AttentionOfManyQueriesOverACache",
+       CachedAttention{F16, {70, 2, 32}, 256, 2, {3, 129}, {}, true}},
       {"GatherOfManyElements",
        [](CaseBuilder &b) {
          const ir::Value x = b.input({F32, {4301, 127}});

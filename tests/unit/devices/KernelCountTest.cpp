@@ -16,7 +16,8 @@ std::string nameOf(const Kernel &kernel) {
                                [&](const ir::Attention &op) {
                                  return std::string("attention") + (op.causal ? "+causal" : "") +
                                         (op.hasBias(kernel.inputs.size()) ? "+bias" : "") +
-                                        (op.masked ? "+mask" : "");
+                                        (op.masked ? "+mask" : "") +
+                                        (op.hasLengths ? "+lengths" : "");
                                },
                                [](const auto &op) { return std::string(ir::nameOf(op)); }},
                     kernel.anchor);

@@ -166,6 +166,21 @@ TEST_F(Evaluate, Attention) {
                  {1, 1, 2, 2, 1, 1, 2, 2}));
 }
 
+TEST_F(Evaluate, AttentionWithLengths) {
+  const Value k = floats({1, 3, 1, 1}, {0, std::log(3), nan});
+  const Value v = floats({1, 3, 1, 1}, {4, 8, 100});
+  const Value q = floats({1, 3, 1, 1}, {2, 0, 2});
+  const auto over = [&](double length, Attention options) {
+    return attention(q, k, v, {}, options, {}, list(I32, {length}));
+  };
+  EXPECT_TRUE(is(over(1, {0.5}), {1, 3, 1, 1}, {4, 4, 4}, 1e-6));
+  EXPECT_TRUE(is(over(2, {0.5}), {1, 3, 1, 1}, {7, 6, 7}, 1e-6));
+  EXPECT_TRUE(is(over(2, {0.5, true}), {1, 3, 1, 1}, {nan, 4, 7}, 1e-6));
+  EXPECT_TRUE(
+      is(over(2, {.scale = 0.5, .causal = true, .fill = 0}), {1, 3, 1, 1}, {6, 6, 7}, 1e-6));
+  EXPECT_TRUE(is(over(0, {0.5}), {1, 3, 1, 1}, {nan, nan, nan}));
+}
+
 TEST_F(Evaluate, ControlFlow) {
   const auto body = std::make_shared<Function>();
   body->addParameter({Bool, {}});

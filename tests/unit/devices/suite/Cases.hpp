@@ -18,6 +18,8 @@ std::vector<NamedCase> pointwiseCases();
 std::vector<NamedCase> primitiveCases();
 /// Layers as models have them, large enough to be split every way.
 std::vector<NamedCase> layerCases();
+/// Attention that takes its number of keys at run time.
+std::vector<NamedCase> lengthCases();
 /// The patterns that the passes rewrite.
 std::vector<NamedCase> rewriteCases();
 /// Resident and mutable parameters: caches, optimisers, swaps, and updates in loops and branches.
