@@ -65,7 +65,7 @@ Builder::Body::~Body() {
 }
 
 Builder::Builder(const Bindings &bindings, std::function<std::vector<Value>()> liveValues)
-    : bindings_(bindings), liveValues_(std::move(liveValues)) {
+    : bindings_(bindings), liveValues_(std::move(liveValues)), lengths_(*this, bindings) {
   for (const Data &input : bindings.inputs) {
     std::vector<Array> types;
     for (const Array &tensor : input.tensors())
@@ -97,6 +97,12 @@ Value Builder::addInput(size_t input, size_t element, const std::string &name) {
   return value;
 }
 
+Value Builder::addLength() {
+  const Value length = trace().addParameter({DType::I64, {}}, "length");
+  sources_[length.id] = {Kind::Length};
+  return length;
+}
+
 std::optional<Array> Builder::peek(Value value) {
   if (trace().level(value) != Level::Small)
     return {};
@@ -113,8 +119,10 @@ Array Builder::known(Value value, std::optional<Array> assumed) {
   }
   if (owner->level(value) != Level::Data)
     return owner->evaluate(value);
-  if (owner->outer() != nullptr)
+  if (owner->outer() != nullptr || (lengths_.grows() && isInBody()))
     throw NotStatic{};
+  if (lengths_.grows())
+    return lengths_.known(value);
 
   for (size_t i = 0; i < decided_.size(); ++i)
     if (areTwins(owner->function(), value.id, decided_[i]))
@@ -225,6 +233,10 @@ Segment Builder::finish(std::vector<ir::Function::Output> outputs) {
       parameters.push_back(leaves[i]);
       segment_.parameters.push_back(source);
     }
+  }
+  if (lengths_.grows()) {
+    segment_.leastLength = lengths_.guard().least;
+    segment_.mostLength = lengths_.guard().most;
   }
   segment_.module.function = extract(whole, parameters, outputs);
   return std::move(segment_);

@@ -5,6 +5,7 @@
 
 #include "onnx-import/Syntax.hpp"
 #include "onnx-import/Trace.hpp"
+#include "onnx-import/growth/Lengths.hpp"
 
 namespace quadrel::importer {
 
@@ -27,8 +28,12 @@ public:
   bool isInBody() const { return body_ != &main_; }
   /// The node that errors found at run time will name.
   void setNode(std::string node) { node_ = std::move(node); }
+  const std::string &node() const { return node_; }
+  Lengths &lengths() { return lengths_; }
 
   Value addInput(size_t input, size_t element, const std::string &name);
+  /// Bindings::length.
+  Value addLength();
 
   /// The value, because a shape depends on it. This may bind an input or end the segment.
   Array known(Value value, std::optional<Array> assumed = {});
@@ -83,6 +88,7 @@ private:
   Body *body_ = &main_;
   std::string node_;
   Segment segment_;
+  Lengths lengths_;
   /// What a segment may take as parameters.
   std::map<ir::ValueId, Segment::Source> sources_;
   std::map<Segment::Source::Kind, Value> counters_;

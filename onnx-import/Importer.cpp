@@ -4,7 +4,7 @@
 #include "lib/support/Interrupt.hpp"
 #include "onnx-import/Context.hpp"
 #include "onnx-import/Limits.hpp"
-#include "onnx-import/rules/Rules.hpp"
+#include "onnx-import/growth/OpenRules.hpp"
 
 namespace quadrel::importer {
 
@@ -85,7 +85,7 @@ std::string elementName(const Port &port, Data::Kind kind, size_t element) {
 
 } // namespace
 
-Item Item::map(const std::function<Tensor(Tensor)> &change) const {
+Item Item::map(const std::function<Tensor(const Tensor &)> &change) const {
   Item changed(kind, {});
   for (const Tensor &tensor : tensors.all())
     changed.tensors.append(change(tensor));
@@ -125,7 +125,11 @@ Item Importer::lookUp(const std::string &name) {
       const Item &item = found->second;
       if (item.tensors.empty() || item.tensors[0].value.function == &builder_.function())
         return item;
-      return item.map([&](Tensor x) { return Tensor(builder_.trace().adopt(x.value), x.type); });
+      // The bodies of If and While know nothing of open axes, so this one is inlined.
+      if (item.isOpen())
+        throw NotStatic{};
+      return item.map(
+          [&](const Tensor &x) { return Tensor(builder_.trace().adopt(x.value), x.type); });
     }
   fail("it uses '{}', which nothing defines", name);
 }
@@ -167,12 +171,17 @@ std::vector<Item> Importer::call(const Graph &function, const Node &caller,
 std::vector<Item> Importer::apply(const Node &node, std::vector<Item> inputs) {
   if (const Graph *function = file_.findFunction(node))
     return call(*function, node, std::move(inputs));
-  if (const Rule rule = findRule(node))
-    return Operation(*this, node, std::move(inputs)).apply(rule);
+  if (const Rule rule = findRule(node)) {
+    Operation op(*this, node, std::move(inputs));
+    return builder_.lengths().grows() ? applyWithGrowth(op, rule) : op.apply(rule);
+  }
   std::vector<std::optional<TensorType>> types(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i)
-    if (inputs[i].kind == Data::Kind::Tensor)
-      types[i] = {inputs[i].tensors[0].type, inputs[i].tensors[0].value.shape()};
+    if (inputs[i].kind == Data::Kind::Tensor) {
+      types[i] = TensorType{inputs[i].tensors[0].type};
+      for (const Dim &dim : dimsOf(inputs[i].tensors[0]))
+        types[i]->shape.push_back(dim.isOpen() ? -1 : dim.size.offset);
+    }
   const bool hasBody = node.schema != nullptr && node.schema->hasBody;
   const auto body = hasBody ? standardBody(node, types) : nullptr;
   if (!body)
@@ -196,9 +205,10 @@ void Importer::visit(const Node &written) {
       fail<Unsupported>("its output {}, '{}', is not supported", i, written.outputs[i]);
     // The elements of a sequence were checked as tensors, or are parts of one.
     if (results[i].kind == Data::Kind::Tensor) {
-      const Tensor tensor = results[i].tensors[0];
+      Tensor tensor = results[i].tensors[0];
       checkShape(tensor.value.shape());
-      results[i] = Tensor(builder_.trace().fold(tensor.value), tensor.type);
+      tensor.value = builder_.trace().fold(builder_.lengths().fold(tensor.value));
+      results[i] = tensor;
     }
     scope_->items[written.outputs[i]] = std::move(results[i]);
   }
@@ -248,8 +258,11 @@ std::vector<Item> Importer::inlineGraph(const Graph &graph, std::vector<Item> ar
   Scope scope(*this, graph);
   std::vector<Item> results = walk(scope, std::move(arguments));
   builder_.function().setSource(source);
+  const Node &owner = scope.outer->graph.nodes[scope.outer->position];
   if (!scope.outer->isStandard)
-    builder_.setNode(describe(scope.outer->graph.nodes[scope.outer->position]));
+    builder_.setNode(describe(owner));
+  if (owner.op != "If" && std::ranges::any_of(results, &Item::isOpen))
+    builder_.lengths().refuse("its body gives a tensor whose size grows with the past");
   return results;
 }
 
@@ -261,12 +274,41 @@ Item Importer::bindInput(size_t index) {
   for (size_t i = 0; i < data.tensors().size(); ++i)
     item.tensors.append(
         {builder_.addInput(index, i, elementName(port, data.kind(), i)), data.tensors()[i].type()});
-  return item;
+  return bindings_.growth && item.kind == Data::Kind::Tensor ? openInput(index, item.tensors[0])
+                                                             : item;
+}
+
+Tensor Importer::openInput(size_t index, const Tensor &x) {
+  const std::string &name = file_.graph.inputs[index].name;
+  builder_.setNode(fmt::format("input '{}'", name));
+  Dims dims = dimsOf(x);
+  for (const auto &[port, axis, offset] : bindings_.growth->inputs) {
+    if (port != index)
+      continue;
+    if (axis >= dims.size() || x.value.shape()[axis] != builder_.lengths().extentOf({offset, 1}))
+      fail("input '{}': expected axis {} to have the capacity of {}, found the shape {}", name,
+           axis, bindings_.growth->capacity, quadrel::toString(x.value.shape()));
+    dims[axis] = {{offset, 1}, true};
+  }
+  return withDims(x, dims);
+}
+
+/// Zeroes an output's padding, and lists its open axes.
+Tensor Importer::closeOutput(size_t index, Tensor x, std::vector<frontend::OpenAxis> &axes) {
+  for (size_t axis = 0; axis < x.dims.size(); ++axis) {
+    const Affine size = x.dims[axis].size;
+    if (!size.varies())
+      continue;
+    builder_.setNode(fmt::format("output '{}'", file_.graph.outputs[index].name));
+    if (size.slope != 1)
+      builder_.lengths().refuse("it grows faster than the past");
+    x = fillPadding(builder_.lengths(), x, axis);
+    axes.push_back({index, axis, size.offset});
+  }
+  return x;
 }
 
 Segment Importer::importMain() {
-  if (bindings_.growth)
-    throw frontend::NeedsExactSizes{"the importer takes no length at run time"};
   const Graph &graph = file_.graph;
   if (bindings_.inputs.size() != graph.inputs.size())
     fail("expected {} inputs, found {}", graph.inputs.size(), bindings_.inputs.size());
@@ -278,6 +320,7 @@ Segment Importer::importMain() {
 
   std::vector<ir::Function::Output> values;
   std::vector<Segment::Output> outputs;
+  std::vector<frontend::OpenAxis> openOutputs;
   for (size_t i = 0; i < results.size(); ++i) {
     const Port &port = graph.outputs[i];
     Segment::Output &output = outputs.emplace_back(Segment::Output{results[i].kind});
@@ -285,12 +328,14 @@ Segment Importer::importMain() {
       if (port.dtype && tensor.type != *port.dtype)
         fail("the output '{}' is declared as {}, but the model computes {}", port.name,
              toString(*port.dtype), toString(tensor.type));
-      values.push_back({elementName(port, output.kind, output.types.size()), tensor.value.id});
+      values.push_back({elementName(port, output.kind, output.types.size()),
+                        closeOutput(i, tensor, openOutputs).value.id});
       output.types.push_back(tensor.type);
     }
   }
   Segment segment = builder_.finish(std::move(values));
   segment.outputs = std::move(outputs);
+  segment.openOutputs = std::move(openOutputs);
   return segment;
 }
 

@@ -16,11 +16,13 @@ struct Item {
 
   Item() = default;
   Item(Value value) : Item(Tensor(value)) {}
-  Item(Tensor tensor) : kind(Data::Kind::Tensor) { tensors.append(tensor); }
+  Item(const Tensor &tensor) : kind(Data::Kind::Tensor) { tensors.append(tensor); }
   Item(Data::Kind kind, TensorList tensors) : kind(kind), tensors(std::move(tensors)) {}
 
+  /// No sequence holds an open tensor.
+  bool isOpen() const { return kind == Data::Kind::Tensor && tensors[0].isOpen(); }
   /// The same kind of item, with each tensor replaced by what `change` gives for it, in order.
-  Item map(const std::function<Tensor(Tensor)> &change) const;
+  Item map(const std::function<Tensor(const Tensor &)> &change) const;
 };
 
 /// Walks a model's graphs, and applies each node's rule or inlines its function.
@@ -62,6 +64,8 @@ private:
   Node resolveAttributes(const Node &node) const;
   Item lookUp(const std::string &name);
   Item bindInput(size_t index);
+  Tensor openInput(size_t index, const Tensor &x);
+  Tensor closeOutput(size_t index, Tensor x, std::vector<frontend::OpenAxis> &axes);
   std::vector<Value> liveValues() const;
   void countNode();
 

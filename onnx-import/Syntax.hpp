@@ -105,7 +105,8 @@ void link(Graph &graph);
 
 const Attribute *findAttribute(const std::vector<Attribute> &attributes, std::string_view name);
 
-/// The body that the standard gives for a node whose inputs have these logical types, or null.
+/// The body that the standard gives for a node whose inputs have these logical types, or null. A
+/// size of -1 is unknown.
 std::shared_ptr<const Graph> standardBody(const Node &node,
                                           const std::vector<std::optional<TensorType>> &inputs);
 

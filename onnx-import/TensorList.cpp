@@ -71,7 +71,7 @@ std::vector<Tensor> TensorList::all() const {
   return tensors;
 }
 
-void TensorList::insert(int64_t position, Tensor tensor) {
+void TensorList::insert(int64_t position, const Tensor &tensor) {
   const auto [first, rest] = Tree::split(root_, position);
   const auto single = std::make_shared<const Tree>(Tree{tensor, priorities_()});
   root_ = Tree::join(Tree::join(first, single), rest);

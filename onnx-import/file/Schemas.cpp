@@ -87,7 +87,8 @@ public:
       tensor.set_elem_type(typeCode(inputs[i]->dtype));
       auto &shape = *tensor.mutable_shape();
       for (const int64_t size : inputs[i]->shape)
-        shape.add_dim()->set_dim_value(size);
+        if (auto &dim = *shape.add_dim(); size >= 0)
+          dim.set_dim_value(size);
     }
   }
 

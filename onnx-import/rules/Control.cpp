@@ -24,7 +24,7 @@ std::vector<Value> valuesOf(std::span<const Item> items) {
 Items withValues(Items items, const std::vector<Value> &values) {
   auto next = values.begin();
   for (Item &item : items)
-    item = item.map([&](Tensor tensor) { return Tensor(*next++, tensor.type); });
+    item = item.map([&](const Tensor &tensor) { return Tensor(*next++, tensor.type); });
   return items;
 }
 

@@ -60,10 +60,13 @@ void applyPadding(Operation &op, Heads &heads, size_t input) {
   const Value mask = op.inOfRankAtLeast(input, 1);
   const int64_t batch = heads.q.shape()[0];
   if (mask.rank() == 2 || mask.rank() == 3) {
+    heads.overKeys(op.lengths(), op.tensor(input));
     const Value rows = mask.rank() == 2 ? unsqueeze(mask, 1) : mask;
     heads.penaliseUnless(less(0, unsqueeze(rows, 1)), penalty);
     return;
   }
+  if (op.tensor(input).isOpen())
+    op.lengths().refuse("its mask grows with the past, and has no axis of keys");
   if (mask.shape() != Shape{batch} && mask.shape() != Shape{2 * batch})
     fail<Unsupported>("a mask of the shape {} is not supported", toString(mask.shape()));
   const auto bound = [&](int64_t first) {
@@ -75,16 +78,30 @@ void applyPadding(Operation &op, Heads &heads, size_t input) {
   heads.penaliseUnless(visible, penalty);
 }
 
-/// Puts the cached keys and values before the new ones, and gives how many there were.
-int64_t prependPast(Heads &heads, Value keys, Value values) {
-  heads.k = swapHeads(ir::concat({keys, swapHeads(heads.k)}, 2));
-  heads.v = swapHeads(ir::concat({values, swapHeads(heads.v)}, 2));
-  return keys.shape()[2];
+/// As [2, batch, head, position, feature].
+Value stackedCache(const Heads &heads) {
+  return stack({swapHeads(heads.k), swapHeads(heads.v)}, 0);
+}
+
+/// Puts a past in that form before the new keys and values, and gives the present.
+Tensor prependStackedPast(Operation &op, Heads &heads, size_t input) {
+  const Tensor past = op.tensorOfRank(input, 5);
+  if (!past.isOpen()) {
+    heads.k = swapHeads(ir::concat({pick(past.value, 0, 0), swapHeads(heads.k)}, 2));
+    heads.v = swapHeads(ir::concat({pick(past.value, 0, 1), swapHeads(heads.v)}, 2));
+    return stackedCache(heads);
+  }
+  // One scatter appends both, so that it can be done in place.
+  Tensor present = concatenate(op.lengths(), {past, stackedCache(heads)}, 3);
+  const Dims dims(present.dims.begin() + 1, present.dims.end());
+  heads.readCache(op.lengths(), withDims(pick(present.value, 0, 0), dims),
+                  withDims(pick(present.value, 0, 1), dims));
+  return present;
 }
 
 /// Attention and QAttention, from their merged projection on.
 Results attendProjected(Operation &op, Value projected, size_t mask, size_t past,
-                        std::optional<Value> bias) {
+                        std::optional<size_t> bias) {
   op.requireDefault("do_rotary", 0);
   op.requireDefault("past_present_share_buffer", 0);
   op.ignore("rotary_embedding_dim");
@@ -94,22 +111,23 @@ Results attendProjected(Operation &op, Value projected, size_t mask, size_t past
       sizes.size() == 3 ? splitAxis(projected, 2, sizes) : splitEvenly(projected, 2, 3);
   Heads heads{splitHeads(parts[0], count), splitHeads(parts[1], count), splitHeads(parts[2], count),
               op.real("scale", 0)};
-  const int64_t cached =
-      op.has(past) ? prependPast(heads, pick(op.in(past, 5), 0, 0), pick(op.in(past), 0, 1)) : 0;
+  const int64_t fresh = heads.k.shape()[1];
+  const std::optional<Tensor> present =
+      op.has(past) ? std::optional(prependStackedPast(op, heads, past)) : std::nullopt;
   applyPadding(op, heads, mask);
-  if (bias)
-    heads.addBias(*bias);
+  if (bias && op.maybe(*bias))
+    heads.addBias(heads.overKeys(op.lengths(), op.tensor(*bias)));
   if (op.flag("unidirectional"))
-    heads.hideFuture(cached);
+    heads.hideFuture(op.lengths(), heads.keyCount() - fresh);
   const Value y = mergeHeads(heads.output());
   if (!op.wants(1))
     return y;
-  return {y, stack({swapHeads(heads.k), swapHeads(heads.v)}, 0)};
+  return std::vector<Item>{y, present ? *present : stackedCache(heads)};
 }
 
 Results attention(Operation &op) {
   const Value projected = plus(ir::matmul(op.in(0, 3), op.in(1, 2)), op.maybe(2));
-  return attendProjected(op, projected, 3, 4, op.maybe(5));
+  return attendProjected(op, projected, 3, 4, 5);
 }
 
 Results quantisedAttention(Operation &op) {
@@ -154,23 +172,106 @@ Heads unpackHeads(Operation &op) {
 Results multiHeadAttention(Operation &op) {
   Heads heads = unpackHeads(op);
   heads.scale = op.real("scale", 0);
-  const int64_t cached = op.has(6) ? prependPast(heads, op.in(6, 4), op.in(7, 4)) : 0;
+  Lengths &lengths = op.lengths();
+  const auto present = [&](Value x, size_t input) {
+    Tensor fresh = asCache(x, op.has(input) ? op.tensor(input) : x);
+    if (op.has(3))
+      fresh.dims = withAnyPadding(fresh.dims);
+    return op.has(6) ? concatenate(lengths, {op.tensorOfRank(input + 5, 4), fresh}, 2) : fresh;
+  };
+  const Tensor keys = present(heads.k, 1);
+  const Tensor values = present(heads.v, 2);
+  heads.readCache(lengths, keys, values);
   applyPadding(op, heads, 4);
-  if (op.has(5))
-    heads.addBias(op.in(5));
+  if (op.maybe(5))
+    heads.addBias(heads.overKeys(lengths, op.tensor(5)));
   if (op.flag("unidirectional") && heads.q.shape()[1] > 1)
-    heads.hideFuture(cached);
-  return {mergeHeads(heads.output()), swapHeads(heads.k), swapHeads(heads.v)};
+    heads.hideFuture(lengths, op.has(6) ? dimsOf(op.tensor(6))[2].size : 0);
+  return std::vector<Item>{mergeHeads(heads.output()), keys, values};
 }
 
-/// Each sample's cache keeps `cached` rows of the past, then takes the new ones, then has zeros.
-Value updatedCache(Operation &op, size_t input, Value fresh, Value cached, int64_t room) {
-  const Value row = alongAxis(ir::iota(op.function(), DType::I64, {room}, 0), 2, 4);
-  const Value placed = ir::gather(swapHeads(fresh), row - cached, 2);
+/// Where a step of GroupQueryAttention stands in its cache. Values are i64 [batch, 1, 1, 1].
+struct CacheUse {
+  /// The size of the present.
+  Affine room;
+  /// A first prompt may be padded on the right, and has no past whatever its length.
+  bool isFirst = false;
+  /// How many keys each sample had, and how many it has after this step.
+  Value cached;
+  Value filled;
+  /// True for a sample whose counts do not fit the cache.
+  Value isBad;
+};
+
+CacheUse cacheUseOf(Operation &op, int64_t batch, int64_t fresh) {
+  Lengths &lengths = op.lengths();
+  op.scalar(6);
+  const Affine total = lengths.sizesIn(op.in(6))[0];
+  const Affine past = op.has(3) ? dimsOf(op.tensorOfRank(3, 4))[2].size : 0;
+  CacheUse use{lengths.guard().max(total, past), lengths.guard().isEqual(total, fresh)};
+  if (past.varies() && !use.room.varies())
+    lengths.refuse("its total length is not worked out from the length of its past");
+  use.filled = ir::reshape(ir::convert(op.in(5), DType::I64), {batch, 1, 1, 1}) + 1;
+  use.cached =
+      use.isFirst ? filled(op.function(), DType::I64, {1, 1, 1, 1}, 0) : use.filled - fresh;
+  use.isBad = less(use.filled, 1) | less(lengths.valueOf(use.room), use.filled) |
+              less(use.cached, 0) | less(lengths.valueOf(past), use.cached);
+  op.builder().faultIf(use.isBad,
+                       "seqlens_k does not agree with the lengths of the query and the cache");
+  return use;
+}
+
+/// Each sample's cache keeps its rows of the past, then takes the new ones, then has zeros. A past
+/// that grows is updated in place, so a sample that is shorter than it keeps the rows that it does
+/// not use, as in ONNX Runtime when the two share a buffer.
+Tensor updatedCache(Operation &op, size_t input, Value fresh, const CacheUse &use) {
+  Lengths &lengths = op.lengths();
+  const int64_t extent = lengths.extentOf(use.room);
+  const auto withRoom = [&](Value cache) {
+    Dims dims = dimsOf(cache);
+    dims[2] = {use.room, true};
+    return withDims(cache, dims);
+  };
+  fresh = swapHeads(fresh);
+  const Value row = alongAxis(ir::iota(op.function(), DType::I64, {extent}, 0), 2, 4);
+  const Value placed = ir::gather(fresh, row - use.cached, 2);
   if (!op.has(input))
-    return placed;
-  const Value past = op.in(input, 4);
-  return where(less(row, cached), padAxis(past, 2, 0, room - past.shape()[2]), placed);
+    return withRoom(placed);
+  const Tensor given = op.tensorOfRank(input, 4);
+  if (given.isOpen() || op.tensor(3).isOpen())
+    requireEqual(lengths, dimsOf(given)[2].size, dimsOf(op.tensor(3))[2].size);
+  const Value past =
+      padAxis(fillPadding(lengths, given, 2).value, 2, 0, extent - given.value.shape()[2]);
+  if (!given.isOpen() || use.isFirst)
+    return withRoom(where(less(row, use.cached), past, placed));
+  // A step that faults writes nothing over the past.
+  const Value rows = where(use.isBad, -1, positions(fresh, 2) + use.cached);
+  return withRoom(ir::scatter(past, ir::convert(rows, DType::I32), fresh, 2, Combine::Replace));
+}
+
+/// A query sees the keys of its sample up to its own, and within the window if there is one.
+void limitKeys(Operation &op, Heads &heads, const CacheUse &use, bool hasSink) {
+  const Value key = heads.keyPositions();
+  const Value age = heads.queryPositions() + use.cached - key;
+  if (heads.keyLengths && !use.isFirst && !hasSink) {
+    heads.keyLengths = flatten(ir::convert(use.filled, DType::I32));
+    heads.causal = true;
+  } else {
+    heads.keyLengths.reset();
+    heads.hideUnless(atMost(0, age) & less(key, use.filled));
+  }
+  if (const int64_t window = op.integer("local_window_size", -1); window >= 0)
+    heads.hideUnless(less(age, window));
+  heads.zeroMaskedRows = true;
+}
+
+/// The bias of GroupQueryAttention, padded or cropped to the cache.
+Value biasOverCache(Operation &op, const Heads &heads) {
+  Tensor bias = op.tensorOfRank(10, 4);
+  Lengths &lengths = op.lengths();
+  const Affine size = lengths.guard().min(dimsOf(bias)[3].size, heads.keyCount());
+  bias = fillPadding(lengths, sliceBetween(lengths, bias, 3, 0, size), 3);
+  return padAxis(bias.value, 3, 0, heads.k.shape()[1] - bias.value.shape()[3]);
 }
 
 /// A sink is one more key, which draws weight and has no value.
@@ -218,46 +319,29 @@ Results groupQueryAttention(Operation &op) {
   }
   heads.scale = op.real("scale", 0);
   heads.softcap = op.real("softcap", 0);
-  const int64_t batch = heads.q.shape()[0];
-  const int64_t fresh = heads.q.shape()[1];
-  const int64_t total = op.knownInteger(6);
-  const int64_t past = op.has(3) ? op.in(3, 4).shape()[2] : 0;
-  const int64_t room = std::max(total, past);
-  const Value lengths = ir::reshape(ir::convert(op.in(5), DType::I64), {batch, 1, 1, 1}) + 1;
-  // A first prompt may be padded on the right, and has no past whatever its length.
-  const Value cached =
-      total == fresh ? filled(op.function(), DType::I64, {1, 1, 1, 1}, 0) : lengths - fresh;
-  op.builder().faultIf(less(lengths, 1) | less(room, lengths) | less(cached, 0) |
-                           less(past, cached),
-                       "seqlens_k does not agree with the lengths of the query and the cache");
+  const CacheUse use = cacheUseOf(op, heads.q.shape()[0], heads.q.shape()[1]);
 
   const bool interleaved = op.flag("rotary_interleaved");
-  Value places = placesOf(heads.q) + squeeze(cached, {2, 3});
+  Value places = placesOf(heads.q) + squeeze(use.cached, {2, 3});
   // A first prompt counts on from the first of its positions.
   if (op.has(9))
-    places = total == fresh ? places + pick(flatten(op.in(9, 2)), 0, 0) : op.in(9, 2);
+    places = use.isFirst ? places + pick(flatten(op.in(9, 2)), 0, 0) : op.in(9, 2);
   op.item(7);
   op.item(8);
   if (op.flag("do_rotary"))
     for (Value *x : {&heads.q, &heads.k})
       *x = rotate(op, *x, places, 7, 2 * op.in(7, 2).shape()[1], interleaved);
 
-  const Value keys = updatedCache(op, 3, heads.k, cached, room);
-  const Value values = updatedCache(op, 4, heads.v, cached, room);
-  heads.k = swapHeads(keys);
-  heads.v = swapHeads(values);
-  const Value key = heads.keyPositions();
-  const Value age = heads.queryPositions() + cached - key;
-  Value visible = atMost(0, age) & less(key, lengths);
-  if (const int64_t window = op.integer("local_window_size", -1); window >= 0)
-    visible = visible & less(age, window);
-  heads.hideUnless(visible);
-  heads.zeroMaskedRows = true;
+  const Tensor keys = updatedCache(op, 3, heads.k, use);
+  const Tensor values = updatedCache(op, 4, heads.v, use);
+  heads.readCache(op.lengths(), keys, values);
+  const bool hasSink = op.integer("smooth_softmax", 0) == 1 || op.has(11);
+  limitKeys(op, heads, use, hasSink);
   if (op.has(10))
-    heads.addBias(padAxis(op.in(10, 4), 3, 0, room - op.in(10).shape()[3]));
-  if (const bool smooth = op.integer("smooth_softmax", 0) == 1; smooth || op.has(11))
+    heads.addBias(biasOverCache(op, heads));
+  if (hasSink)
     addSink(heads, op.has(11) ? op.in(11, 1) : ir::scalarLike(heads.q, 0));
-  return {mergeHeads(heads.output()), keys, values};
+  return std::vector<Item>{mergeHeads(heads.output()), keys, values};
 }
 
 } // namespace

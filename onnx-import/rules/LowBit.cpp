@@ -113,7 +113,7 @@ Value encodeInteger(Value x, DType type) {
 
 } // namespace
 
-Value decode(Tensor x) {
+Value decode(const Tensor &x) {
   if (!isStorageOnly(x.type))
     return x.value;
   if (const auto format = floatFormat(x.type))

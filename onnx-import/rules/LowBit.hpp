@@ -8,7 +8,7 @@ namespace quadrel::importer {
 
 /// The number that a tensor stands for: a low-bit float as f32, a low-bit integer as i8 or u8, and
 /// anything else as it is.
-Value decode(Tensor x);
+Value decode(const Tensor &x);
 
 struct Rounding {
   /// For 8-bit floats: whether what is too large becomes the largest finite value.

@@ -17,7 +17,10 @@ std::vector<Item> Operation::apply(Rule rule) {
     refuseUnread();
   if (movedType_)
     for (Item &result : results)
-      result = result.map([&](Tensor tensor) { return Tensor(tensor.value, *movedType_); });
+      result = result.map([&](Tensor tensor) {
+        tensor.type = *movedType_;
+        return tensor;
+      });
   return results;
 }
 
@@ -32,6 +35,12 @@ void Operation::refuseUnread() const {
 
 bool Operation::has(size_t input) const {
   return input < inputs_.size() && inputs_[input].kind != Data::Kind::None;
+}
+
+void Operation::replace(size_t input, const Tensor &tensor) {
+  inputs_.resize(std::max(inputs_.size(), input + 1));
+  inputRead_.resize(inputs_.size());
+  inputs_[input] = tensor;
 }
 
 Item Operation::item(size_t input) {
@@ -75,6 +84,11 @@ Value Operation::inOfRankAtLeast(size_t input, int64_t rank) {
   if (x.rank() < rank)
     fail("expected input {} to have rank {} or more, found {}", input, rank, toString(x.type()));
   return x;
+}
+
+Tensor Operation::tensorOfRank(size_t input, int64_t rank) {
+  in(input, rank);
+  return tensor(input);
 }
 
 std::optional<Value> Operation::maybe(size_t input) {

@@ -9,7 +9,7 @@ struct Results {
   std::vector<Item> items;
 
   Results(Value value) : items{value} {}
-  Results(Tensor tensor) : items{tensor} {}
+  Results(const Tensor &tensor) : items{tensor} {}
   Results(Item item) : items{std::move(item)} {}
   Results(std::vector<Item> items) : items(std::move(items)) {}
   Results(const std::vector<Value> &values) : items(values.begin(), values.end()) {}
@@ -31,6 +31,8 @@ public:
   Importer &importer() const { return importer_; }
   Builder &builder() const { return importer_.builder(); }
   ir::Function &function() const { return builder().function(); }
+  Lengths &lengths() const { return builder().lengths(); }
+  const Node &node() const { return node_; }
   int64_t opset() const { return node_.opset; }
   size_t inputCount() const { return inputs_.size(); }
   size_t outputCount() const { return node_.outputs.size(); }
@@ -39,6 +41,10 @@ public:
   }
 
   bool has(size_t input) const;
+  /// To look at these does not count as reading them.
+  const std::vector<Item> &peekInputs() const { return inputs_; }
+  /// For a rule that prepares the inputs of another.
+  void replace(size_t input, const Tensor &tensor);
   /// Kind::None if it is left out.
   Item item(size_t input);
   std::vector<Item> items(size_t first = 0);
@@ -47,6 +53,8 @@ public:
   Value in(size_t input);
   Value in(size_t input, int64_t rank);
   Value inOfRankAtLeast(size_t input, int64_t rank);
+  /// As in(), with any open axes.
+  Tensor tensorOfRank(size_t input, int64_t rank);
   std::optional<Value> maybe(size_t input);
   /// An input of one element, at rank 0.
   Value scalar(size_t input);

@@ -43,17 +43,7 @@ Value logSumExp(Value x, const Axes &axes) {
 
 Value reduceWith(Operation &op, Reducer reducer) {
   const Value x = op.in(0);
-  Axes axes = op.attributeOrInput("axes", 1).value_or(Axes());
-  if (axes.empty() && !op.flag("noop_with_empty_axes"))
-    axes = axisRange(0, x.rank());
-  // PyTorch lets a scalar be reduced along an axis, and ONNX Runtime follows it.
-  if (x.rank() == 0)
-    axes.clear();
-  // An axis may be given twice.
-  for (int64_t &axis : axes)
-    axis = ir::normaliseAxis(axis, x.rank());
-  std::ranges::sort(axes);
-  axes.erase(std::ranges::unique(axes).begin(), axes.end());
+  const Axes axes = reducedAxes(op);
   const Value result = ir::convert(reducer(x, axes), x.dtype());
   return op.flag("keepdims") ? result : squeeze(result, axes);
 }
@@ -91,6 +81,22 @@ Results topK(Operation &op) {
 }
 
 } // namespace
+
+Axes reducedAxes(Operation &op) {
+  const Value x = op.in(0);
+  Axes axes = op.attributeOrInput("axes", 1).value_or(Axes());
+  if (axes.empty() && !op.flag("noop_with_empty_axes"))
+    axes = axisRange(0, x.rank());
+  // PyTorch lets a scalar be reduced along an axis, and ONNX Runtime follows it.
+  if (x.rank() == 0)
+    axes.clear();
+  // An axis may be given twice.
+  for (int64_t &axis : axes)
+    axis = ir::normaliseAxis(axis, x.rank());
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
+  return axes;
+}
 
 Rules reductionRules() {
   return {

@@ -2,6 +2,11 @@
 
 namespace quadrel::importer {
 
+std::string ruleName(const Node &node) {
+  const bool outsideOpset = node.schema == nullptr && node.op.find('.') == std::string::npos;
+  return outsideOpset ? "ort." + node.op : node.op;
+}
+
 Rule findRule(const Node &node) {
   static const auto rules = [] {
     std::unordered_map<std::string, Rule> all;
@@ -16,8 +21,7 @@ Rule findRule(const Node &node) {
         all.emplace(op, rule);
     return all;
   }();
-  const bool outsideOpset = node.schema == nullptr && node.op.find('.') == std::string::npos;
-  const auto found = rules.find(outsideOpset ? "ort." + node.op : node.op);
+  const auto found = rules.find(ruleName(node));
   return found != rules.end() ? found->second : nullptr;
 }
 

@@ -42,8 +42,15 @@ Rules slicingRules();
 Rules treeRules();
 Rules withdrawnRules();
 
+/// The node's name in a table of rules.
+std::string ruleName(const Node &node);
 /// Null if there is none.
 Rule findRule(const Node &node);
+
+/// The axes whose sizes a Shape gives.
+Axes axesOfShape(Operation &op);
+/// The axes of a ReduceSum or its like, in order and each once.
+Axes reducedAxes(Operation &op);
 
 // How to export a model of ai.onnx.ml so that it has no maps and no strings.
 constexpr std::string_view zipMapAdvice =

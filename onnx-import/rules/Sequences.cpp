@@ -9,7 +9,7 @@ namespace {
 
 Item sequenceOf(TensorList tensors) { return {Data::Kind::Sequence, std::move(tensors)}; }
 
-void insertChecked(TensorList &tensors, int64_t position, Tensor tensor) {
+void insertChecked(TensorList &tensors, int64_t position, const Tensor &tensor) {
   if (tensors.size() >= limits::tensors)
     fail<Unsupported>("a sequence is past the limit of {} tensors", limits::tensors);
   if (!tensors.empty() && tensor.type != tensors[0].type)

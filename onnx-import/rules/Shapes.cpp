@@ -8,14 +8,10 @@ namespace quadrel::importer {
 namespace {
 
 Results shapeOf(Operation &op) {
-  const Shape &shape = op.tensor(0).value.shape();
-  const int64_t rank = std::ssize(shape);
-  const auto bound = [&](int64_t axis) {
-    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
-  };
-  const int64_t start = bound(op.integer("start", 0));
-  const int64_t end = std::max(start, bound(op.integer("end", rank)));
-  return indexVector(op.function(), {shape.begin() + start, shape.begin() + end});
+  Axes sizes = axesOfShape(op);
+  for (int64_t &size : sizes)
+    size = op.tensor(0).value.shape()[size];
+  return indexVector(op.function(), sizes);
 }
 
 Results sizeOfInput(Operation &op) {
@@ -139,6 +135,14 @@ Results spaceToDepth(Operation &op) {
 }
 
 } // namespace
+
+Axes axesOfShape(Operation &op) {
+  const int64_t rank = op.tensor(0).value.rank();
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  return axisRange(bound(op.integer("start", 0)), bound(op.integer("end", rank)));
+}
 
 Rules shapeRules() {
   return {

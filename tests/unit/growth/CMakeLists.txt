@@ -1,0 +1,1 @@
+quadrel_unit_test(growth quadrel_test_support quadrel_onnx quadrel_graph onnx_library)
