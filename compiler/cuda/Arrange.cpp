@@ -39,6 +39,8 @@ public:
       arrangeConvolution(kernel);
     if (std::holds_alternative<ir::Contract>(kernel.anchor))
       arrangeContraction(kernel);
+    if (std::holds_alternative<ir::Scatter>(kernel.anchor))
+      arrangeScatter(kernel);
     // A row that is strided in memory would use a sliver of each sector that it reads.
     if ((std::holds_alternative<ir::Norm>(kernel.anchor) ||
          std::holds_alternative<ir::Softmax>(kernel.anchor)) &&
@@ -195,6 +197,18 @@ private:
       reshape(extra, queries, 1);
     if (isPossible)
       kernel = std::move(grouped);
+  }
+
+  /// A scatter that may not overwrite its data overwrites a copy.
+  void arrangeScatter(Kernel &kernel) {
+    if (program_.tensors[kernel.results[0]].reuses)
+      return;
+    const Operand data = kernel.inputs[0];
+    kernel.inputs[0] = addTensor(data, kernel.shape, std::nullopt);
+    program_.tensors[kernel.results[0]].reuses = kernel.inputs[0].tensor;
+    Kernel copy = copyKernel(data, typeOf(data), kernel.inputs[0].tensor);
+    copy.sources = sources_;
+    steps_.emplace_back(std::move(copy));
   }
 
   void arrangeContraction(Kernel &kernel) {

@@ -9,7 +9,8 @@ namespace quadrel::compiler::gpu {
 /// rearranged in the preparation function, and other tensors by an added kernel.
 ///
 /// A convolution also gets two or three spatial axes; with a window of one pixel it becomes a
-/// Contract; and with few channels, neighbouring pixels are folded into them.
+/// Contract; and with few channels, neighbouring pixels are folded into them. Every Scatter
+/// comes to reuse its data, or a copy of it.
 void arrangeOperands(KernelProgram &program);
 
 } // namespace quadrel::compiler::gpu

@@ -14,6 +14,9 @@ Context::Context(const KernelProgram &kernels, const cuda::Gpu &gpu, int64_t bre
   program.preparation = kernels.preparation;
   for (const TensorInfo &tensor : kernels.tensors)
     program.buffers.push_back({tensor.type.dtype, tensor.type.size(), tensor.prepared});
+  for (const Port &port : kernels.inputs)
+    if (port.operand)
+      program.buffers[port.operand->tensor].role = port.role;
 }
 
 bool Context::hasTensorCoresFor(DType type) const {

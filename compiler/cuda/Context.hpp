@@ -9,15 +9,19 @@ namespace quadrel::compiler::gpu {
 
 using Candidates = std::vector<cuda::Candidate>;
 
-/// The program being built. Tensor i of the kernel program is its buffer i.
+/// The program being built. Tensor i of the kernel program is its buffer i, and tensors that
+/// share memory have been given one number.
 class Context {
 public:
   Context(const KernelProgram &kernels, const cuda::Gpu &gpu, int64_t breadth);
 
   const cuda::Gpu &gpu() const { return program.gpu; }
   DType typeOf(const Operand &operand) const { return program.buffers[operand.tensor].type; }
+  /// Whether no step of the program writes it, so that a kernel may read it before it waits for the
+  /// kernels before it. That holds for a constant and a resident parameter, but not a mutable one.
   bool isWeight(const Operand &operand) const {
-    return program.buffers[operand.tensor].prepared.has_value();
+    const cuda::Buffer &buffer = program.buffers[operand.tensor];
+    return buffer.prepared || buffer.role == ir::ParameterRole::Resident;
   }
   bool hasTensorCoresFor(DType type) const;
 

@@ -3,6 +3,7 @@
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Arrange.hpp"
 #include "compiler/cuda/ImageNorms.hpp"
+#include "compiler/cuda/MergeTensors.hpp"
 #include "compiler/cuda/Schedule.hpp"
 #include "lib/support/NodePattern.hpp"
 #include "lib/support/Overloaded.hpp"
@@ -61,36 +62,38 @@ public:
       std::visit([&](const auto &action) { add(action, to); }, step);
   }
 
-  /// State goes back to its input last of all, when nothing more will read the old value.
+  /// Mutable parameters that are not yet up to date are written last of all.
   std::vector<cuda::Port> addOutputs(const KernelProgram &kernels, cuda::Block &to) {
+    std::set<TensorId> inputs;
+    for (const Port &port : kernels.inputs)
+      if (port.operand)
+        inputs.insert(port.operand->tensor);
     std::vector<cuda::Port> ports;
     std::vector<Operand> values;
     std::vector<TensorId> targets;
     for (const Port &port : kernels.outputs) {
-      if (!port.overwrites || !kernels.inputs[*port.overwrites].operand) {
-        ports.push_back(addOutput(port, kernels.inputs, to));
+      if (!port.overwrites) {
+        ports.push_back(addOutput(port, inputs, to));
         continue;
       }
       values.push_back(*port.operand);
       targets.push_back(kernels.inputs[*port.overwrites].operand->tensor);
-      ports.push_back({port.name, port.type, cuda::Address{targets.back()}});
+      ports.push_back(
+          {port.name, port.type, cuda::Address{targets.back()}, ir::ParameterRole::Mutable});
     }
     assign(values, targets, to);
     return ports;
   }
 
 private:
-  cuda::Port addOutput(const Port &port, const std::vector<Port> &inputs, cuda::Block &to) {
+  cuda::Port addOutput(const Port &port, const std::set<TensorId> &inputs, cuda::Block &to) {
     if (!port.operand)
       return {port.name, port.type};
-    // An input's memory changes when it is next written, and an output must not.
+    // A parameter's memory changes when it is next written, and an output must not.
     const Operand &operand = *port.operand;
-    const bool isInput = std::ranges::any_of(inputs, [&](const Port &input) {
-      return input.operand && input.operand->tensor == operand.tensor;
-    });
-    const Operand dense = operand.view.isContiguous() && !isInput && !context_.isWeight(operand)
-                              ? operand
-                              : copy(operand, to);
+    const bool staysPut = operand.view.isContiguous() && !inputs.contains(operand.tensor) &&
+                          !context_.isWeight(operand);
+    const Operand dense = staysPut ? operand : copy(operand, to);
     return {port.name, port.type, cuda::Address{dense.tensor, dense.view.offset}};
   }
 
@@ -161,13 +164,9 @@ private:
     return steps;
   }
 
-  /// Copies all the values at once: one that reads a target is set aside first.
-  void assign(std::vector<Operand> values, const std::vector<TensorId> &targets, cuda::Block &to) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      const bool isUnchanged = values[i].tensor == targets[i] && values[i].view.isContiguous();
-      if (!isUnchanged && std::ranges::count(targets, values[i].tensor) > 0)
-        values[i] = copy(values[i], to);
-    }
+  /// Copies the values that are not in their targets already. None reads another's target.
+  void assign(const std::vector<Operand> &values, const std::vector<TensorId> &targets,
+              cuda::Block &to) {
     for (size_t i = 0; i < values.size(); ++i)
       if (values[i].tensor != targets[i])
         copyInto(values[i], targets[i], to);
@@ -188,19 +187,29 @@ private:
   const Options &options_;
 };
 
+/// A mutable parameter that nothing reads is still written.
+void addUnreadParameters(KernelProgram &kernels) {
+  for (Port &port : kernels.inputs)
+    if (port.role == ir::ParameterRole::Mutable && !port.operand)
+      port.operand = {addTensor(kernels, {port.type, port.name}),
+                      View::contiguous(port.type.shape)};
+}
+
 } // namespace
 
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
                        int64_t breadth, const std::set<TensorId> &standIns) {
+  addUnreadParameters(kernels);
   keepNormsChannelsLast(kernels, standIns);
   arrangeOperands(kernels);
   Context context(kernels, gpu, breadth);
   context.inlined = inlineProducers(kernels, standIns);
+  mergeSharedTensors(kernels, context.inlined);
   cuda::Program &program = context.program;
   Generator generator(context, options);
   generator.addSteps(kernels.main, program.main);
   for (const Port &port : kernels.inputs) {
-    program.inputs.push_back({port.name, port.type});
+    program.inputs.push_back({port.name, port.type, std::nullopt, port.role});
     if (port.operand)
       program.inputs.back().address = {port.operand->tensor, port.operand->view.offset};
   }

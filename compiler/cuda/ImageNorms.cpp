@@ -95,6 +95,10 @@ public:
         for (Operand &operand : *operands)
           reads_[operand.tensor].push_back(&operand.view);
     }
+    // Tensors that share memory share a layout.
+    for (TensorId tensor = 0; tensor < std::ssize(program.tensors); ++tensor)
+      if (const std::optional<TensorId> old = program.tensors[tensor].reuses)
+        fixed_.insert({tensor, *old});
     for (Port &port : program.outputs)
       if (port.operand)
         reads_[port.operand->tensor].push_back(&port.operand->view);

@@ -50,17 +50,23 @@ bool isConversion(const Kernel &kernel) {
 class Inliner {
 public:
   Inliner(KernelProgram &program, const std::set<TensorId> &standIns)
-      : program_(program), standIns_(standIns), uses_(program.tensors.size()) {
+      : program_(program), standIns_(standIns), uses_(program.tensors.size()),
+        bound_(boundTensorsOf(program)) {
     for (const Step &step : program.main.steps)
       forEachOperand(step, [&](const Operand &read) { ++uses_[read.tensor]; });
     for (const Port &port : program.outputs)
       if (port.operand)
         ++uses_[port.operand->tensor];
+    for (const TensorInfo &tensor : program.tensors)
+      if (tensor.reuses)
+        overwritten_.insert(*tensor.reuses);
   }
 
   void rewrite(Block &block) {
     std::map<TensorId, const Kernel *> producers;
-    for (Step &step : block.steps)
+    Readers readers;
+    for (Step &step : block.steps) {
+      forgetStaleProducers(step, readers, producers);
       std::visit(Overloaded{[&](const Kernel &kernel) { rewrite(kernel, producers); },
                             [&](Branch &branch) {
                               rewrite(branch.thenBlock);
@@ -68,6 +74,9 @@ public:
                             },
                             [&](Loop &loop) { rewrite(loop.body); }},
                  step);
+      if (const TensorId result = resultsOf(step).front(); producers.contains(result))
+        noteOverwrittenReads(*producers[result], result, readers);
+    }
     std::erase_if(block.steps, [&](const Step &step) {
       const auto *kernel = std::get_if<Kernel>(&step);
       return kernel != nullptr && kernel->results.size() == 1 &&
@@ -78,6 +87,27 @@ public:
   InlinedTensors inlined;
 
 private:
+  /// For each tensor that a step will overwrite, the results of the producers that read it.
+  using Readers = std::multimap<TensorId, TensorId>;
+
+  void noteOverwrittenReads(const Kernel &kernel, TensorId producer, Readers &readers) const {
+    for (const auto *operands : {&kernel.inputs, &kernel.extras})
+      for (const Operand &operand : *operands)
+        if (const auto inner = inlined.find(operand.tensor); inner != inlined.end())
+          noteOverwrittenReads(inner->second, producer, readers);
+        else if (overwritten_.contains(operand.tensor))
+          readers.emplace(operand.tensor, producer);
+  }
+
+  /// A producer cannot be put off to a step that overwrites its operand, nor beyond it.
+  void forgetStaleProducers(const Step &step, const Readers &readers,
+                            std::map<TensorId, const Kernel *> &producers) const {
+    for (const TensorId result : resultsOf(step))
+      if (const std::optional<TensorId> old = program_.tensors[result].reuses)
+        for (auto [reader, end] = readers.equal_range(*old); reader != end; ++reader)
+          producers.erase(reader->second);
+  }
+
   Size sizeOf(const Kernel &kernel) const {
     Size size{0, kernel.body.instructions.size()};
     for (const auto *operands : {&kernel.inputs, &kernel.extras})
@@ -93,7 +123,7 @@ private:
   bool picksFromMuchMore(const Kernel &kernel) const {
     const auto isMuchMore = [&](const Operand &operand) {
       const TensorInfo &tensor = program_.tensors[operand.tensor];
-      return !tensor.prepared &&
+      return !tensor.prepared && !bound_.contains(operand.tensor) &&
              tensor.type.size() >= std::max(largeTensor, 8 * elementCount(kernel.shape));
     };
     return std::ranges::any_of(kernel.inputs, isMuchMore) ||
@@ -137,13 +167,17 @@ private:
             sizeOf(kernel).pointers + largestProducer.pointers <= mostOperands)
           inlined.emplace(operand.tensor, *producer->second);
     if (isLookup(kernel.anchor) && kernel.results.size() == 1 && sizeOf(kernel).pointers > 0 &&
-        std::ranges::none_of(kernel.extras, isTurned) && !picksFromMuchMore(kernel))
+        std::ranges::none_of(kernel.extras, isTurned) && !picksFromMuchMore(kernel) &&
+        !program_.tensors[kernel.results[0]].reuses)
       producers[kernel.results[0]] = &kernel;
   }
 
   const KernelProgram &program_;
   const std::set<TensorId> &standIns_;
   std::vector<size_t> uses_;
+  /// The resident and mutable parameters.
+  std::set<TensorId> bound_;
+  std::set<TensorId> overwritten_;
 };
 
 } // namespace

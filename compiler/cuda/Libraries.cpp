@@ -48,6 +48,10 @@ private:
   bool addExtra(const Operand &extra) {
     const View rows = asRows(extra.view);
     const bool isBias = rows.stride(0) == 0 && rows.stride(1) == 1 && !epilogue_.bias;
+    // Of all the operands, only cuBLASLt's residual may lie where the result does.
+    if (extra.tensor == epilogue_.result &&
+        (isBias || !std::holds_alternative<ir::Contract>(kernel_.anchor)))
+      return false;
     std::optional<cuda::Address> &slot = isBias ? epilogue_.bias : epilogue_.residual;
     if (slot || !(isBias || rows.isContiguous()) ||
         rows.offset % chunkOf(context_.typeOf(extra)) != 0)

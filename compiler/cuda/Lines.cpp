@@ -172,18 +172,26 @@ std::vector<cuda::Launch> sortKernels(Context &context, const Kernel &kernel,
 cuda::KernelLaunch scatterKernel(Context &context, const Kernel &kernel,
                                  const ir::Scatter &scatter) {
   const int64_t lines = kernel.shape[0] * kernel.shape[2];
-  const int64_t owners = std::min(kernel.shape[1], powerAbove(ceilDiv(fullLoad(context), lines)));
+  const int64_t updates = kernel.inputs[1].view.extent(1);
+  const int64_t owners =
+      std::min({kernel.shape[1], updates, powerAbove(ceilDiv(fullLoad(context), lines))});
+  const bool widens =
+      isHalf(kernel.anchorType) && updates > 1 &&
+      (scatter.combine == ir::Combine::Sum || scatter.combine == ir::Combine::Product);
   Writer writer(context);
   writer.integer("THREADS", blockThreads);
   writer.extent("OWNERS", owners);
+  writer.extent("OUTERS", kernel.shape[0]);
   writer.extent("VALUES", kernel.shape[1]);
-  writer.extent("INDICES", kernel.inputs[1].view.extent(1));
-  writer.operand("x", kernel.inputs[0]);
+  writer.extent("COLUMNS", kernel.shape[2]);
+  writer.extent("INDICES", updates);
+  writer.flag("WIDENS", widens);
+  writer.alias("Value", accumulatorOf(kernel.anchorType));
   writer.operand("indices", kernel.inputs[1]);
   writer.operand("updates", kernel.inputs[2]);
-  writer.pointer("scratch",
-                 context.addBuffer(accumulatorOf(kernel.anchorType), elementCount(kernel.shape)));
-  writer.epilogue(kernel, 1);
+  writer.pointer("data", kernel.results[0]);
+  writer.pointer("totals", widens ? context.addBuffer(DType::F32, elementCount(kernel.shape))
+                                  : kernel.results[0]);
   writeCombine(writer, scatter.combine, kernel.anchorType);
   return writer.finish("scatter", ceilDiv(lines * owners, blockThreads), blockThreads);
 }

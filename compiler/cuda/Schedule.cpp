@@ -1,21 +1,22 @@
 #include "compiler/cuda/Schedule.hpp"
 
+#include "compiler/kernel/Packing.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 namespace quadrel::compiler::gpu {
 namespace {
 
-/// The buffers in the arena that a step uses, with any of its candidates.
+/// The buffers that a step uses, with any of its candidates.
 struct Uses {
   std::set<cuda::BufferId> reads;
   std::set<cuda::BufferId> writes;
 
   void add(const cuda::Task &task) {
     reads.insert(task.inputs.begin(), task.inputs.end());
+    writes.insert(task.results.begin(), task.results.end());
     for (const cuda::Candidate &candidate : task.candidates)
       for (const cuda::Launch &launch : candidate.launches)
         for (const cuda::BufferId buffer : buffersOf(launch))
@@ -47,57 +48,42 @@ struct Uses {
   }
 };
 
-struct Lifetime {
-  int64_t first = std::numeric_limits<int64_t>::max();
-  int64_t last = -1;
-
-  bool meets(const Lifetime &other) const { return first <= other.last && other.first <= last; }
-};
-
-/// Numbers the steps in order, those of nested blocks included, and finds when buffers are live.
-class Liveness {
-public:
-  explicit Liveness(const cuda::Program &program) : lifetimes(program.buffers.size()) {
-    touchPorts(program.inputs);
-    walk(program.main);
-    touchPorts(program.inputs);
-    touchPorts(program.outputs);
-  }
-
-  std::vector<Lifetime> lifetimes;
-
-private:
-  void touch(cuda::BufferId buffer) {
-    lifetimes[buffer] = {std::min(lifetimes[buffer].first, now_), now_};
-  }
-
-  void touchPorts(const std::vector<cuda::Port> &ports) {
-    for (const cuda::Port &port : ports)
-      if (port.address)
-        touch(port.address->buffer);
-  }
-
-  void walk(const cuda::Block &block) {
-    for (const cuda::Step &step : block) {
-      const int64_t start = ++now_;
-      if (const auto *branch = std::get_if<cuda::Branch>(&step.action)) {
-        walk(branch->thenBlock);
-        walk(branch->elseBlock);
-      } else if (const auto *loop = std::get_if<cuda::Loop>(&step.action)) {
-        walk(loop->body);
-      }
-      // What comes from outside a loop must last for every trip.
+void walk(const cuda::Block &block, LivenessAnalysis &liveness) {
+  for (const cuda::Step &step : block) {
+    liveness.nextStep();
+    if (const auto *branch = std::get_if<cuda::Branch>(&step.action)) {
+      walk(branch->thenBlock, liveness);
+      // The condition is read again before the second block.
+      liveness.use(branch->condition.buffer);
+      walk(branch->elseBlock, liveness);
+    } else if (const auto *loop = std::get_if<cuda::Loop>(&step.action)) {
+      liveness.beginLoop();
+      walk(loop->body, liveness);
+      liveness.use(loop->condition.buffer);
+      liveness.endLoop();
+    } else {
       Uses uses;
       uses.add(step);
-      for (const auto &buffers : {uses.reads, uses.writes})
-        for (const cuda::BufferId buffer : buffers)
-          if (now_ == start || lifetimes[buffer].first < start)
-            touch(buffer);
+      for (const auto *buffers : {&uses.reads, &uses.writes})
+        for (const cuda::BufferId buffer : *buffers)
+          liveness.use(buffer);
     }
   }
+}
 
-  int64_t now_ = 0;
-};
+LivenessAnalysis livenessOf(const cuda::Program &program) {
+  LivenessAnalysis liveness;
+  const auto usePorts = [&](const std::vector<cuda::Port> &ports) {
+    for (const cuda::Port &port : ports)
+      if (port.address)
+        liveness.use(port.address->buffer);
+  };
+  usePorts(program.inputs);
+  walk(program.main, liveness);
+  usePorts(program.inputs);
+  usePorts(program.outputs);
+  return liveness;
+}
 
 bool overlap(const cuda::Program &program, const std::set<cuda::BufferId> &some,
              const std::set<cuda::BufferId> &others) {
@@ -105,8 +91,8 @@ bool overlap(const cuda::Program &program, const std::set<cuda::BufferId> &some,
     for (const cuda::BufferId other : others) {
       const cuda::Buffer &a = program.buffers[one];
       const cuda::Buffer &b = program.buffers[other];
-      if (!a.prepared && !b.prepared && a.offset < b.offset + b.byteSize() &&
-          b.offset < a.offset + a.byteSize())
+      if (one == other || (a.isInArena() && b.isInArena() && a.offset < b.offset + b.byteSize() &&
+                           b.offset < a.offset + a.byteSize()))
         return true;
     }
   return false;
@@ -149,8 +135,8 @@ void orderBlock(const cuda::Program &program, cuda::Block &block) {
 }
 
 /// Lifetimes by another clock: each step runs as soon as its data lets it.
-std::vector<Lifetime> soonestLifetimes(const cuda::Program &program) {
-  std::vector<Lifetime> lifetimes(program.buffers.size());
+std::vector<LiveInterval> soonestLifetimes(const cuda::Program &program) {
+  std::vector<LiveInterval> lifetimes(program.buffers.size());
   std::vector<int64_t> writtenAt(program.buffers.size());
   for (const cuda::Step &step : program.main) {
     Uses uses;
@@ -168,24 +154,11 @@ std::vector<Lifetime> soonestLifetimes(const cuda::Program &program) {
   return lifetimes;
 }
 
-/// Gives each buffer, in order, the lowest offset that no conflicting one covers.
-template <typename Conflict>
-void place(cuda::Program &program, const std::vector<cuda::BufferId> &order, Conflict conflict) {
-  std::multimap<int64_t, cuda::BufferId> placed;
-  program.arenaBytes = 0;
-  for (const cuda::BufferId id : order) {
-    cuda::Buffer &buffer = program.buffers[id];
-    buffer.offset = 0;
-    for (const auto &[offset, other] : placed) {
-      if (offset >= buffer.offset + buffer.byteSize())
-        break;
-      if (conflict(id, other))
-        buffer.offset = std::max(
-            buffer.offset, roundUp(offset + program.buffers[other].byteSize(), arenaAlignment));
-    }
-    placed.emplace(buffer.offset, id);
-    program.arenaBytes = std::max(program.arenaBytes, buffer.offset + buffer.byteSize());
-  }
+int64_t extentOf(const std::vector<Allocation> &allocations, const Axes &offsets) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < offsets.size(); ++i)
+    bytes = std::max(bytes, offsets[i] + allocations[i].bytes);
+  return bytes;
 }
 
 } // namespace
@@ -197,33 +170,30 @@ void planArena(cuda::Program &program) {
   constexpr int64_t smallBytes = int64_t{2} << 20;
   constexpr int64_t graceSteps = 4;
   constexpr int64_t spareBytes = int64_t{32} << 20;
-  const auto isSmall = [&](cuda::BufferId id) {
-    return program.buffers[id].byteSize() <= smallBytes;
-  };
-  std::vector<Lifetime> lifetimes = Liveness(program).lifetimes;
-  std::vector<cuda::BufferId> order;
-  for (size_t i = 0; i < lifetimes.size(); ++i)
-    if (!program.buffers[i].prepared && lifetimes[i].last >= 0) {
-      lifetimes[i].last += isSmall(i) ? graceSteps : 0;
-      order.push_back(i);
+  const LivenessAnalysis liveness = livenessOf(program);
+  std::vector<cuda::BufferId> buffers;
+  std::vector<Allocation> all;
+  for (cuda::BufferId id = 0; id < std::ssize(program.buffers); ++id)
+    if (program.buffers[id].isInArena() && !liveness.intervalOf(id).isEmpty()) {
+      buffers.push_back(id);
+      all.push_back(
+          {liveness.intervalOf(id), roundUp(program.buffers[id].byteSize(), arenaAlignment)});
+      all.back().live.last += all.back().bytes <= smallBytes ? graceSteps : 0;
     }
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](cuda::BufferId id) { return program.buffers[id].byteSize(); });
 
-  const std::vector<Lifetime> soonest = soonestLifetimes(program);
-  const auto meet = [&](cuda::BufferId a, cuda::BufferId b) {
-    return lifetimes[a].meets(lifetimes[b]);
-  };
-  const auto meetOrDelay = [&](cuda::BufferId a, cuda::BufferId b) {
-    if (lifetimes[a].first > lifetimes[b].first)
+  const std::vector<LiveInterval> soonest = soonestLifetimes(program);
+  const auto meetOrDelay = [&](size_t a, size_t b) {
+    if (all[a].live.first > all[b].live.first)
       std::swap(a, b);
-    return meet(a, b) || ((isSmall(a) || isSmall(b)) && soonest[a].last > soonest[b].first);
+    return all[a].live.meets(all[b].live) || (std::min(all[a].bytes, all[b].bytes) <= smallBytes &&
+                                              soonest[buffers[a]].last > soonest[buffers[b]].first);
   };
-  place(program, order, meet);
-  const int64_t limit = program.arenaBytes + spareBytes;
-  place(program, order, meetOrDelay);
-  if (program.arenaBytes > limit)
-    place(program, order, meet);
+  const Axes tight = packAllocations(all);
+  const Axes loose = packAllocations(all, meetOrDelay);
+  const Axes &offsets = extentOf(all, loose) <= extentOf(all, tight) + spareBytes ? loose : tight;
+  for (size_t i = 0; i < buffers.size(); ++i)
+    program.buffers[buffers[i]].offset = offsets[i];
+  program.arenaBytes = extentOf(all, offsets);
 }
 
 std::set<cuda::BufferId> readsOf(const cuda::Step &step) {

@@ -8,8 +8,8 @@ namespace quadrel::compiler::gpu {
 
 constexpr int64_t arenaAlignment = 256;
 
-/// Gives each buffer other than a weight its place in the arena. Buffers share memory if they are
-/// never live together; inputs are live throughout, and outputs to the end.
+/// Gives each buffer other than a weight or a bound parameter its place in the arena. Buffers share
+/// memory if they are never live together; inputs are live throughout, and outputs to the end.
 void planArena(cuda::Program &program);
 
 /// With any of its candidates, and in any block within it.

@@ -188,7 +188,9 @@ std::set<TensorId> tablesOf(const KernelProgram &program) {
 void streamWeights(cuda::Program &program, const std::set<TensorId> &tables,
                    const Placement &placement) {
   // The driver, the libraries and tuning need the rest.
-  const int64_t room = (program.gpu.memoryBytes / 8 * 7) - program.arenaBytes;
+  int64_t room = (program.gpu.memoryBytes / 8 * 7) - program.arenaBytes;
+  for (const cuda::Buffer &buffer : program.buffers)
+    room -= buffer.isBound() ? buffer.byteSize() : 0;
   if (!placement.weightBudget && (room <= 0 || !placement.mayStream))
     return;
   const int64_t budget = placement.weightBudget.value_or(room);

@@ -60,6 +60,14 @@ TensorId ownerOf(const KernelProgram &program, TensorId tensor) {
   return tensor;
 }
 
+std::set<TensorId> boundTensorsOf(const KernelProgram &program) {
+  std::set<TensorId> tensors;
+  for (const Port &port : program.inputs)
+    if (port.operand && port.role != ir::ParameterRole::Input)
+      tensors.insert(port.operand->tensor);
+  return tensors;
+}
+
 TensorId addTensor(KernelProgram &program, TensorInfo tensor) {
   tensor.reuses.reset();
   program.tensors.push_back(std::move(tensor));

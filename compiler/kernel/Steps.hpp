@@ -4,6 +4,7 @@
 #include "compiler/kernel/Kernel.hpp"
 
 #include <functional>
+#include <set>
 
 namespace quadrel::compiler {
 
@@ -19,6 +20,8 @@ bool readsWhole(const KernelProgram &program, const Operand &operand);
 bool isPlainScatter(const Kernel &kernel);
 /// The tensor whose memory this one lies in: the end of its chain of `reuses`, perhaps itself.
 TensorId ownerOf(const KernelProgram &program, TensorId tensor);
+/// The tensors of the resident and mutable parameters.
+std::set<TensorId> boundTensorsOf(const KernelProgram &program);
 
 /// The new tensor has memory of its own, whatever `tensor.reuses` says.
 TensorId addTensor(KernelProgram &program, TensorInfo tensor);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/cuda/Gpu.hpp"
-#include "lib/ir/Function.hpp"
+#include "lib/ir/Module.hpp"
 
 namespace quadrel::cuda {
 
@@ -16,11 +16,15 @@ struct Buffer {
   int64_t size = 0;
   /// Set for a weight: its value in Program::preparation.
   std::optional<ir::ValueId> prepared;
-  /// Otherwise, where it lies in the arena, in bytes.
+  /// Where it lies in the arena, in bytes, if it lies there.
   int64_t offset = 0;
   /// Whether a weight lies in the host's pinned memory, which the GPU can read too.
   bool isOnHost = false;
+  /// A resident or mutable parameter lies in the memory that is bound to it.
+  ir::ParameterRole role = ir::ParameterRole::Input;
 
+  bool isBound() const { return role != ir::ParameterRole::Input; }
+  bool isInArena() const { return !prepared && !isBound(); }
   int64_t byteSize() const { return size * sizeOf(type); }
 };
 
@@ -112,6 +116,7 @@ struct Task {
   /// The first is the best guess. The last is the plainest, and the others are checked against it.
   std::vector<Candidate> candidates;
   std::vector<BufferId> inputs;
+  /// One that is among the inputs too is updated in place.
   std::vector<BufferId> results;
   /// The relative error that a right candidate stays within.
   double tolerance = 0;
@@ -167,6 +172,10 @@ struct Port {
   TensorType type;
   /// The first of its consecutive elements; none if it is empty, or an input that nothing reads.
   std::optional<Address> address;
+  /// An output that overwrites a mutable parameter has that role, and that parameter's address.
+  ir::ParameterRole role = ir::ParameterRole::Input;
+
+  bool isBound() const { return role != ir::ParameterRole::Input; }
 };
 
 /// CUDA C++ that follows Program::prelude, and defines one kernel.
@@ -195,7 +204,6 @@ struct Program {
   int64_t arenaBytes = 0;
   std::shared_ptr<const ir::Function> preparation;
   std::vector<Port> inputs;
-  /// One that is state lies where its input does.
   std::vector<Port> outputs;
   Block main;
 };

@@ -10,7 +10,7 @@ class OtherArena {
 public:
   OtherArena(Site &site, const Memory &arena) : site_(site), saved_(site.addresses.buffers) {
     for (size_t i = 0; i < saved_.size(); ++i)
-      if (const cuda::Buffer &buffer = site.program.buffers[i]; !buffer.prepared)
+      if (const cuda::Buffer &buffer = site.program.buffers[i]; buffer.isInArena())
         site.addresses.buffers[i] = arena.address() + buffer.offset;
   }
   OtherArena(const OtherArena &) = delete;

@@ -93,9 +93,12 @@ void Checker::randomise(cuda::BufferId buffer) {
     launch(randomiseKernel(), buffer, buffer);
 }
 
-void Checker::poison(const cuda::Task &task) const {
+void Checker::poison(const cuda::Task &task) {
   for (const cuda::BufferId result : task.results)
     site_.stream.fill(site_.addresses.of({result}), 0xff, site_.program.buffers[result].byteSize());
+  for (const cuda::BufferId result : task.results)
+    if (std::ranges::count(task.inputs, result) > 0)
+      randomise(result);
 }
 
 void Checker::expect(const cuda::Task &task) {

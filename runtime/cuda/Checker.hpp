@@ -11,10 +11,12 @@ public:
 
   static void addSources(Kernels::Sources &sources);
 
-  /// Floats become uniform in [-1, 1], and other types 0 or 1. A weight is left alone.
+  /// Floats become uniform in [-1, 1], and other types 0 or 1. A weight is left alone. A buffer
+  /// gets the same values every time.
   void randomise(cuda::BufferId buffer);
-  /// Fills the results with NaNs, so that an element that is not written shows.
-  void poison(const cuda::Task &task) const;
+  /// Fills the results with NaNs, so that an element that is not written shows. A result that is
+  /// updated in place gets the values of randomise() again.
+  void poison(const cuda::Task &task);
   /// Takes the results as they are for the right ones.
   void expect(const cuda::Task &task);
   /// |found - expected| / |expected|, for the worst result. It is NaN if only one of a pair of

@@ -1,13 +1,15 @@
 #include "runtime/cuda/CudaExecutable.hpp"
 
+#include "lib/frontend/Segment.hpp"
 #include "lib/support/Fail.hpp"
+#include "runtime/cuda/Bindings.hpp"
 #include "runtime/cuda/CapturedRuns.hpp"
 #include "runtime/cuda/Communicator.hpp"
 #include "runtime/cuda/GpuStorage.hpp"
-#include "runtime/cuda/Lane.hpp"
 #include "runtime/cuda/Ports.hpp"
 #include "runtime/cuda/Profiler.hpp"
 #include "runtime/cuda/Range.hpp"
+#include "runtime/cuda/StagingStream.hpp"
 #include "runtime/cuda/Tuner.hpp"
 
 #include <utility>
@@ -38,6 +40,16 @@ std::vector<DevicePointer> addressesOf(const std::vector<GpuArray> &arrays) {
   return addresses;
 }
 
+/// The arrays for the ports that do not lie in bound buffers.
+std::vector<GpuArray> unboundOf(const std::vector<GpuArray> &arrays,
+                                const std::vector<cuda::Port> &ports) {
+  std::vector<GpuArray> kept;
+  for (size_t i = 0; i < ports.size(); ++i)
+    if (!ports[i].isBound())
+      kept.push_back(arrays.at(i));
+  return kept;
+}
+
 bool mayTune() {
   const char *setting = std::getenv("QUADREL_TUNE");
   return setting == nullptr || std::string_view(setting) != "0";
@@ -64,6 +76,8 @@ struct Instance {
   Memory workspace;
   CudaGraph graph;
   Ports ports;
+  /// Set when a buffer has moved that the graph's nodes cannot follow.
+  bool isStale = false;
 };
 
 } // namespace
@@ -72,7 +86,7 @@ class CudaExecutable::State : public std::enable_shared_from_this<State> {
 public:
   State(std::shared_ptr<const cuda::Program> compiled, Handle context, const CudaOptions &options)
       : program(std::move(compiled)), site(*program, context, options.cache),
-        ordinal(options.ordinal), observe_(options.observe) {
+        ordinal(options.ordinal), bindings(*program, ordinal), observe_(options.observe) {
     if (!observe_ && std::getenv("QUADREL_TUNING_LOG") != nullptr)
       observe_ = logTrial;
     const std::shared_ptr<WeightStore> store =
@@ -104,9 +118,36 @@ public:
 
   std::vector<cuda::KernelTime> profile() {
     ownStream();
+    const std::shared_ptr<const BoundBuffers> buffers = bindings.current();
+    pointAt(*buffers);
+    buffers->orderRun(site.stream);
     instance().ports.moveHome();
     const SavedPorts saved(site);
-    return timeKernels(site, recipeFor(*problems_, instance().workspace), [&] { saved.restore(); });
+    const ScratchParameters scratch(site, {ir::ParameterRole::Mutable});
+    return timeKernels(site, recipeFor(*problems_, instance().workspace), [&] {
+      scratch.copyValues();
+      saved.restore();
+    });
+  }
+
+  /// Gives the site the buffers' addresses.
+  void pointAt(const BoundBuffers &buffers) {
+    Instance &ready = instance();
+    for (const BoundBuffers::Entry &entry : buffers.entries) {
+      const DevicePointer address = GpuStorage::of(entry.array).address();
+      if (std::exchange(site.addresses.buffers[entry.buffer], address) != address)
+        ready.isStale |= !ready.graph.canMove(entry.buffer);
+    }
+  }
+
+  /// The program's own graph, at the site's present addresses.
+  const CudaGraph &graph() {
+    Instance &ready = instance();
+    if (ready.isStale)
+      ready.graph = CudaGraph(site, program->main, recipeFor(*problems_, ready.workspace));
+    ready.isStale = false;
+    ready.graph.followAddresses();
+    return ready.graph;
   }
 
   /// Builds it if need be, so that the device outlives a tuning that fails.
@@ -126,9 +167,10 @@ public:
   int64_t scratchBytes() const { return program->arenaBytes + problems_->workspaceBytes(); }
 
   /// Adds the run and its checks to the stream. Returns what the run must retain of this device.
-  std::shared_ptr<const void> launch(const StreamRun &run, FaultRecord *faults,
-                                     const Stream &stream) {
+  std::shared_ptr<const void> launch(const StreamRun &run, const BoundBuffers &buffers,
+                                     FaultRecord *faults, const Stream &stream) {
     Instance &ready = instance();
+    pointAt(buffers);
     const Range range("quadrel: run");
     const std::vector<DevicePointer> inputs = addressesOf(run.inputs);
     const std::vector<DevicePointer> outputs = addressesOf(run.outputs);
@@ -146,12 +188,11 @@ public:
       runs->retainKernels();
       return runs;
     }
+    if (ready.isStale)
+      graph();
     stream.await(finished);
     started.record(stream);
-    ready.ports.connect(inputs, outputs, stream, [&] {
-      ready.graph.followAddresses();
-      ready.graph.launch(stream);
-    });
+    ready.ports.connect(inputs, outputs, stream, [&] { graph().launch(stream); });
     check(run.checksAfter);
     finished.record(stream);
     isEnqueued = true;
@@ -165,6 +206,11 @@ public:
     return site.stream;
   }
 
+  std::shared_ptr<const BoundBuffers> boundBuffers() {
+    const std::scoped_lock lock(mutex);
+    return bindings.current();
+  }
+
   /// Holds the device, in its context.
   struct Turn {
     explicit Turn(State &state) : lock(state.mutex), scope(state.site.context) {}
@@ -176,6 +222,7 @@ public:
   std::shared_ptr<const cuda::Program> program;
   Site site;
   int ordinal;
+  Bindings bindings;
   std::mutex mutex;
 
   /// Around the last run on a caller's stream. The arena is in use until it has finished.
@@ -237,6 +284,11 @@ std::vector<cuda::KernelTime> CudaExecutable::profile() {
 void CudaExecutable::write(std::size_t input, const Array &array) {
   const cuda::Port &port = state_->program->inputs.at(input);
   requireType(port, array);
+  if (port.isBound()) {
+    if (!state_->bindings.at(input))
+      bind(input, std::make_shared<CudaBuffer>(port.type, state_->ordinal));
+    return state_->bindings.at(input)->write(array);
+  }
   const State::Turn turn(*state_);
   state_->instance().ports.moveHome();
   if (port.address)
@@ -244,15 +296,23 @@ void CudaExecutable::write(std::size_t input, const Array &array) {
                                array.byteSize());
 }
 
+void CudaExecutable::bind(std::size_t parameter, std::shared_ptr<Buffer> buffer) {
+  const State::Turn turn(*state_);
+  state_->bindings.bind(parameter, buffer);
+}
+
 void CudaExecutable::execute() {
   const State::Turn turn(*state_);
   const Stream &stream = state_->ownStream();
-  Instance &instance = state_->instance();
-  instance.ports.moveHome();
+  const std::shared_ptr<const BoundBuffers> buffers = state_->bindings.current();
+  state_->pointAt(*buffers);
+  state_->instance().ports.moveHome();
+  const CudaGraph &graph = state_->graph();
+  buffers->orderRun(stream);
   const Range range("quadrel: run");
   const auto wait = guardRun(state_->site);
   const auto start = std::chrono::steady_clock::now();
-  instance.graph.launch(stream);
+  graph.launch(stream);
   stream.synchronize();
   state_->lastSeconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -260,6 +320,10 @@ void CudaExecutable::execute() {
 
 Array CudaExecutable::read(std::size_t output) {
   const cuda::Port &port = state_->program->outputs.at(output);
+  for (size_t input = 0; port.isBound() && input < state_->program->inputs.size(); ++input)
+    if (const auto &address = state_->program->inputs[input].address;
+        address && address->buffer == port.address->buffer)
+      return state_->bindings.at(input)->read();
   Array array(port.type.dtype, port.type.shape);
   const State::Turn turn(*state_);
   state_->instance().ports.moveHome();
@@ -273,41 +337,51 @@ void CudaExecutable::enqueue(const StreamRun &run, GpuStream handle) {
   Handle context = state_->site.context;
   const ContextScope scope(context);
   const Stream stream(handle);
-  enqueueInOrder(run, context, stream, [&](FaultRecord *faults) {
+  const std::shared_ptr<const BoundBuffers> buffers = state_->boundBuffers();
+  StreamRun ordered = run;
+  ordered.inputs = unboundOf(run.inputs, state_->program->inputs);
+  ordered.outputs = unboundOf(run.outputs, state_->program->outputs);
+  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults) {
     const State::Turn turn(*state_);
-    return state_->launch(run, faults, stream);
+    return state_->launch(run, *buffers, faults, stream);
   });
 }
 
 std::vector<Array> CudaExecutable::run(const std::vector<Array> &inputs) {
   const cuda::Program &program = *state_->program;
   const ContextScope scope(state_->site.context);
-  const std::shared_ptr<Lane> lane = Lane::acquire(state_->site.context);
-  const GpuStream stream = addressOf(lane->stream.handle());
+  const std::shared_ptr<StagingStream> staging = StagingStream::acquire(state_->site.context);
+  const GpuStream stream = addressOf(staging->stream.handle());
   releaseFinishedRuns();
+  const std::shared_ptr<const BoundBuffers> buffers = state_->boundBuffers();
+  const GpuArray none(DType::U8, {0}, state_->ordinal, stream, nullptr, nullptr);
+  const auto arrayFor = [&](const cuda::Port &port) {
+    return port.address && !port.isBound()
+               ? GpuArray(port.type.dtype, port.type.shape, state_->ordinal, stream)
+               : none;
+  };
   StreamRun run;
-  std::vector<GpuArray> &arguments = run.inputs;
   for (const cuda::Port &port : program.inputs) {
-    const Array &array = inputs.at(arguments.size());
-    requireType(port, array);
-    arguments.emplace_back(port.type.dtype, port.address ? port.type.shape : Shape{0},
-                           state_->ordinal, stream);
-    if (port.address)
-      lane->upload(GpuStorage::of(arguments.back()).address(), array);
+    const Array &array = inputs.at(run.inputs.size());
+    if (!port.isBound())
+      requireType(port, array);
+    if (const DevicePointer to = GpuStorage::of(run.inputs.emplace_back(arrayFor(port))).address())
+      staging->upload(to, array);
   }
-  for (const cuda::Port &port : program.outputs)
-    run.outputs.emplace_back(port.type.dtype, port.type.shape, state_->ordinal, stream);
+  std::ranges::transform(program.outputs, std::back_inserter(run.outputs), arrayFor);
+  buffers->orderRun(staging->stream);
   {
     const State::Turn turn(*state_);
-    state_->launch(run, nullptr, lane->stream);
+    state_->launch(run, *buffers, nullptr, staging->stream);
   }
   const auto wait = guardRun(state_->site);
 
   std::vector<Array> outputs;
   outputs.reserve(program.outputs.size());
   for (const cuda::Port &port : program.outputs)
-    outputs.emplace_back(port.type.dtype, port.type.shape);
-  lane->download(outputs, addressesOf(run.outputs));
+    outputs.push_back(port.isBound() ? frontend::placeholder(port.type.dtype, port.type.shape)
+                                     : Array(port.type.dtype, port.type.shape));
+  staging->download(outputs, addressesOf(run.outputs));
   return outputs;
 }
 

@@ -63,17 +63,24 @@ public:
   ~CudaExecutable() override;
 
   void write(std::size_t input, const Array &array) override;
+  /// The buffer is a CudaBuffer. Kernels use it where it lies. Binding another compiles nothing:
+  /// the next run updates the graph's nodes, or builds them again if a library call, a branch or a
+  /// loop touches the parameter.
+  void bind(std::size_t parameter, std::shared_ptr<Buffer> buffer) override;
   void execute() override;
   Array read(std::size_t output) override;
 
-  /// A whole run from the host. Its copies overlap the kernels of other threads' runs.
+  /// A whole run from the host. Its copies overlap the kernels of other threads' runs. The entries
+  /// for resident and mutable parameters are ignored, and an output that overwrites one is a
+  /// placeholder.
   std::vector<Array> run(const std::vector<Array> &inputs);
-  /// Adds a run to a stream, and does not wait. It follows the work on its arrays, and keeps them
-  /// until it has finished. If the stream is capturing, the caller's graph keeps all that it needs.
+  /// Adds a run to a stream, and does not wait. It follows the work on its arrays and buffers, and
+  /// keeps them until it has finished. If the stream is capturing, the caller's graph keeps all
+  /// that it needs.
   void enqueue(const StreamRun &run, GpuStream stream);
-  /// Tunes a device that was made without. Its inputs, outputs and state are kept.
+  /// Tunes a device that was made without. Its inputs, outputs and buffers are kept.
   void tune();
-  /// Runs the program to time its kernels. Its inputs, outputs and state are kept.
+  /// Runs the program to time its kernels. Its inputs, outputs and buffers are kept.
   std::vector<cuda::KernelTime> profile();
 
   /// The last run's time, with no copy to or from the host. It waits for that run.

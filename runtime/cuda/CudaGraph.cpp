@@ -68,12 +68,13 @@ private:
   std::vector<void *> parameters_;
 };
 
-bool isPort(const cuda::Program &program, cuda::BufferId buffer) {
-  const auto liesThere = [&](const cuda::Port &port) {
-    return port.address && port.address->buffer == buffer;
-  };
-  return std::ranges::any_of(program.inputs, liesThere) ||
-         std::ranges::any_of(program.outputs, liesThere);
+std::set<cuda::BufferId> portsOf(const cuda::Program &program) {
+  std::set<cuda::BufferId> buffers;
+  for (const auto *ports : {&program.inputs, &program.outputs})
+    for (const cuda::Port &port : *ports)
+      if (port.address)
+        buffers.insert(port.address->buffer);
+  return buffers;
 }
 
 /// Adds nodes to one graph. Each method takes the nodes to wait for, and returns its last ones.
@@ -151,9 +152,9 @@ private:
     const auto *kernel = std::get_if<cuda::KernelLaunch>(&launch);
     std::vector<std::pair<cuda::BufferId, DevicePointer>> ports;
     for (const cuda::BufferId buffer : buffersOf(launch))
-      if (kernel == nullptr)
+      if (kernel == nullptr || kind_ == Kind::Body)
         kept_.fixed.insert(buffer);
-      else if (isPort(site_.program, buffer))
+      else if (ports_.contains(buffer))
         ports.emplace_back(buffer, site_.addresses.buffers[buffer]);
     if (!ports.empty())
       kept_.movable.push_back({nodes.front(), kernel, std::move(ports)});
@@ -228,6 +229,7 @@ private:
 
   Nodes add(const cuda::Transfer &transfer, const Nodes &after) {
     const Addresses &at = site_.addresses;
+    kept_.fixed.insert({transfer.from, transfer.to});
     Nodes ends = capture(after, [&](Handle stream) {
       if (transfer.kind != cuda::Transfer::Kind::Upload)
         return site_.communicator->enqueue(transfer, at, stream);
@@ -246,6 +248,7 @@ private:
   }
 
   Nodes setCondition(uint64_t handle, cuda::Address condition, bool wanted, const Nodes &after) {
+    kept_.fixed.insert(condition.buffer);
     DevicePointer address = site_.addresses.of(condition);
     std::array<void *, 3> parameters{&handle, &address, &wanted};
     return add(KernelNodeParams{.func = site_.kernels.function(conditionKernel()),
@@ -288,6 +291,9 @@ private:
   CudaGraph::Nodes &kept_;
   Kind kind_;
   Nodes entry_;
+  /// The nodes of a body are never updated.
+  std::set<cuda::BufferId> ports_ =
+      kind_ == Kind::Body ? std::set<cuda::BufferId>() : portsOf(site_.program);
   Nodes workspaceUsers_;
   std::set<Handle> observed_;
 };

@@ -28,8 +28,7 @@ public:
   void launch(const Stream &stream) const;
   int64_t kernelCount() const { return nodes_.kernelCount; }
 
-  /// Whether followAddresses() can point the graph at a new place for this buffer, given that the
-  /// program has no branch or loop.
+  /// Whether followAddresses() can point the graph at a new place for this input or output.
   bool canMove(cuda::BufferId buffer) const { return !nodes_.fixed.contains(buffer); }
   /// Updates the kernels whose inputs or outputs have moved in the site's addresses. Runs that are
   /// already queued are not affected.
@@ -45,7 +44,7 @@ public:
       std::vector<std::pair<cuda::BufferId, DevicePointer>> ports;
     };
     std::vector<Movable> movable;
-    /// The buffers that a library call touches.
+    /// The buffers that a library call, a transfer, a branch or a loop touches.
     std::set<cuda::BufferId> fixed;
     int64_t kernelCount = 0;
   };

@@ -1,7 +1,10 @@
 #include "runtime/cuda/GpuStorage.hpp"
 
 #include "lib/support/Fail.hpp"
-#include "runtime/cuda/Lane.hpp"
+#include "runtime/cuda/StagingStream.hpp"
+
+#include <algorithm>
+#include <utility>
 
 namespace quadrel::detail {
 
@@ -32,6 +35,11 @@ GpuArray GpuStorage::newResult(DType type, Shape shape, int gpu, GpuStream strea
   return array;
 }
 
+GpuArray GpuStorage::withoutStream(GpuArray array) {
+  of(array).hasStream_ = false;
+  return array;
+}
+
 void *GpuStorage::expose() {
   isExposed_ = true;
   return asPointer(address_);
@@ -47,7 +55,7 @@ void GpuStorage::share() {
 }
 
 std::optional<Stream> GpuStorage::liveStream() const {
-  if (isResult_ && stream_ != 0)
+  if (!hasStream_ || (isResult_ && stream_ != 0))
     return std::nullopt;
   return Stream(stream_);
 }
@@ -57,8 +65,22 @@ GpuStorage::Run GpuStorage::writer() const {
   return contents_.writer.lock();
 }
 
-void GpuStorage::orderRead(const Stream &stream) const {
-  if (const Run run = writer())
+void GpuStorage::addEarlierRuns(std::set<Run> &runs, bool writes) const {
+  const auto add = [&](const std::weak_ptr<const QueuedRun> &earlier) {
+    if (Run run = earlier.lock())
+      runs.insert(std::move(run));
+  };
+  const std::scoped_lock lock(mutex_);
+  add(contents_.writer);
+  std::ranges::for_each(capturedWriters_, add);
+  if (writes)
+    std::ranges::for_each(readers_, add);
+}
+
+void GpuStorage::order(const Stream &stream, bool writes) const {
+  std::set<Run> runs;
+  addEarlierRuns(runs, writes);
+  for (const Run &run : runs)
     run->holdBack(stream);
   // A graph cannot depend on work outside it: whoever launches the graph orders that.
   if (const std::optional<Stream> own = liveStream();
@@ -69,15 +91,9 @@ void GpuStorage::orderRead(const Stream &stream) const {
   }
 }
 
-void GpuStorage::orderWrite(const Stream &stream) const {
-  orderRead(stream);
-  std::unique_lock lock(mutex_);
-  const auto readers = readers_;
-  lock.unlock();
-  for (const auto &reader : readers)
-    if (const Run run = reader.lock())
-      run->holdBack(stream);
-}
+void GpuStorage::orderRead(const Stream &stream) const { order(stream, false); }
+
+void GpuStorage::orderWrite(const Stream &stream) const { order(stream, true); }
 
 void GpuStorage::requireValues(const Stream &stream) const {
   if (const Run run = writer(); run && isResult_ && run->awaitsLaunch() && !stream.captureId())
@@ -103,6 +119,9 @@ void GpuStorage::noteWrite(const Run &run, const Stream &stream, Faults faults,
     run->holdBack(*own);
   const std::scoped_lock lock(mutex_);
   contents_ = {run, std::move(faults), log};
+  std::erase_if(capturedWriters_, [](const auto &writer) { return writer.expired(); });
+  if (run->isCaptured() && !hasStream_)
+    capturedWriters_.push_back(run);
 }
 
 void GpuStorage::addFaultsTo(Faults &faults) const {
@@ -139,7 +158,9 @@ void GpuStorage::finishWait() const {
 
 void GpuStorage::wait() const {
   const ContextScope scope(primaryContext(gpu_));
-  if (const Run run = writer())
+  std::set<Run> writers;
+  addEarlierRuns(writers, false);
+  for (const Run &run : std::exchange(writers, {}))
     run->wait();
   waitForCaller();
   finishWait();
@@ -162,7 +183,7 @@ void GpuStorage::read(Array &array) const {
     downloadOn(*own);
   } else {
     waitForCaller();
-    downloadOn(Lane::acquire(context)->stream);
+    downloadOn(StagingStream::acquire(context)->stream);
   }
   finishWait();
 }
@@ -179,7 +200,7 @@ void GpuStorage::write(const Array &array) {
     uploadOn(*own);
   } else {
     waitForCaller();
-    uploadOn(Lane::acquire(context)->stream);
+    uploadOn(StagingStream::acquire(context)->stream);
   }
   const std::scoped_lock lock(mutex_);
   contents_ = {};

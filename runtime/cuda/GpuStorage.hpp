@@ -12,7 +12,7 @@ namespace quadrel::detail {
 /// from many threads. Methods that take a stream are called within a ContextScope.
 ///
 /// An array that the caller made is also ordered with its stream, which the caller keeps alive. A
-/// run's result is ordered with runs alone, since it may outlive its stream.
+/// run's result is ordered with runs alone, since it may outlive its stream, and so is a buffer.
 class GpuStorage {
 public:
   using Stream = runtime::Stream;
@@ -28,6 +28,8 @@ public:
   static GpuStorage &of(const GpuArray &array) { return *array.storage_; }
   /// An array for a run on `stream` to fill.
   static GpuArray newResult(DType type, Shape shape, int gpu, GpuStream stream);
+  /// Makes a new array one that is ordered with runs alone.
+  static GpuArray withoutStream(GpuArray array);
 
   runtime::DevicePointer address() const { return address_; }
   /// The address, for a caller who may queue work on it that Quadrel does not see.
@@ -35,6 +37,8 @@ public:
   /// Notes that any stream may be using the memory when it is let go.
   void share();
 
+  /// Adds the runs that a read must follow, or that a write must.
+  void addEarlierRuns(std::set<Run> &runs, bool writes) const;
   /// Holds a stream back until the values are ready.
   void orderRead(const Stream &stream) const;
   /// Holds it back until earlier runs have read them, too.
@@ -70,6 +74,7 @@ private:
   /// The array's stream, unless it may be gone. The default stream is never gone.
   std::optional<Stream> liveStream() const;
   Run writer() const;
+  void order(const Stream &stream, bool writes) const;
   /// Waits for work on the array that is no run of Quadrel's.
   void waitForCaller() const;
   /// Lets go of finished runs, and raises the faults of this array and of its session's log.
@@ -78,6 +83,7 @@ private:
   int gpu_;
   GpuStream stream_;
   bool isResult_ = false;
+  bool hasStream_ = true;
   runtime::DevicePointer address_ = 0;
   std::shared_ptr<const void> owner_;
   /// The owner, if the memory is from the pool.
@@ -87,6 +93,8 @@ private:
   mutable std::mutex mutex_;
   Contents contents_;
   std::vector<std::weak_ptr<const runtime::QueuedRun>> readers_;
+  /// Each launch of their graphs writes it again, whatever has written it since.
+  std::vector<std::weak_ptr<const runtime::QueuedRun>> capturedWriters_;
 };
 
 } // namespace quadrel::detail

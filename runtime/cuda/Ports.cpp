@@ -21,7 +21,7 @@ Ports::~Ports() {
 }
 
 Ports::Port Ports::describe(const cuda::Port &port) const {
-  if (!port.address)
+  if (!port.address || port.isBound())
     return {};
   const cuda::Program &program = site_.program;
   const cuda::BufferId buffer = port.address->buffer;
@@ -64,7 +64,7 @@ void Ports::connect(std::span<const DevicePointer> inputs, std::span<const Devic
   std::vector<DevicePointer> places;
   for (size_t i = 0; i < outputs.size(); ++i) {
     bool overlaps = false;
-    for (size_t j = 0; j < inputs.size(); ++j)
+    for (size_t j = 0; outputs_[i].buffer && j < inputs.size(); ++j)
       overlaps |=
           inputs[j] < outputs[i] + outputs_[i].bytes && outputs[i] < inputs[j] + inputs_[j].bytes;
     places.push_back(move(outputs_[i], overlaps ? outputs_[i].home : outputs[i]));
@@ -78,7 +78,7 @@ void Ports::connect(std::span<const DevicePointer> inputs, std::span<const Devic
 SavedPorts::SavedPorts(Site &site) : site_(site) {
   for (const auto *ports : {&site.program.inputs, &site.program.outputs})
     for (const cuda::Port &port : *ports)
-      if (port.address) {
+      if (port.address && !port.isBound()) {
         const int64_t bytes = port.type.byteSize();
         copies_.push_back(
             {site.addresses.of(*port.address), bytes, {bytes, "a copy of an input or an output"}});

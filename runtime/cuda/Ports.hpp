@@ -5,7 +5,8 @@
 namespace quadrel::runtime {
 
 /// Connects a program's inputs and outputs to a caller's memory. Where only generated kernels touch
-/// a port, they are pointed at that memory. Otherwise it is copied to or from the arena.
+/// a port, they are pointed at that memory. Otherwise it is copied to or from the arena. Ports
+/// that lie in bound buffers are left alone.
 class Ports {
 public:
   Ports(Site &site, CudaGraph &graph);

@@ -10,8 +10,13 @@ Site::Site(const cuda::Program &program, Handle context, Cache lasting)
     : program(program), context(context), cache(std::move(lasting)), kernels(program, cache),
       addresses{program}, arena_(program.arenaBytes, "the model's intermediate tensors") {
   cache.keepsInProcess = true;
+  // A graph may be built before its parameters are bound, and the driver wants a real address.
+  if (std::ranges::any_of(program.inputs, &cuda::Port::isBound))
+    unbound_ = Memory(1, "a buffer");
   for (const cuda::Buffer &buffer : program.buffers)
-    addresses.buffers.push_back(buffer.prepared ? 0 : arena_.address() + buffer.offset);
+    addresses.buffers.push_back(buffer.isInArena() ? arena_.address() + buffer.offset
+                                : buffer.isBound() ? unbound_.address()
+                                                   : 0);
   if (program.arenaBytes > 0)
     stream.fill(arena_.address(), 0, program.arenaBytes);
 }

@@ -40,6 +40,7 @@ public:
 
 private:
   Memory arena_;
+  Memory unbound_;
   std::vector<std::shared_ptr<const DeviceWeight>> weights_;
   /// Each is opened when it is first needed, which takes a while.
   std::optional<std::unique_ptr<Library>> cublas_;

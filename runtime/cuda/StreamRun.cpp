@@ -1,12 +1,14 @@
 #include "runtime/cuda/StreamRun.hpp"
 
+#include "runtime/cuda/Bindings.hpp"
 #include "runtime/cuda/GpuStorage.hpp"
 
 namespace quadrel::runtime {
 
-void enqueueInOrder(const StreamRun &run, Handle context, const Stream &stream,
-                    const Launcher &launch) {
-  Retained retained;
+void enqueueInOrder(const StreamRun &run, const std::shared_ptr<const BoundBuffers> &buffers,
+                    Handle context, const Stream &stream, const Launcher &launch) {
+  Retained retained{{buffers}};
+  buffers->orderRun(stream);
   const auto retain = [&](const GpuArray &array) {
     if (std::shared_ptr<const void> owner = GpuStorage::of(array).ownerToRetain(stream)) {
       retained.objects.push_back(std::move(owner));
@@ -50,6 +52,7 @@ void enqueueInOrder(const StreamRun &run, Handle context, const Stream &stream,
     faults.insert(record);
     run.log->add(record);
   }
+  buffers->noteRun(queued, stream);
   for (GpuStorage *storage : reads)
     storage->noteRead(queued);
   for (const GpuArray &array : run.outputs)

@@ -4,7 +4,10 @@
 
 namespace quadrel::runtime {
 
-/// A run on arrays in the GPU's memory, which have the sizes of the ports.
+class BoundBuffers;
+
+/// A run on arrays in the GPU's memory, which have the sizes of the ports. The entries for ports
+/// that lie in bound buffers are ignored.
 struct StreamRun {
   std::vector<GpuArray> inputs;
   std::vector<GpuArray> outputs;
@@ -21,9 +24,9 @@ struct StreamRun {
 /// finished, or null. The record is null if the run has no checks.
 using Launcher = std::function<std::shared_ptr<const void>(FaultRecord *)>;
 
-/// Orders the stream after the work on the run's arrays, calls `launch`, and then tells each array
-/// of the run. It is called within a ContextScope.
-void enqueueInOrder(const StreamRun &run, Handle context, const Stream &stream,
-                    const Launcher &launch);
+/// Orders the stream after the work on the run's arrays and buffers, calls `launch`, and then tells
+/// each of them of the run. It is called within a ContextScope.
+void enqueueInOrder(const StreamRun &run, const std::shared_ptr<const BoundBuffers> &buffers,
+                    Handle context, const Stream &stream, const Launcher &launch);
 
 } // namespace quadrel::runtime

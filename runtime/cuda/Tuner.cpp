@@ -2,6 +2,7 @@
 
 #include "lib/support/Fail.hpp"
 #include "lib/support/Interrupt.hpp"
+#include "runtime/cuda/Bindings.hpp"
 #include "runtime/cuda/Checker.hpp"
 #include "runtime/cuda/CudaGraph.hpp"
 #include "runtime/cuda/Range.hpp"
@@ -160,12 +161,12 @@ private:
   void screen(const cuda::Task &task, Entrant &entrant) {
     Trial &trial = entrant.trial;
     try {
-      checker_.poison(task);
       // A library may load its kernel on first use, which it cannot do within a capture.
       if (entrant.choice.plan)
         if (!entrant.choice.plan->enqueue(task.candidates[entrant.choice.candidate].launches[0],
                                           workspace_.address()))
           throw DeviceError("the library refused the call");
+      checker_.poison(task);
       const CudaGraph once = graphOf(task, entrant.choice, 1);
       trial.seconds = secondsOf(once, 1);
       trial.error = checker_.error(task);
@@ -217,6 +218,14 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
   if (!isOpen && (problems.branches || !hasBranches(site.program.main)))
     return;
   const Range range("quadrel: tune");
+  std::optional<ScratchParameters> parameters;
+  try {
+    using enum ir::ParameterRole;
+    parameters.emplace(site, std::initializer_list<ir::ParameterRole>{Resident, Mutable});
+  } catch (const OutOfGpuMemory &) {
+    // The program may still fit, with the compiler's guesses.
+    return;
+  }
   Tuner tuner(site, problems);
   const auto start = std::chrono::steady_clock::now();
   tuner.enrol();

@@ -95,11 +95,12 @@ RankProgram allReduceOfRank(int64_t size, const Placement &placement) {
   return programOfRank({std::move(frame), {{collective}}}, placement);
 }
 
-void replaceStandIns(cuda::Program &program, const std::map<TensorId, cuda::Transfer> &transfers) {
+void replaceStandIns(cuda::Program &program, std::map<TensorId, cuda::Transfer> transfers) {
   for (cuda::Step &step : program.main)
     if (const auto *task = std::get_if<cuda::Task>(&step.action))
-      if (const auto found = transfers.find(task->results.front()); found != transfers.end())
-        step.action = found->second;
+      // A later task with the same result updates it in place.
+      if (const auto found = transfers.extract(task->results.front()))
+        step.action = found.mapped();
 }
 
 } // namespace quadrel::compiler::gpu

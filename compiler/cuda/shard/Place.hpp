@@ -18,6 +18,6 @@ Placed place(KernelProgram program, const Placement &placement, int64_t memoryBy
 RankProgram allReduceOfRank(int64_t size, const Placement &placement);
 
 /// Puts each transfer in the place of its stand-in.
-void replaceStandIns(cuda::Program &program, const std::map<TensorId, cuda::Transfer> &transfers);
+void replaceStandIns(cuda::Program &program, std::map<TensorId, cuda::Transfer> transfers);
 
 } // namespace quadrel::compiler::gpu

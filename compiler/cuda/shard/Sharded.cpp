@@ -22,10 +22,23 @@ std::set<TensorId> RankProgram::standIns() const {
   return results;
 }
 
+bool mayHaveBatch(const Port &input) {
+  return input.role == ir::ParameterRole::Input && input.operand && input.type.rank() > 0;
+}
+
+bool updatesInPart(const KernelProgram &program, const Step &step,
+                   const std::set<TensorId> &parameters) {
+  const auto *kernel = std::get_if<Kernel>(&step);
+  return (kernel == nullptr || isPlainScatter(*kernel)) &&
+         std::ranges::any_of(resultsOf(step), [&](TensorId result) {
+           return parameters.contains(ownerOf(program, result));
+         });
+}
+
 int64_t batchOf(const KernelProgram &program) {
   std::map<int64_t, int64_t> bytes{{1, 0}};
   for (const Port &port : program.inputs)
-    if (port.operand && port.type.rank() > 0)
+    if (mayHaveBatch(port))
       bytes[port.type.shape[0]] += port.type.byteSize();
   return std::ranges::max_element(bytes, {}, [](const auto &entry) { return entry.second; })->first;
 }

@@ -45,6 +45,13 @@ struct RankProgram {
   std::set<TensorId> standIns() const;
 };
 
+/// A resident or mutable parameter says nothing of the batch.
+bool mayHaveBatch(const Port &input);
+/// Whether a step is a scatter, a branch or a loop that works in place on one of `parameters`.
+/// Every rank holds those whole and does such a step itself, so that only the updates travel.
+bool updatesInPart(const KernelProgram &program, const Step &step,
+                   const std::set<TensorId> &parameters);
+
 /// The leading extent that most of the inputs' bytes have.
 int64_t batchOf(const KernelProgram &program);
 

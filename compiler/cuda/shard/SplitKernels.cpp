@@ -75,13 +75,12 @@ public:
   Splitter(KernelProgram program, Shard kind, int64_t shards)
       : kind_(kind), shards_(shards), steps_(std::exchange(program.main.steps, {})),
         homes_(program.tensors.size()), readers_(program.tensors.size()),
-        sharded_{std::move(program)} {
+        bound_(boundTensorsOf(program)), sharded_{std::move(program)} {
     for (const Step &step : steps_)
       forEachOperand(step, [&](const Operand &read) { readers_[read.tensor].push_back(&read); });
     const int64_t batch = batchOf(sharded_.frame);
     for (const Port &port : sharded_.frame.inputs)
-      if (kind == Shard::Data && shards > 1 && port.operand && port.type.rank() > 0 &&
-          port.type.shape[0] == batch)
+      if (kind == Shard::Data && shards > 1 && mayHaveBatch(port) && port.type.shape[0] == batch)
         homes_[port.operand->tensor].split =
             Split::even(batch, shards).times(port.type.size() / batch);
   }
@@ -89,7 +88,9 @@ public:
   ShardedProgram run() && {
     for (; origin_ < steps_.size(); ++origin_) {
       const auto *kernel = std::get_if<Kernel>(&steps_[origin_]);
-      if (const std::optional<Plan> plan = kernel != nullptr ? choose(*kernel) : std::nullopt) {
+      const bool maySplit =
+          kernel != nullptr && !updatesInPart(sharded_.frame, steps_[origin_], bound_);
+      if (const std::optional<Plan> plan = maySplit ? choose(*kernel) : std::nullopt) {
         plan->way.axis ? addParts(*kernel, *plan) : addPartialSums(*kernel, *plan);
       } else {
         forEachOperand(steps_[origin_], [&](const Operand &read) { gather(read.tensor); });
@@ -174,7 +175,8 @@ private:
     for (const Way &way : waysOf(kernel))
       for (size_t i = 0; i < (isLookup ? 1 : 2); ++i) {
         const Operand &input = kernel.inputs[i];
-        if (way.axis && way.inputAxes[i] && info(input.tensor).prepared &&
+        if (way.axis && way.inputAxes[i] &&
+            (info(input.tensor).prepared || bound_.contains(input.tensor)) &&
             input.view.stride(*way.inputAxes[i]) != 0 && kernel.shape[*way.axis] >= shards_)
           consider(kernel, {way, splitForReaders(kernel, *way.axis)}, best);
       }
@@ -297,6 +299,7 @@ private:
   std::vector<Home> homes_;
   std::vector<std::vector<const Operand *>> readers_;
   std::map<std::pair<TensorId, Split>, std::vector<TensorId>> weightParts_;
+  std::set<TensorId> bound_;
   ShardedProgram sharded_;
 };
 

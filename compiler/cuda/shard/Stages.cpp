@@ -13,7 +13,8 @@ using Kind = cuda::Transfer::Kind;
 
 struct Staged {
   Step step;
-  int64_t rank = 0;
+  /// None for a step that every rank does.
+  std::optional<int64_t> rank;
   /// The first micro-batch that needs it.
   int64_t turn = 0;
 };
@@ -30,13 +31,21 @@ Axes stagesOf(const KernelProgram &program, int64_t stages) {
 }
 
 /// Lets each micro-batch go as far as it can before the next one starts.
-void orderByTurn(std::vector<Staged> &steps) {
+void orderByTurn(const KernelProgram &program, std::vector<Staged> &steps) {
   std::map<TensorId, int64_t> neededBy;
+  std::map<TensorId, int64_t> overwrittenIn;
   for (size_t i = steps.size(); i-- > 0;) {
     Staged &staged = steps[i];
     for (const TensorId result : resultsOf(staged.step))
       if (neededBy.contains(result))
         staged.turn = std::min(staged.turn, neededBy[result]);
+    forEachOperand(staged.step, [&](const Operand &read) {
+      if (overwrittenIn.contains(read.tensor))
+        staged.turn = std::min(staged.turn, overwrittenIn[read.tensor]);
+    });
+    for (const TensorId result : resultsOf(staged.step))
+      if (const std::optional<TensorId> old = program.tensors[result].reuses)
+        overwrittenIn[*old] = staged.turn;
     forEachOperand(staged.step, [&](const Operand &read) {
       int64_t &turn = neededBy.try_emplace(read.tensor, staged.turn).first->second;
       turn = std::min(turn, staged.turn);
@@ -69,33 +78,42 @@ RankProgram stageOfRank(KernelProgram program, int64_t microBatches, const Place
   ShardedProgram sharded = split(std::move(program), Shard::Data, microBatches);
   RankProgram own{std::move(sharded.frame)};
   std::vector<Step> &main = own.kernels.main.steps;
+  const std::set<TensorId> bound = boundTensorsOf(own.kernels);
   std::vector<Staged> steps;
   for (ShardStep &step : sharded.steps) {
     if (const auto *collective = std::get_if<Collective>(&step.action))
       addCollective(own, *collective, {.shards = microBatches});
     else
       main.push_back(std::get<Step>(std::move(step.action)));
-    for (Step &made : std::exchange(main, {}))
-      steps.push_back({std::move(made), placement.rankOf(stages[step.origin]),
-                       step.shard.value_or(microBatches)});
+    for (Step &made : std::exchange(main, {})) {
+      std::optional<int64_t> rank;
+      if (!updatesInPart(own.kernels, made, bound))
+        rank = placement.rankOf(stages[step.origin]);
+      steps.push_back({std::move(made), rank, step.shard.value_or(microBatches)});
+    }
   }
-  orderByTurn(steps);
+  orderByTurn(own.kernels, steps);
 
   std::map<TensorId, std::set<int64_t>> readers;
   for (const Staged &staged : steps)
-    forEachOperand(staged.step,
-                   [&](const Operand &read) { readers[read.tensor].insert(staged.rank); });
+    forEachOperand(staged.step, [&](const Operand &read) {
+      for (int64_t rank = 0; rank < placement.ranks; ++rank)
+        if (staged.rank.value_or(rank) == rank)
+          readers[read.tensor].insert(rank);
+    });
   std::map<TensorId, int64_t> makers;
   for (const Staged &staged : steps) {
-    if (staged.rank == placement.rank)
+    if (staged.rank.value_or(placement.rank) == placement.rank)
       main.push_back(staged.step);
+    if (!staged.rank)
+      continue;
     for (const TensorId result : resultsOf(staged.step)) {
-      makers[result] = staged.rank;
+      makers[result] = *staged.rank;
       for (const int64_t reader : readers[result]) {
         if (staged.rank == placement.rank && reader != placement.rank)
           own.add({Kind::Send, result, -1, reader});
         if (staged.rank != placement.rank && reader == placement.rank)
-          own.add({Kind::Receive, -1, result, staged.rank});
+          own.add({Kind::Receive, -1, result, *staged.rank});
       }
     }
   }

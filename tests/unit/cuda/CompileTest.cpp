@@ -243,7 +243,7 @@ TEST(Program, OrdersEveryPairOfStepsThatShareMemory) {
       for (const cuda::BufferId other : others) {
         const cuda::Buffer &a = program.buffers[one];
         const cuda::Buffer &b = program.buffers[other];
-        if (!a.prepared && !b.prepared &&
+        if (a.isInArena() && b.isInArena() &&
             std::max(a.offset, b.offset) <
                 std::min(a.offset + a.byteSize(), b.offset + b.byteSize()))
           return true;

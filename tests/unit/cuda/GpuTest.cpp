@@ -96,29 +96,6 @@ TEST_F(Gpu, WeighsAllKeysAlikeInHalfPrecisionWhereTheLeastFloatMasksThem) {
   }
 }
 
-TEST_F(Gpu, KeepsStateThroughTuningAndProfiling) {
-  CaseBuilder b;
-  const ir::Value x = b.input({DType::F32, {96, 64}});
-  const ir::Value y = b.input({DType::F32, {96, 64}});
-  b.output(y, {});
-  b.output(dense(b, x, 64), {});
-  const Case test = b.built();
-  CudaExecutable device(std::make_shared<const cuda::Program>(compiler::compileForCuda(
-                            {test.function, {}, {{0, 0}, {1, 1}}}, runtime::probeGpu(), {})),
-                        {.tune = false});
-  std::vector<Array> state = test.inputs;
-  device.write(0, state[0]);
-  device.write(1, state[1]);
-  for (int run = 0; run < 3; ++run) {
-    device.execute();
-    state = ir::evaluate(*test.function, state);
-    device.tune();
-    EXPECT_GT(device.profile().front().flops, 0);
-  }
-  for (size_t i = 0; i < state.size(); ++i)
-    EXPECT_LT(relativeError(device.read(i), state[i]), 1e-5);
-}
-
 TEST_F(Gpu, GoesOnAfterRunningOutOfMemory) {
   CaseBuilder b;
   const ir::Value x = b.input({DType::F32, {1 << 20}});

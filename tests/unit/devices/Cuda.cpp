@@ -1,6 +1,7 @@
 #include "compiler/cuda/Compile.hpp"
 #include "quadrel/Error.hpp"
 #include "runtime/cuda/Communicator.hpp"
+#include "runtime/cuda/CudaBuffer.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
@@ -44,12 +45,15 @@ ExecutablePointer load(const ir::Module &module, const compiler::Options &option
 }
 
 Backend placed(std::string name, const compiler::Placement &placement) {
-  return {.name = std::move(name),
-          .load =
-              [placement](const ir::Module &module, const compiler::Options &options) {
-                return load(module, options, placement);
-              },
-          .whySkipped = runtime::listGpus().empty() ? "there is no GPU" : ""};
+  return {
+      .name = std::move(name),
+      .load =
+          [placement](const ir::Module &module, const compiler::Options &options) {
+            return load(module, options, placement);
+          },
+      .whySkipped = runtime::listGpus().empty() ? "there is no GPU" : "",
+      .allocate =
+          [](const TensorType &type) { return std::make_shared<runtime::CudaBuffer>(type, 0); }};
 }
 
 } // namespace

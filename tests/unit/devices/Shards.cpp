@@ -10,6 +10,7 @@
 #include "tests/unit/devices/Interpreter.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
 #include "tests/unit/devices/suite/Cases.hpp"
+#include "tests/unit/devices/suite/HostBuffer.hpp"
 
 #include <gtest/gtest.h>
 
@@ -99,6 +100,29 @@ private:
   std::map<std::pair<int64_t, int64_t>, Message> wires_;
 };
 
+/// Each rank has all of it.
+class ReplicatedBuffer final : public runtime::Buffer {
+public:
+  ReplicatedBuffer(const TensorType &type, int64_t ranks) : Buffer(type), copies(ranks) {
+    std::ranges::generate(copies, [&] { return HostBuffer::allocate(type); });
+  }
+
+  void write(const Array &array) override {
+    for (const auto &copy : copies)
+      copy->write(array);
+  }
+
+  Array read() const override {
+    Array first = copies.front()->read();
+    for (const auto &copy : copies)
+      if (bytesOf(copy->read()) != bytesOf(first))
+        fail<Error>("the ranks' buffers differ");
+    return first;
+  }
+
+  std::vector<std::shared_ptr<runtime::Buffer>> copies;
+};
+
 class Job final : public runtime::Executable {
 public:
   Job(const KernelProgram &whole, Placement placement) : network_(placement.ranks) {
@@ -125,6 +149,11 @@ public:
   void write(size_t input, const Array &array) override {
     for (const ExecutablePointer &rank : ranks_)
       rank->write(input, array);
+  }
+
+  void bind(size_t input, std::shared_ptr<runtime::Buffer> buffer) override {
+    for (size_t rank = 0; rank < ranks_.size(); ++rank)
+      ranks_[rank]->bind(input, static_cast<ReplicatedBuffer &>(*buffer).copies[rank]);
   }
 
   void execute() override {
@@ -157,11 +186,13 @@ KernelProgram lower(const ir::Module &module, const Options &options = {}) {
 Backend sharded(std::string name, Shard shard, int64_t shards, int64_t ranks) {
   const Placement placement{
       .shard = shard, .shards = shards, .ranks = ranks, .usesNccl = ranks > 1};
-  return {std::move(name),
-          [placement](const ir::Module &module, const Options &options) {
-            return std::make_unique<Job>(lower(module, options), placement);
-          },
-          60};
+  return {
+      std::move(name),
+      [placement](const ir::Module &module, const Options &options) {
+        return std::make_unique<Job>(lower(module, options), placement);
+      },
+      60, "",
+      [ranks](const TensorType &type) { return std::make_shared<ReplicatedBuffer>(type, ranks); }};
 }
 
 /// Attention and a perceptron, over a batch of 4 with 4 heads.
@@ -220,6 +251,29 @@ TEST(Shards, AStagePassesOnEachMicroBatchBeforeItTakesTheNext) {
     expected.insert(expected.end(), {Kind::Receive, Kind::Send});
   expected.push_back(Kind::Broadcast);
   EXPECT_EQ(calls, expected);
+}
+
+TEST(Shards, OnlyTheUpdatesOfACacheTravel) {
+  CaseBuilder b;
+  const ir::Value x = b.input({DType::F32, {4, 1, 64}});
+  const ir::Value cache = b.buffer({DType::F32, {4, 500, 64}});
+  const ir::Value keys = ir::matmul(x, b.buffer({DType::F32, {64, 64}}));
+  const ir::Value next = ir::dynamicUpdate(cache, keys, b.input({DType::I32, {}}), 1);
+  b.update(cache, next);
+  b.output(linear(b, ir::matmul(x, ir::transpose(next, {0, 2, 1})), 8), {});
+  const KernelProgram whole = lower(b.built().module());
+  EXPECT_EQ(gpu::batchOf(whole), 4);
+  for (const Shard shard : {Shard::Data, Shard::Tensor, Shard::Pipeline})
+    for (int64_t rank = 0; rank < 2; ++rank) {
+      const gpu::RankProgram own =
+          gpu::place(whole, {shard, 2, 2, rank, true}, int64_t{1} << 40).program;
+      const KernelProgram &kernels = own.kernels;
+      EXPECT_EQ(ownerOf(kernels, kernels.outputs[0].operand->tensor),
+                kernels.inputs[1].operand->tensor);
+      EXPECT_FALSE(own.transfers.empty());
+      for (const auto &[result, transfer] : own.transfers)
+        EXPECT_LE(kernels.tensors[transfer.from < 0 ? result : transfer.from].type.size(), 4 * 500);
+    }
 }
 
 TEST(Shards, DataParallelismNeedsABatch) {

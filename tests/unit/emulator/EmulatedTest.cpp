@@ -2,6 +2,7 @@
 #include "lib/ir/reference/Evaluate.hpp"
 #include "tests/unit/cuda/Layers.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
+#include "tests/unit/devices/suite/HostBuffer.hpp"
 #include "tests/unit/emulator/Emulator.hpp"
 
 #include <gtest/gtest.h>
@@ -43,9 +44,12 @@ INSTANTIATE_TEST_SUITE_P(DISABLED_All, EmulatedLayer, testing::ValuesIn(layerNam
 } // namespace
 
 std::vector<Backend> backends() {
-  return {{"Emulated", [](const ir::Module &module, const compiler::Options &options) {
-             return emulator::load(compiler::compileForCuda(module, emulator::gpu(), options));
-           }}};
+  return {{.name = "Emulated",
+           .load =
+               [](const ir::Module &module, const compiler::Options &options) {
+                 return emulator::load(compiler::compileForCuda(module, emulator::gpu(), options));
+               },
+           .allocate = HostBuffer::allocate}};
 }
 
 } // namespace quadrel::test

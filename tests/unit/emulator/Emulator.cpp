@@ -1,6 +1,7 @@
 #include "tests/unit/emulator/Emulator.hpp"
 
 #include "lib/ir/reference/Evaluate.hpp"
+#include "tests/unit/devices/suite/HostBuffer.hpp"
 #include "tests/unit/emulator/Module.hpp"
 
 #include <algorithm>
@@ -31,6 +32,11 @@ public:
       std::memcpy(at(*address), array.data(), array.byteSize());
   }
 
+  void bind(size_t input, std::shared_ptr<runtime::Buffer> buffer) override {
+    if (const std::optional<cuda::Address> &address = program_.inputs.at(input).address)
+      bound_[address->buffer] = std::static_pointer_cast<test::HostBuffer>(std::move(buffer));
+  }
+
   void execute() override { run(program_.main); }
 
   Array read(size_t output) override {
@@ -59,7 +65,9 @@ private:
   std::byte *at(cuda::Address address) {
     const cuda::Buffer &buffer = program_.buffers[address.buffer];
     const int64_t offset = address.offset * sizeOf(buffer.type);
-    if (!buffer.prepared)
+    if (buffer.isBound())
+      return bound_.at(address.buffer)->contents.data() + offset;
+    if (buffer.isInArena())
       return arena_.data() + buffer.offset + offset;
     const auto [weight, isNew] = weights_.try_emplace(address.buffer);
     if (isNew)
@@ -95,6 +103,7 @@ private:
   Module module_;
   Array arena_;
   std::map<cuda::BufferId, Array> weights_;
+  std::map<cuda::BufferId, std::shared_ptr<test::HostBuffer>> bound_;
 };
 
 } // namespace

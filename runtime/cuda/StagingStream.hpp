@@ -7,19 +7,19 @@
 
 namespace quadrel::runtime {
 
-/// A stream with pinned memory through which to copy. Each call from the host has a lane to itself,
+/// A stream with pinned memory through which to copy. Each call from the host has one to itself,
 /// so that its copies overlap the kernels of other calls. The memory is a ring of chunks: the host
 /// fills or empties one while the GPU works on the others.
-class Lane {
+class StagingStream {
 public:
   /// One that is idle or new. It is kept for another call once it is let go.
-  static std::shared_ptr<Lane> acquire(Handle context);
+  static std::shared_ptr<StagingStream> acquire(Handle context);
 
-  Lane();
+  StagingStream();
 
   /// Returns once the array has been read, which may be before its bytes arrive.
   void upload(DevicePointer to, const Array &array);
-  /// Fills each array from its address, and waits.
+  /// Fills each array from its address, unless that is 0, and waits.
   void download(std::span<Array> arrays, std::span<const DevicePointer> from);
 
   Stream stream;

@@ -1,4 +1,4 @@
-#include "runtime/cuda/Lane.hpp"
+#include "runtime/cuda/StagingStream.hpp"
 
 #include <cstring>
 #include <map>
@@ -9,42 +9,42 @@ namespace quadrel::runtime {
 
 using namespace api;
 
-std::shared_ptr<Lane> Lane::acquire(Handle context) {
+std::shared_ptr<StagingStream> StagingStream::acquire(Handle context) {
   struct Idle {
     std::mutex mutex;
-    std::map<Handle, std::vector<Lane *>> lanes;
+    std::map<Handle, std::vector<StagingStream *>> streams;
   };
-  // Lanes are never destroyed: at exit, the driver may be gone.
+  // They are never destroyed: at exit, the driver may be gone.
   static auto *const idle = new Idle();
-  const auto keep = [context](Lane *lane) {
+  const auto keep = [context](StagingStream *staging) {
     // A download that failed has left destinations that are no longer there.
-    for (Chunk &chunk : lane->chunks_)
+    for (Chunk &chunk : staging->chunks_)
       chunk.destination = {};
     const std::scoped_lock lock(idle->mutex);
-    idle->lanes[context].push_back(lane);
+    idle->streams[context].push_back(staging);
   };
   std::unique_lock lock(idle->mutex);
-  std::vector<Lane *> &lanes = idle->lanes[context];
-  Lane *lane = nullptr;
-  if (!lanes.empty()) {
-    lane = lanes.back();
-    lanes.pop_back();
+  std::vector<StagingStream *> &streams = idle->streams[context];
+  StagingStream *staging = nullptr;
+  if (!streams.empty()) {
+    staging = streams.back();
+    streams.pop_back();
   }
   lock.unlock();
-  return {lane != nullptr ? lane : new Lane(), keep};
+  return {staging != nullptr ? staging : new StagingStream(), keep};
 }
 
-Lane::Lane() {
+StagingStream::StagingStream() {
   void *bytes = nullptr;
   check(driver().cuMemAllocHost_v2(&bytes, chunks_.size() * chunkBytes), "pin host memory");
   pinned_ = {bytes, driver().cuMemFreeHost};
 }
 
-std::byte *Lane::bytesOf(size_t chunk) const {
+std::byte *StagingStream::bytesOf(size_t chunk) const {
   return static_cast<std::byte *>(pinned_.get()) + (chunk * chunkBytes);
 }
 
-size_t Lane::nextChunk() {
+size_t StagingStream::nextChunk() {
   const size_t index = std::exchange(next_, (next_ + 1) % chunks_.size());
   Chunk &chunk = chunks_[index];
   chunk.copied.synchronize();
@@ -53,7 +53,7 @@ size_t Lane::nextChunk() {
   return index;
 }
 
-void Lane::upload(DevicePointer to, const Array &array) {
+void StagingStream::upload(DevicePointer to, const Array &array) {
   for (int64_t done = 0; done < array.byteSize(); done += chunkBytes) {
     const int64_t bytes = std::min(chunkBytes, array.byteSize() - done);
     const size_t chunk = nextChunk();
@@ -64,9 +64,9 @@ void Lane::upload(DevicePointer to, const Array &array) {
   }
 }
 
-void Lane::download(std::span<Array> arrays, std::span<const DevicePointer> from) {
+void StagingStream::download(std::span<Array> arrays, std::span<const DevicePointer> from) {
   for (size_t i = 0; i < arrays.size(); ++i)
-    for (int64_t done = 0; done < arrays[i].byteSize(); done += chunkBytes) {
+    for (int64_t done = 0; from[i] != 0 && done < arrays[i].byteSize(); done += chunkBytes) {
       const size_t bytes = std::min(chunkBytes, arrays[i].byteSize() - done);
       const size_t chunk = nextChunk();
       check(driver().cuMemcpyDtoHAsync_v2(bytesOf(chunk), from[i] + done, bytes, stream.handle()),

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "quadrel/GpuArray.hpp"
+#include "runtime/Buffer.hpp"
+
+namespace quadrel::runtime {
+
+/// A buffer in a GPU's memory. It belongs to no stream: it is ordered with the runs that use it,
+/// whatever their streams.
+class CudaBuffer final : public Buffer {
+public:
+  /// Zeros. Throws a DeviceError if the GPU has no room.
+  CudaBuffer(TensorType type, int gpu);
+
+  void write(const Array &array) override { array_.write(array); }
+  Array read() const override { return array_.read(); }
+
+  /// The same memory. It may be an input or an output of any run on a stream.
+  const GpuArray &array() const { return array_; }
+
+private:
+  GpuArray array_;
+};
+
+} // namespace quadrel::runtime
