@@ -12,7 +12,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const Index batch = row / HEADS / QUERIES, query = row / HEADS % QUERIES, head = row % HEADS;
   const Index group = head / (HEADS / GROUPS);
   Value sums[HELD] = {}, greatest = -infinity(), total = 0;
-  const Index length = lengthOf(a, batch), steps = stepsInPart(length, 32);
+  // Without lengths, the front end should see the loops' bounds as constants.
+  const Index length = HAS_LENGTHS ? lengthOf(a, batch) : KEYS, steps = stepsInPart(length, 32);
   const Index start = part * steps * 32, end = min(start + steps * 32, length);
   for (Index first = start; first < end; first += 32) {
     const Index key = first + lane;
