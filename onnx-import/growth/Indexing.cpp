@@ -50,7 +50,8 @@ Value checkedOpenIndices(Operation &op, const Tensor &indices, Affine rows) {
   if (!indices.isOpen() && !rows.varies())
     return ir::convert(checkedIndices(op.builder(), indices.value, rows.offset), DType::I64);
   const Value wide = ir::convert(indices.value, DType::I64);
-  if (areAlwaysInRange(op, indices, rows))
+  if (areAlwaysInRange(op, indices, rows) ||
+      (!indices.isOpen() && op.lengths().arePositionsBelow(wide, rows)))
     return wide;
   const Value size = op.lengths().valueOf(rows);
   const Value bad = less(wide, -size) | atMost(size, wide);

@@ -87,14 +87,32 @@ Array Lengths::known(Value value) {
   return arrayOf(value.type(), elements);
 }
 
-Value Lengths::fold(Value value) {
-  const auto isConstant = [&](const std::optional<ShapeArithmetic::Element> &element) {
-    return element && !element->value.varies() && element->guard.least <= guard_.least &&
-           element->guard.most >= guard_.most;
+std::optional<std::vector<Affine>> Lengths::unguarded(Value value) {
+  const auto holds = [&](const std::optional<ShapeArithmetic::Element> &element) {
+    return element && element->guard.least <= guard_.least && element->guard.most >= guard_.most;
   };
-  if (!reaches(value) || !std::ranges::all_of(*arithmetic_->contentsOf(value), isConstant))
+  if (!reaches(value) || !std::ranges::all_of(*arithmetic_->contentsOf(value), holds))
+    return {};
+  return sizesIn(value);
+}
+
+Value Lengths::fold(Value value) {
+  const std::optional<std::vector<Affine>> elements = unguarded(value);
+  if (!elements || std::ranges::any_of(*elements, &Affine::varies))
     return value;
   return ir::constant(*value.function, known(value));
+}
+
+bool Lengths::arePositionsBelow(Value indices, Affine rows) {
+  const std::optional<std::vector<Affine>> positions = unguarded(indices);
+  const auto isNeverNegative = [&](Affine x) { return x.slope >= 0 && x.at(guard_.least) >= 0; };
+  if (!positions || !std::ranges::all_of(*positions, isNeverNegative))
+    return false;
+  for (const Affine position : *positions)
+    if (guard_.isAtMost(rows, position))
+      fail("the index {} is out of range for an axis of size {}", position.at(guard_.present),
+           rows.at(guard_.present));
+  return true;
 }
 
 } // namespace quadrel::importer

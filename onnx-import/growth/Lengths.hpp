@@ -33,8 +33,14 @@ public:
   Array known(Value value);
   /// A constant in place of shape arithmetic that does not depend on the length after all.
   Value fold(Value value);
+  /// Whether these are positions, worked out from the length, that lie in [0, rows). If so, the
+  /// segment ends where the table does. Throws an InputError if it has ended already.
+  bool arePositionsBelow(Value indices, Affine rows);
 
 private:
+  /// The elements, if each is one affine function at all the lengths that the segment serves.
+  std::optional<std::vector<Affine>> unguarded(Value value);
+
   Builder &builder_;
   std::optional<int64_t> capacity_;
   Guard guard_;

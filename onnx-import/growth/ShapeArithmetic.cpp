@@ -11,8 +11,7 @@ namespace quadrel::importer {
 namespace {
 
 bool isFollowed(const TensorType &type) {
-  constexpr int64_t mostElements = 64;
-  return type.size() <= mostElements &&
+  return type.size() <= ir::Weight::smallSize &&
          (type.dtype == DType::I64 || type.dtype == DType::I32 || type.dtype == DType::Bool);
 }
 

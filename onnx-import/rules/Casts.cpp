@@ -5,7 +5,7 @@ namespace quadrel::importer {
 namespace {
 
 Tensor castTo(Operation &op, DType type) {
-  const Tensor x = op.tensor(0);
+  Tensor x = op.tensor(0);
   if (x.type == type)
     return x;
   using enum Rounding::Mode;

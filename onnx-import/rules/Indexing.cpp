@@ -49,7 +49,7 @@ bool areInRange(Value indices, int64_t rows) {
 }
 
 Value checkedAtRunTime(Builder &builder, Value indices, int64_t rows) {
-  if (areInRange(indices, rows))
+  if (areInRange(indices, rows) || builder.lengths().arePositionsBelow(indices, rows))
     return indices;
   if (indices.dtype() != DType::I32)
     indices = ir::convert(indices, DType::I64);

@@ -1,6 +1,7 @@
 // Decoders in the forms that exporters write, and what must become of them.
 
 #include "compiler/graph/Frontend.hpp"
+#include "quadrel/Error.hpp"
 #include "tests/unit/growth/Sweep.hpp"
 
 #include <fmt/format.h>
@@ -218,6 +219,15 @@ TEST(Growth, ATableEndsWhereItWouldWithExactSizes) {
     EXPECT_EQ(outcome.agreed, 9);
     EXPECT_EQ(outcome.failed, 14);
   }
+}
+
+TEST(Growth, APositionPastItsTableIsRefusedBeforeTheRun) {
+  const Sweep sweep = sweepOf("place = Sub(size, one)  y = Gather<axis=1>(table, place)");
+  const frontend::Segment segment = sweep.model->import(sweep.bindingsAt(3));
+  EXPECT_TRUE(segment.faults.empty());
+  EXPECT_EQ(segment.mostLength, 9);
+  EXPECT_THROW(sweep.model->import(sweep.bindingsAt(10)), InputError);
+  EXPECT_EQ(sweep.run().differences, "");
 }
 
 TEST(Growth, ARefusalNamesTheNodeAndWhy) {

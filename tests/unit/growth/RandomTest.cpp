@@ -93,7 +93,7 @@ private:
     const std::string a = size();
     const std::string b = random_.chance(0.3) ? ints({INT64_MAX}) : size();
     const std::string last = ints({1});
-    switch (random_.between(0, 12)) {
+    switch (random_.between(0, 14)) {
     case 0:
     case 1:
       return node("Slice({}, {}, {}, {})", x, a, b, last);
@@ -122,6 +122,11 @@ private:
       return node("If({0}) <then_branch = t () => (float[] p{1}) {{ p{1} = Neg({2}) }}, "
                   "else_branch = e () => (float[] q{1}) {{ q{1} = Identity({3}) }}>",
                   node("Less({}, {})", a, size()), rows_.size(), x, y);
+    case 12:
+      return node("Gather<axis=1>({}, {})", x, a);
+    case 13:
+      return node("Mul({}, {})", x,
+                  real(node("{}<axis=1>({})", any({"ArgMax", "ArgMin"}), node("Neg({})", y))));
     default:
       return masked(x);
     }
