@@ -1,6 +1,8 @@
 #include "compiler/cuda/Compile.hpp"
+#include "compiler/tile/Compile.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Spelling.hpp"
+#include "lib/tile/Measure.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "runtime/cuda/Communicator.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
@@ -9,7 +11,7 @@
 #include "session/Options.hpp"
 #include "session/Text.hpp"
 #include "session/Timings.hpp"
-#include "simulator/AllReduce.hpp"
+#include "simulator/SystemSimulator.hpp"
 
 #include <unistd.h>
 
@@ -71,11 +73,38 @@ Sweep sweepOnGpus(const SessionOptions &options, const Timing &plan, CollectiveT
   };
 }
 
+/// Runs the all-reduce of a number of elements, and gives its time on the chips.
+double timeOnChips(const Target &target, int64_t size, int64_t runs) {
+  const auto system =
+      std::make_shared<const tile::System>(compiler::compileAllReduce(size, target));
+  simulator::SystemSimulator chips(system, tile::describe(*system), {}, runtime::jobTransport());
+  const TensorType &type = system->chips.front().inputs.front();
+  std::vector<std::shared_ptr<runtime::Buffer>> vectors;
+  for (int64_t chip = 0; chip < target.devices; ++chip)
+    chips.bind(chip, vectors.emplace_back(simulator::makeBuffer(type)));
+
+  for (int64_t run = 0; run < runs; ++run) {
+    for (int64_t chip = 0; chip < target.devices; ++chip) {
+      std::vector<float> part = partOf(chip, type.size());
+      vectors[chip]->write(Array(DType::F32, type.shape, part.data(), nullptr));
+    }
+    chips.execute();
+  }
+  for (const std::shared_ptr<runtime::Buffer> &vector : vectors) {
+    const Array sums = vector->read();
+    requireSums(sums.as<float>().first(size), target.devices);
+  }
+  return chips.report().latencySeconds;
+}
+
 Sweep sweepOnChips(Target target, int64_t maxBytes, const Timing &plan, CollectiveTiming &result) {
   const int64_t chips = target.devices = result.devices;
   runtime::Transport *job = runtime::jobTransport();
   if (chips < 2)
     fail("an all-reduce needs two chips or more: add --devices, or a --target such as pod16");
+  // Each chip's program has a step for every other chip.
+  if (constexpr int64_t mostChips = 256; chips > mostChips)
+    fail("an all-reduce can have at most {} simulated chips, not {}", mostChips, chips);
   if (job != nullptr)
     job->requireDevices(chips);
   // A chip holds its vector, and the chunks that arrive.
@@ -88,19 +117,7 @@ Sweep sweepOnChips(Target target, int64_t maxBytes, const Timing &plan, Collecti
          bytesText(maxBytes), own);
   result.device = target.name;
   result.route = "a ring of simulated links";
-  return [=, sequence = int64_t{0}](int64_t size) mutable {
-    double seconds = 0;
-    for (int64_t run = 0; run < plan.warmup + plan.iterations; ++run) {
-      std::map<int64_t, std::vector<float>> vectors;
-      for (int64_t chip = 0; chip < chips; ++chip)
-        if (job == nullptr || job->rankOf(chip, chips) == job->rank())
-          vectors[chip] = partOf(chip, size);
-      seconds = simulator::allReduce(vectors, target, job, sequence++);
-      for (const auto &[chip, sums] : vectors)
-        requireSums(sums, chips);
-    }
-    return seconds;
-  };
+  return [=](int64_t size) { return timeOnChips(target, size, plan.warmup + plan.iterations); };
 }
 
 } // namespace

@@ -25,7 +25,11 @@ void Bindings::bind(size_t parameter, const std::shared_ptr<runtime::Buffer> &bu
   if (buffer && buffer->type() != program_.inputs[parameter])
     fail("the buffer for parameter {} must be {}, and is {}", parameter,
          toString(program_.inputs[parameter]), toString(buffer->type()));
-  bindings_[parameter].buffer = std::move(own);
+  Binding &binding = bindings_[parameter];
+  // What is written to it from now on need not wait on the host.
+  if (own && !own->hasLayout())
+    own->layOut(binding.shards, job_);
+  binding.buffer = std::move(own);
 }
 
 runtime::Buffer &Bindings::bufferOf(size_t parameter) {

@@ -50,7 +50,8 @@ private:
   mutable int64_t gathers_ = 0;
 };
 
-/// It has no layout until an executable first runs with it, and then that of the last one to run.
+/// It takes the layout of the first executable that it is bound to, and then of the last one to
+/// run.
 class Buffer final : public runtime::Buffer {
 public:
   using runtime::Buffer::Buffer;
@@ -58,6 +59,7 @@ public:
   void write(const Array &array) override;
   Array read() const override;
 
+  bool hasLayout() const { return sharded_ != nullptr; }
   /// The contents, which are copied only if they are in another layout.
   std::shared_ptr<const ShardedArray> layOut(const std::vector<Shard> &shards,
                                              runtime::Transport *job);

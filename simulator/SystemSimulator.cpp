@@ -13,6 +13,14 @@ using Bytes = runtime::Transport::Bytes;
 /// Messages have the tags below it.
 constexpr int mergeTag = runtime::Transport::maxTag;
 
+/// Without it, every run takes the steps that were assumed.
+bool hasControlFlow(const tile::Program &program) {
+  return std::ranges::any_of(program.steps, [](const tile::Step &step) {
+    return std::holds_alternative<tile::Branch>(step.action) ||
+           std::holds_alternative<tile::Loop>(step.action);
+  });
+}
+
 } // namespace
 
 SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Report described,
@@ -119,6 +127,8 @@ void SystemSimulator::merge(Array &array, std::string_view what) {
 
 // A step costs the same on every rank, so they need only tell one another how often it ran.
 void SystemSimulator::sharePrices() {
+  if (!std::ranges::any_of(system_->chips, hasControlFlow))
+    return;
   Axes times;
   for (int64_t chip = 0; chip < std::ssize(prices_); ++chip) {
     const bool isOwn = chips_.contains(chip);

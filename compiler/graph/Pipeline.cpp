@@ -94,9 +94,13 @@ KernelProgram lowerToKernels(const ir::Module &module, const Options &options,
                              const BackEndTraits &traits) {
   const std::unique_ptr<mlir::MLIRContext> context = makeContext();
   mlir::OwningOpRef<graph::FuncOp> main = graph::importFunction(*context, *module.function);
+  // Setting them one by one would copy the whole list each time.
+  mlir::Builder builder(context.get());
+  std::vector<mlir::DictionaryAttr> attributes(main->getNumResults());
   for (const auto &[output, parameter] : module.updates)
-    main->setResultAttr(output, graph::overwritesAttribute,
-                        mlir::Builder(context.get()).getI64IntegerAttr(parameter));
+    attributes[output] = builder.getDictionaryAttr(
+        builder.getNamedAttr(graph::overwritesAttribute, builder.getI64IntegerAttr(parameter)));
+  main->setAllResultAttrs(attributes);
   graph::runPhase(*main, Phase::Graph, options, traits);
   graph::runPhase(*main, Phase::Fused, options, traits);
   KernelProgram program = graph::exportProgram(*main, module);

@@ -37,23 +37,24 @@ public:
         bias_(adjustmentOf(emit, spec.bias)), mask_(adjustmentOf(emit, spec.mask)),
         lengths_(spec.hasLengths ? std::optional(emit.buffer(DType::I32)) : std::nullopt),
         y_(emit.buffer(wide_)), scratch_(emit.buffer(wide_)), ownQueries_(emit.part()),
-        ownKeys_(emit.part()), accumulate_(emit.flag()), batch_(emit.word()), queries_(emit.word()),
-        groups_(emit.word()), heads_(emit.word()), keys_(emit.word()), depth_(emit.word()),
-        values_(emit.word()), allQueries_(emit.word()), allKeys_(emit.word()),
-        scale_(convert(emit.real(), DType::F64, wide_).splat()),
-        fill_(convert(emit.real(), DType::F64, wide_).splat()) {
-    for (std::optional<Adjustment> *adjustment : {&bias_, &mask_})
-      if (*adjustment)
-        (*adjustment)->strides = emit.words(5);
-    if (lengths_)
-      lengthStride_ = emit.word();
+        ownKeys_(emit.part()),
+        args_(emit.arguments(AttentionArguments<Val>{.biasStrides = Vals(bias_ ? 5 : 0),
+                                                     .maskStrides = Vals(mask_ ? 5 : 0),
+                                                     .lengthStrides = Vals(lengths_ ? 1 : 0)})),
+        accumulate_(asFlag(args_.accumulate)),
+        scale_(convert(asReal(args_.scale), DType::F64, wide_).splat()),
+        fill_(convert(asReal(args_.fill), DType::F64, wide_).splat()) {
+    if (bias_)
+      bias_->strides = args_.biasStrides;
+    if (mask_)
+      mask_->strides = args_.maskStrides;
   }
 
   void write() {
-    emit_.loop(batch_, [&](const Val &b) {
+    emit_.loop(args_.batch, [&](const Val &b) {
       length_ = lengthOf(b);
-      emit_.loop(groups_, [&](const Val &g) {
-        emit_.loop(heads_, [&](const Val &r) { writeHead(b, g, r); });
+      emit_.loop(args_.groups, [&](const Val &g) {
+        emit_.loop(args_.heads, [&](const Val &r) { writeHead(b, g, r); });
       });
     });
   }
@@ -61,33 +62,33 @@ public:
 private:
   Val lengthOf(const Val &b) const {
     if (!lengths_)
-      return allKeys_;
-    const Val given =
-        lengths_->load(b * lengthStride_).cast<mlir::arith::IndexCastOp>(allKeys_.element());
-    return select((given.integer(0) < given) & (given < allKeys_), given, allKeys_);
+      return args_.allKeys;
+    const Val given = lengths_->load(b * args_.lengthStrides[0])
+                          .cast<mlir::arith::IndexCastOp>(args_.allKeys.element());
+    return select((given.integer(0) < given) & (given < args_.allKeys), given, args_.allKeys);
   }
 
   void writeHead(const Val &b, const Val &g, const Val &r) {
     const Val zero = emit_.index(0);
-    const Val rowStep = groups_ * heads_;
-    const Val firstRow = (b * queries_ * rowStep) + (g * heads_) + r;
-    const Val group = ((b * groups_) + g) * keys_;
-    codelet::write(emit_, Product{.x = {q_, firstRow * depth_},
-                                  .w = {k_, group * depth_, keys_},
-                                  .y = {scratch_, zero, keys_},
-                                  .rows = {{ownQueries_.count, rowStep * depth_}},
-                                  .depth = depth_,
+    const Val rowStep = args_.groups * args_.heads;
+    const Val firstRow = (b * args_.queries * rowStep) + (g * args_.heads) + r;
+    const Val group = ((b * args_.groups) + g) * args_.keys;
+    codelet::write(emit_, Product{.x = {q_, firstRow * args_.depth},
+                                  .w = {k_, group * args_.depth, args_.keys},
+                                  .y = {scratch_, zero, args_.keys},
+                                  .rows = {{ownQueries_.count, rowStep * args_.depth}},
+                                  .depth = args_.depth,
                                   .columns = ownKeys_.count,
                                   .wTapStride = zero,
                                   .accumulate = emit_.literal({DType::Bool, 0})});
     emit_.loop(ownQueries_.count,
                [&](const Val &s) { weigh({b, g, r, s}, firstRow + (s * rowStep)); });
     codelet::write(emit_, Product{.x = {scratch_, zero},
-                                  .w = {v_, group * values_, values_},
-                                  .y = {y_, firstRow * values_, rowStep * values_},
-                                  .rows = {{ownQueries_.count, keys_}},
+                                  .w = {v_, group * args_.values, args_.values},
+                                  .y = {y_, firstRow * args_.values, rowStep * args_.values},
+                                  .rows = {{ownQueries_.count, args_.keys}},
                                   .depth = ownKeys_.count,
-                                  .columns = values_,
+                                  .columns = args_.values,
                                   .wTapStride = zero,
                                   .accumulate = emit_.literal({DType::Bool, 1})});
   }
@@ -98,8 +99,8 @@ private:
     const Val identity = emit_.literal(ir::identityOf(kind, wide_)).splat();
     const Vals all = emit_.vectors(
         ownKeys_.count, {identity}, [&](const Val &t, const Val &mask, const Vals &so) {
-          const Val next = step(scratch_.load((s * keys_) + t, mask), t, mask);
-          scratch_.store((s * keys_) + t, next, mask);
+          const Val next = step(scratch_.load((s * args_.keys) + t, mask), t, mask);
+          scratch_.store((s * args_.keys) + t, next, mask);
           return Vals{select(mask, combine(kind, so[0], next, wide_), so[0])};
         });
     return combine(kind, earlier, combineLanes(kind, all[0], wide_), wide_);
@@ -112,7 +113,7 @@ private:
       score = select(visible, score, spec_.addsFill ? score + fill_ : fill_);
     };
     if (spec_.causal) {
-      const Val end = ownQueries_.first + query.back() + 1 + (length_ - allQueries_);
+      const Val end = ownQueries_.first + query.back() + 1 + (length_ - args_.allQueries);
       const Val past = emit_.firstLanes(end - ownKeys_.first - t);
       hideUnless(mask_ ? past & mask_->load(query, t, lanes) : past);
     } else if (mask_) {
@@ -137,7 +138,7 @@ private:
     const Val &s = query.back();
     const Val zero = scale_.real(0);
     const Val lowest = scale_.real(-std::numeric_limits<double>::infinity());
-    const Val state = (queries_ * keys_) + (row * 2);
+    const Val state = (args_.queries * args_.keys) + (row * 2);
     const Val oldMost = select(accumulate_, scratch_.load(state).splat(), lowest);
     const Val oldSum = select(accumulate_, scratch_.load(state + 1).splat(), zero);
     const Val most =
@@ -162,13 +163,13 @@ private:
     const Val spared = select(sum.equals(zero), zero, share);
     share = spec_.zeroMaskedRows
                 ? spared
-                : select(ownKeys_.first + ownKeys_.count < allKeys_, spared, share);
+                : select(ownKeys_.first + ownKeys_.count < args_.allKeys, spared, share);
     emit_.vectors(ownKeys_.count, [&](const Val &t, const Val &mask) {
-      const Val weight = guarded(scratch_.load((s * keys_) + t, mask) * share);
-      scratch_.store((s * keys_) + t, convert(weight, wide_, spec_.operand), mask);
+      const Val weight = guarded(scratch_.load((s * args_.keys) + t, mask) * share);
+      scratch_.store((s * args_.keys) + t, convert(weight, wide_, spec_.operand), mask);
     });
-    emit_.vectors(values_, [&](const Val &e, const Val &mask) {
-      const Val at = (row * values_) + e;
+    emit_.vectors(args_.values, [&](const Val &e, const Val &mask) {
+      const Val at = (row * args_.values) + e;
       y_.store(at, y_.load(at, mask & accumulate_.splat()) * guarded(kept * share), mask);
     });
   }
@@ -181,8 +182,8 @@ private:
   std::optional<Memory> lengths_;
   Memory y_, scratch_;
   Part ownQueries_, ownKeys_;
-  Val accumulate_, batch_, queries_, groups_, heads_, keys_, depth_, values_, allQueries_, allKeys_,
-      scale_, fill_, lengthStride_;
+  AttentionArguments<Val> args_;
+  Val accumulate_, scale_, fill_;
   /// How many keys the sample in hand has.
   Val length_;
 };

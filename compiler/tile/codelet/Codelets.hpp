@@ -1,4 +1,5 @@
-// The body of each kind of codelet. CodeletSpec.hpp gives their meanings and their states.
+// The body of each kind of codelet. CodeletSpec.hpp gives their meanings, and Arguments.hpp their
+// arguments.
 #pragma once
 
 #include "compiler/tile/codelet/Arithmetic.hpp"

@@ -32,20 +32,20 @@ public:
       inputs_.push_back(emit.buffer(input.type));
     for (const int32_t result : spec.body.results)
       results_.push_back(emit.buffer(spec.body.instructions[result].type));
-    extents_ = emit.words(spec.outerRank + 1);
-    strides_ = emit.words(std::ssize(inputs_) * spec.outerRank);
+    arguments_ = emit.arguments(MapArguments<Val>{
+        Vals(spec.outerRank + 1), std::vector<Vals>(inputs_.size(), Vals(spec.outerRank))});
   }
 
   void descend(int64_t level, const Val &row, const Vals &offsets) {
     if (level == spec_.outerRank) {
-      writeRow(row * extents_.back(), offsets);
+      writeRow(row * arguments_.extents.back(), offsets);
       return;
     }
-    emit_.loop(extents_[level], [&](const Val &i) {
+    emit_.loop(arguments_.extents[level], [&](const Val &i) {
       Vals inner;
       for (size_t input = 0; input < offsets.size(); ++input)
-        inner.push_back(offsets[input] + (i * strides_[(input * spec_.outerRank) + level]));
-      descend(level + 1, (row * extents_[level]) + i, inner);
+        inner.push_back(offsets[input] + (i * arguments_.strides[input][level]));
+      descend(level + 1, (row * arguments_.extents[level]) + i, inner);
     });
   }
 
@@ -55,7 +55,7 @@ private:
     for (size_t i = 0; i < inputs_.size(); ++i)
       if (spec_.inputs[i].splat)
         loaded[i] = inputs_[i].load(offsets[i]).splat();
-    emit_.vectors(extents_.back(), [&](const Val &column, const Val &mask) {
+    emit_.vectors(arguments_.extents.back(), [&](const Val &column, const Val &mask) {
       for (size_t i = 0; i < inputs_.size(); ++i)
         if (!spec_.inputs[i].splat)
           loaded[i] = inputs_[i].load(offsets[i] + column, mask);
@@ -69,8 +69,7 @@ private:
   const MapCodelet &spec_;
   std::vector<Memory> inputs_;
   std::vector<Memory> results_;
-  Vals extents_;
-  Vals strides_;
+  MapArguments<Val> arguments_;
 };
 
 } // namespace
@@ -83,38 +82,41 @@ void write(Emitter &emit, const WindowCodelet &spec) {
   const Memory x = emit.buffer(spec.operand);
   const Memory w = spec.weighted ? emit.buffer(spec.operand) : x;
   const Memory y = emit.buffer(spec.result);
-  const Val channels = emit.word();
-  const auto rows = emit.strides(spec.tapRank + 1);
-  const auto taps = emit.strides(spec.tapRank);
+  const auto arguments = emit.arguments(WindowArguments<Val>{
+      .rows = std::vector<Stride>(spec.tapRank + 1), .taps = std::vector<Stride>(spec.tapRank)});
+  const Val &channels = arguments.channels;
   const Val identity = emit.literal(ir::identityOf(spec.combine, spec.result)).splat();
-  emit.nest(rows, emit.index(0), {}, [&](const Val &corner, const Val &row, const Vals &) {
-    emit.vectors(channels, [&](const Val &channel, const Val &mask) {
-      const Vals all = emit.nest(
-          taps, corner + channel, {identity}, [&](const Val &at, const Val &tap, const Vals &so) {
-            const Val value = x.load(at, mask);
-            return Vals{spec.weighted
-                            ? multiplyAdd(value, w.load((tap * channels) + channel, mask), so[0])
-                            : combine(spec.combine, so[0], value, spec.result)};
-          });
-      y.store((row * channels) + channel, all[0], mask);
-    });
-    return Vals();
-  });
+  emit.nest(arguments.rows, emit.index(0), {},
+            [&](const Val &corner, const Val &row, const Vals &) {
+              emit.vectors(channels, [&](const Val &channel, const Val &mask) {
+                const Vals all = emit.nest(
+                    arguments.taps, corner + channel, {identity},
+                    [&](const Val &at, const Val &tap, const Vals &so) {
+                      const Val value = x.load(at, mask);
+                      return Vals{
+                          spec.weighted
+                              ? multiplyAdd(value, w.load((tap * channels) + channel, mask), so[0])
+                              : combine(spec.combine, so[0], value, spec.result)};
+                    });
+                y.store((row * channels) + channel, all[0], mask);
+              });
+              return Vals();
+            });
 }
 
 void write(Emitter &emit, const ReduceCodelet &spec) {
   const Memory x = emit.buffer(spec.operand);
   const Memory y = emit.buffer(spec.result);
   const Val count = emit.part().count;
-  const Val accumulate = emit.flag();
-  const Val outer = emit.word();
-  const Val length = emit.word();
-  const Val inner = emit.word();
+  const auto arguments = emit.arguments<ReduceArguments<Val>>();
+  const Val accumulate = asFlag(arguments.accumulate);
+  const Val &length = arguments.length;
+  const Val &inner = arguments.inner;
   const Val identity = emit.literal(ir::identityOf(spec.combine, spec.result));
   const auto join = [&](const Val &a, const Val &b) {
     return combine(spec.combine, a, b, spec.result);
   };
-  emit.loop(outer, [&](const Val &a) {
+  emit.loop(arguments.outer, [&](const Val &a) {
     if (spec.alongRows) {
       const Vals all = emit.vectors(
           count, {identity.splat()}, [&](const Val &r, const Val &mask, const Vals &so) {

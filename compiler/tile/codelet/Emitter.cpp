@@ -190,11 +190,10 @@ Vals Emitter::wrap(mlir::ValueRange values) {
   return result;
 }
 
-Val Emitter::rawWord() {
-  return {builder_, memref::LoadOp::create(builder_, state_, index(wordsRead_++).value())};
+Val Emitter::word() {
+  const Val raw(builder_, memref::LoadOp::create(builder_, state_, index(wordsRead_++).value()));
+  return raw.cast<arith::IndexCastOp>(builder_.getIndexType());
 }
-Val Emitter::word() { return rawWord().cast<arith::IndexCastOp>(builder_.getIndexType()); }
-Val Emitter::real() { return rawWord().cast<arith::BitcastOp>(builder_.getF64Type()); }
 
 Memory Emitter::buffer(DType type) {
   const Val address = word();
@@ -204,20 +203,6 @@ Memory Emitter::buffer(DType type) {
       memref::ViewOp::create(builder_, arrayOf(storageOf(builder_.getContext(), type)), memory_,
                              address.value(), mlir::ValueRange{count.value()});
   return {{builder_, view}, type};
-}
-
-Vals Emitter::words(int64_t count) {
-  Vals result(count);
-  for (Val &each : result)
-    each = word();
-  return result;
-}
-
-std::vector<Stride> Emitter::strides(int64_t count) {
-  std::vector<Stride> result(count);
-  for (Stride &each : result)
-    each = {word(), word()};
-  return result;
 }
 
 Val Emitter::index(int64_t number) {

@@ -92,11 +92,14 @@ private:
   DType type_;
 };
 
-/// One of a nest of loops, and how far a step of it moves in a buffer.
-struct Stride {
-  Val extent;
-  Val stride;
-};
+using Stride = StridedLoop<Val>;
+
+// An argument as a bool, and as the f64 whose bits it is.
+inline Val asFlag(const Val &word) { return ~word.equals(word.integer(0)); }
+inline Val asReal(const Val &word) {
+  return word.cast<mlir::arith::IndexCastOp>(word.builder().getI64Type())
+      .cast<mlir::arith::BitcastOp>(word.builder().getF64Type());
+}
 
 /// A tile's part of an axis.
 struct Part {
@@ -123,16 +126,11 @@ public:
   Emitter(const Emitter &) = delete;
   Emitter &operator=(const Emitter &) = delete;
 
-  // These read the vertex's state, in order.
-  Val word();
-  Vals words(int64_t count);
-  Part part() { return {word(), word()}; }
-  Val flag() { return ~word().equals(index(0)); }
-  Val real();
+  // These read the vertex's state, in this order: its buffers, its own parts, then its arguments.
   Memory buffer(DType type);
-  std::vector<Stride> strides(int64_t count);
+  Part part() { return {word(), word()}; }
   /// Fills in a struct of Arguments.hpp, whose lists have their lengths.
-  template <typename Arguments> Arguments arguments(Arguments empty) {
+  template <typename Arguments> Arguments arguments(Arguments empty = {}) {
     forEachWord<Val>(empty, [&](Val &each) { each = word(); });
     return empty;
   }
@@ -166,7 +164,7 @@ public:
 
 private:
   Vals wrap(mlir::ValueRange values);
-  Val rawWord();
+  Val word();
 
   mlir::ModuleOp module_;
   mlir::ImplicitLocOpBuilder builder_;

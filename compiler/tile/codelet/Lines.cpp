@@ -10,10 +10,13 @@ using ir::Combine;
 class LineWriter {
 public:
   LineWriter(Emitter &emit, const LineCodelet &spec)
-      : emit_(emit), spec_(spec), x_(emit.buffer(spec.operand)), y_(emit.buffer(spec.result)),
-        outer_(emit.word()), length_(emit.word()), inner_(emit.word()) {
+      : emit_(emit), spec_(spec), x_(emit.buffer(spec.operand)), y_(emit.buffer(spec.result)) {
+    const auto arguments = emit.arguments<LineArguments<Val>>();
+    outer_ = arguments.outer;
+    length_ = arguments.length;
+    inner_ = arguments.inner;
     if (spec.kind == LineCodelet::Kind::Norm)
-      epsilon_ = convert(emit.real(), DType::F64, spec.result).splat();
+      epsilon_ = convert(asReal(arguments.epsilon), DType::F64, spec.result).splat();
   }
 
   void write() {

@@ -116,7 +116,7 @@ void write(Emitter &emit, const GatherCodelet &spec) {
   const Memory indices = emit.buffer(spec.walk.index);
   const Memory y = emit.buffer(spec.bits);
   const Walker walker(emit, spec.walk, indices);
-  const Val accumulate = ~walker.arguments().accumulate.equals(emit.index(0));
+  const Val accumulate = asFlag(walker.arguments().accumulate);
 
   walker.forEach([&](const Place &place) {
     const Chosen chosen = walker.choose(place);

@@ -108,20 +108,20 @@ void write(Emitter &emit, const MatrixCodelet &spec) {
                   .result = spec.result,
                   .passInputs = spec.passInputs};
   product.depth = emit.part().count;
-  product.accumulate = emit.flag();
-  const Val groups = emit.word();
-  const Vals groupStrides = emit.words(3);
-  product.columns = product.w.rowStride = emit.word();
-  product.wTapStride = emit.word();
-  product.y.rowStride = emit.word();
-  product.rows = emit.strides(spec.rowRank);
-  product.taps = emit.strides(spec.tapRank);
+  const auto arguments = emit.arguments(MatrixArguments<Val>{
+      .rows = std::vector<Stride>(spec.rowRank), .taps = std::vector<Stride>(spec.tapRank)});
+  product.accumulate = asFlag(arguments.accumulate);
+  product.columns = product.w.rowStride = arguments.columns;
+  product.wTapStride = arguments.wTapStride;
+  product.y.rowStride = arguments.yRowStride;
+  product.rows = arguments.rows;
+  product.taps = arguments.taps;
   if (spec.tapRank > 0 && spec.passInputs == 0)
     joinLastTaps(product);
-  emit.loop(groups, [&](const Val &group) {
-    product.x.start = group * groupStrides[0];
-    product.w.start = group * groupStrides[1];
-    product.y.start = group * groupStrides[2];
+  emit.loop(arguments.groups, [&](const Val &group) {
+    product.x.start = group * arguments.xGroupStride;
+    product.w.start = group * arguments.wGroupStride;
+    product.y.start = group * arguments.yGroupStride;
     write(emit, product);
   });
 }

@@ -3,13 +3,9 @@
 #include "compiler/graph/Frontend.hpp"
 #include "compiler/mlir/Support.hpp"
 #include "compiler/tile/codelet/Generate.hpp"
-#include "compiler/tile/pipeline/Allocate.hpp"
-#include "compiler/tile/pipeline/Export.hpp"
-#include "compiler/tile/pipeline/Prefetch.hpp"
+#include "compiler/tile/pipeline/Finish.hpp"
 #include "compiler/tile/pipeline/Record.hpp"
-#include "compiler/tile/plan/PlaceWeights.hpp"
 #include "compiler/tile/system/LowerSystem.hpp"
-#include "lib/support/Interrupt.hpp"
 #include "lib/tile/Footprint.hpp"
 
 #include <fmt/core.h>
@@ -176,22 +172,13 @@ private:
 
   /// Takes the next module to a program with addresses.
   void addChip(Attempt &attempt, Lowered lowered, Planner &planner, int64_t inFlightBytes) {
-    checkInterrupt();
     const mlir::ModuleOp module = *attempt.modules[attempt.system.chips.size()];
-    mlir::PassManager passes(context_.get());
-    if (planner.target().tiles < target_.tiles)
-      passes.addPass(tiled::createPrefetchPass(inFlightBytes));
-    passes.addPass(tiled::createAllocatePass());
-    runPasses(passes, module);
-
     tile::Program &program = attempt.system.chips.emplace_back(target_, kernels_.preparation);
     describePorts(kernels_, program);
-    program.ops = std::move(lowered.ops);
-    program.remotes = std::move(lowered.remotes);
-    for (const CodeletSpec &spec : lowered.codelets)
-      program.codelets.push_back({nameOf(spec), codeBytes(spec, target_)});
-    tiled::exportSteps(module, planner.transfers(), program);
-    placeWeights(program);
+    attempt.codelets.push_back(lowered.codelets);
+    const bool streams = planner.target().tiles < target_.tiles;
+    tiled::finishProgram(module, std::move(lowered), planner.transfers(),
+                         streams ? std::optional(inFlightBytes) : std::nullopt, program);
     if (!options_.emits(Phase::Tile))
       attempt.modules[attempt.system.chips.size() - 1] = {};
 
@@ -201,7 +188,6 @@ private:
       attempt.weightBytes = footprint.weights[tile];
       attempt.codeBytes = attempt.peakBytes - attempt.weightBytes - footprint.temporaries[tile];
     }
-    attempt.codelets.push_back(std::move(lowered.codelets));
   }
 
   Planner &streamingPlanner() {

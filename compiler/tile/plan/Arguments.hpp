@@ -8,6 +8,61 @@
 
 namespace quadrel::compiler {
 
+/// One of a nest of loops, and how far a step of it moves in a buffer.
+template <typename Word> struct StridedLoop {
+  Word extent, stride;
+};
+
+template <typename Word> struct MapArguments {
+  /// Of the outer axes, and then of the row.
+  std::vector<Word> extents;
+  /// For each input, along the outer axes.
+  std::vector<std::vector<Word>> strides;
+};
+
+template <typename Word> struct MatrixArguments {
+  /// Whether to add to what y holds.
+  Word accumulate;
+  Word groups, xGroupStride, wGroupStride, yGroupStride;
+  /// The length of a row of w.
+  Word columns;
+  Word wTapStride, yRowStride;
+  /// With their strides in x.
+  std::vector<StridedLoop<Word>> rows, taps;
+};
+
+template <typename Word> struct AttentionArguments {
+  /// Whether y and the scratch hold what earlier keys gave.
+  Word accumulate;
+  /// The block's B, S, G, R, T, D and E.
+  Word batch, queries, groups, heads, keys, depth, values;
+  Word allQueries, allKeys;
+  /// The bits of f64s.
+  Word scale, fill;
+  /// Empty for a buffer that the codelet does not take.
+  std::vector<Word> biasStrides, maskStrides, lengthStrides;
+};
+
+template <typename Word> struct WindowArguments {
+  Word channels;
+  /// With their strides in x.
+  std::vector<StridedLoop<Word>> rows, taps;
+};
+
+/// For a block [A, R, C].
+template <typename Word> struct ReduceArguments {
+  /// Whether to combine with what y holds.
+  Word accumulate;
+  Word outer, length, inner;
+};
+
+/// For a block [A, R, C].
+template <typename Word> struct LineArguments {
+  Word outer, length, inner;
+  /// For Norm: the bits of an f64.
+  Word epsilon;
+};
+
 /// For GatherCodelet, ScatterCodelet and MergeCodelet.
 template <typename Word> struct IndexArguments {
   /// One of the loops over the elements, and how far a step of it moves in each buffer.

@@ -1,6 +1,6 @@
 // What a codelet does, and so which vertices can share it. Extents and strides are not part of
-// that: they come in the vertex's state, in the order that each comment gives. Strides count
-// elements. "Own: X" is the first index and the count of the tile's part of axis X.
+// that: Arguments.hpp has them. "Own: X" is the first index and the count of the tile's part of
+// axis X.
 #pragma once
 
 #include "compiler/kernel/Kernel.hpp"
@@ -9,7 +9,6 @@
 namespace quadrel::compiler {
 
 /// Buffers: the inputs, then the body's results, which are dense. A result may be an input.
-/// Constants: the extents of the outer axes, and of the row; then each input's outer strides.
 struct MapCodelet {
   struct Input {
     DType type = DType::F32;
@@ -29,9 +28,6 @@ struct MapCodelet {
 
 /// y[row, group, :] (+)= the sum over taps and k of x[row, tap, group, k] * w[group, tap, k, :].
 /// Buffers: x, w, y. Own: k.
-/// Constants: accumulate; groups, and the group strides of x, w and y; the length of a row of w,
-/// and the tap stride of w; the row stride of y; then (extent, stride in x) for each row axis and
-/// each tap axis.
 struct MatrixCodelet {
   DType operand = DType::F32;
   DType result = DType::F32;
@@ -47,9 +43,6 @@ struct MatrixCodelet {
 /// head's queries at a time, and for every query the greatest score so far and the sum of the
 /// powers. Buffers: q [B, S, G, R, D], k [B, G, D, T], v [B, G, T, E], a bias and a mask
 /// [B, G, R, S, T] and lengths [B] if it has them, y [B, S, G, R, E], scratch. Own: S, T.
-/// Constants: accumulate, B, S, G, R, T, D, E; all the queries, all the keys; the bits of the scale
-/// and of the fill as f64s; then five strides for the bias, five for the mask and one for the
-/// lengths, if it has them.
 struct AttentionCodelet {
   /// A bias or a mask.
   struct Adjustment {
@@ -75,7 +68,6 @@ struct AttentionCodelet {
 
 /// Pooling or, if `weighted`, a depthwise convolution: y[row, :] combines x[row, tap, :] over taps.
 /// Buffers: x, w if weighted, y.
-/// Constants: channels; then (extent, stride in x) for each row axis and each tap axis.
 struct WindowCodelet {
   DType operand = DType::F32;
   DType result = DType::F32;
@@ -86,7 +78,7 @@ struct WindowCodelet {
   auto operator<=>(const WindowCodelet &) const = default;
 };
 
-/// Buffers: x [A, R, C], y [A, C]. Own: R. Constants: accumulate, A, R, C.
+/// Buffers: x [A, R, C], y [A, C]. Own: R.
 struct ReduceCodelet {
   DType operand = DType::F32;
   DType result = DType::F32;
@@ -97,8 +89,7 @@ struct ReduceCodelet {
   auto operator<=>(const ReduceCodelet &) const = default;
 };
 
-/// An op along whole lines. Buffers: x [A, R, C], y. Constants: A, R, C; for Norm, whose C is 1 as
-/// Softmax's is, then the bits of epsilon as an f64.
+/// An op along whole lines. Buffers: x [A, R, C], y. For Softmax and Norm, C is 1.
 struct LineCodelet {
   enum class Kind : std::uint8_t { ArgReduce, Scan, Sort, Softmax, Norm };
   Kind kind = Kind::Scan;

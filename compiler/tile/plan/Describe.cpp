@@ -13,8 +13,6 @@ using ir::Pointwise;
 using tile::elementCycles;
 using tile::streamCycles;
 
-void append(Axes &list, const Axes &more) { list.insert(list.end(), more.begin(), more.end()); }
-
 /// Makes `space` reduce its one input, which has all its axes, along `axis`.
 void setReduction(Space &space, int64_t axis, DType result, ir::Combine combine,
                   const Target &target) {
@@ -30,7 +28,10 @@ void setReduction(Space &space, int64_t axis, DType result, ir::Combine combine,
     const int64_t after = elementCount({block.begin() + axis + 1, block.end()});
     return Call{ReduceCodelet{operand, result, combine, after == 1},
                 {axis},
-                {accumulate, before, block[axis], after}};
+                flatten(ReduceArguments<int64_t>{.accumulate = int64_t{accumulate},
+                                                 .outer = before,
+                                                 .length = block[axis],
+                                                 .inner = after})};
   };
 }
 
@@ -111,7 +112,7 @@ public:
                                                 type, target_)
                                    : passCycles(2, {Pointwise::Mul, Pointwise::Mul}, type, target_);
     return lines({LineCodelet::Kind::Norm, type, accumulatorOf(type), ir::Combine::Sum, op.centred},
-                 each, {std::bit_cast<int64_t>(op.epsilon)});
+                 each, op.epsilon);
   }
 
   Space operator()(const ir::Gather &) const { return describeGather(kernel_, around_); }
@@ -134,16 +135,17 @@ private:
     return space;
   }
 
-  Space lines(LineCodelet codelet, double each, const Axes &extra = {}) const {
+  Space lines(LineCodelet codelet, double each, double epsilon = 0) const {
     Space space = overFirstInput();
     space.axes[1].role = Role::Indivisible;
     space.heldType = codelet.result;
     space.work = [each](const Shape &block) { return vectorWork(elementCount(block), each); };
     space.call = [=](const Shape &block, bool) {
-      Call call{codelet, {}, block};
-      call.constants.resize(3, 1);
-      append(call.constants, extra);
-      return call;
+      const LineArguments<int64_t> arguments{.outer = block[0],
+                                             .length = block[1],
+                                             .inner = block.size() > 2 ? block[2] : 1,
+                                             .epsilon = std::bit_cast<int64_t>(epsilon)};
+      return Call{codelet, {}, flatten(arguments)};
     };
     return space;
   }
@@ -280,13 +282,13 @@ Call epilogueCall(const Space &space, const Shape &block) {
   }
 
   codelet.outerRank = std::ssize(loops) - 1;
-  Axes constants = loops;
+  MapArguments<int64_t> arguments{loops, std::vector<Axes>(strides.size())};
   for (size_t input = 0; input < strides.size(); ++input) {
     codelet.inputs[input].splat = strides[input][kept.back()] == 0;
     for (int64_t loop = 0; loop < codelet.outerRank; ++loop)
-      constants.push_back(strides[input][kept[loop]]);
+      arguments.strides[input].push_back(strides[input][kept[loop]]);
   }
-  return {std::move(codelet), {}, std::move(constants)};
+  return {std::move(codelet), {}, flatten(arguments)};
 }
 
 } // namespace quadrel::compiler

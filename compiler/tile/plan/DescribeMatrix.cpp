@@ -116,14 +116,18 @@ public:
     return space;
   }
 
-  /// Appends (extent, stride) for each row axis and each tap axis.
-  void appendLoops(Axes &constants, const Shape &block, const Shape &imageStrides) const {
-    constants.insert(constants.end(), {block[0], imageStrides[0]});
+  /// The loops over a block's rows, and over the taps, with their strides in the image.
+  std::vector<StridedLoop<int64_t>> rowLoops(const Shape &block, const Shape &imageStrides) const {
+    std::vector<StridedLoop<int64_t>> loops{{block[0], imageStrides[0]}};
     for (int64_t i = 0; i < tapRank(); ++i)
-      constants.insert(constants.end(), {block[i + 1], imageStrides[i + 1] * window_[i].stride});
+      loops.push_back({block[i + 1], imageStrides[i + 1] * window_[i].stride});
+    return loops;
+  }
+  std::vector<StridedLoop<int64_t>> tapLoops(const Shape &imageStrides) const {
+    std::vector<StridedLoop<int64_t>> loops(tapRank());
     for (int64_t i = 0; i < tapRank(); ++i)
-      constants.insert(constants.end(),
-                       {window_[i].size, imageStrides[i + 1] * window_[i].dilation});
+      loops[i] = {window_[i].size, imageStrides[i + 1] * window_[i].dilation};
+    return loops;
   }
 
 private:
@@ -149,9 +153,11 @@ Space describeChannelwise(const Kernel &kernel, const Sliding &sliding, ir::Comb
   const WindowCodelet codelet{type, *space.heldType, combine, weights.has_value(),
                               sliding.tapRank()};
   space.call = [=, image = space.inputs[0]](const Shape &block, bool) {
-    Call call{codelet, {}, {block.back()}};
-    sliding.appendLoops(call.constants, block, image.strides(block));
-    return call;
+    const Shape strides = image.strides(block);
+    const WindowArguments<int64_t> arguments{.channels = block.back(),
+                                             .rows = sliding.rowLoops(block, strides),
+                                             .taps = sliding.tapLoops(strides)};
+    return Call{codelet, {}, flatten(arguments)};
   };
   return space;
 }
@@ -183,7 +189,15 @@ Space describeContract(const Kernel &kernel, const Surroundings &around) {
     const int64_t m = block[1];
     const int64_t n = block[2];
     const int64_t k = block[3];
-    return Call{codelet, {3}, {accumulate, block[0], m * k, k * n, m * n, n, 0, n, m, k}};
+    const MatrixArguments<int64_t> arguments{.accumulate = int64_t{accumulate},
+                                             .groups = block[0],
+                                             .xGroupStride = m * k,
+                                             .wGroupStride = k * n,
+                                             .yGroupStride = m * n,
+                                             .columns = n,
+                                             .yRowStride = n,
+                                             .rows = {{m, k}}};
+    return Call{codelet, {3}, flatten(arguments)};
   };
   return space;
 }
@@ -226,12 +240,18 @@ Space describeConvolve(const Kernel &kernel, const ir::Convolve &op, const Surro
                               unit.passInputs()};
   space.call = [=, image = space.inputs[0]](const Shape &block, bool accumulate) {
     const int64_t tapStride = block[in] * block[out];
-    Call call{codelet,
-              {in},
-              {accumulate, block[group], block[in], sliding.taps() * tapStride, block[out],
-               block[out], tapStride, block[group] * block[out]}};
-    sliding.appendLoops(call.constants, block, image.strides(block));
-    return call;
+    const Shape strides = image.strides(block);
+    const MatrixArguments<int64_t> arguments{.accumulate = int64_t{accumulate},
+                                             .groups = block[group],
+                                             .xGroupStride = block[in],
+                                             .wGroupStride = sliding.taps() * tapStride,
+                                             .yGroupStride = block[out],
+                                             .columns = block[out],
+                                             .wTapStride = tapStride,
+                                             .yRowStride = block[group] * block[out],
+                                             .rows = sliding.rowLoops(block, strides),
+                                             .taps = sliding.tapLoops(strides)};
+    return Call{codelet, {in}, flatten(arguments)};
   };
   return space;
 }
@@ -295,13 +315,24 @@ Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Sur
     return work;
   };
   space.call = [=, inputs = space.inputs](const Shape &block, bool accumulate) {
-    Call call{codelet,
-              {S, T},
-              {accumulate, block[B], block[S], block[G], block[R], block[T], depth, block[E],
-               all[S], all[T], std::bit_cast<int64_t>(op.scale), std::bit_cast<int64_t>(op.fill)}};
-    for (const auto &input : std::span(inputs).subspan(3))
-      std::ranges::copy(input.strides(block), std::back_inserter(call.constants));
-    return call;
+    auto next = inputs.begin() + 3;
+    const auto stridesIf = [&](bool isThere) { return isThere ? next++->strides(block) : Shape(); };
+    const AttentionArguments<int64_t> arguments{.accumulate = int64_t{accumulate},
+                                                .batch = block[B],
+                                                .queries = block[S],
+                                                .groups = block[G],
+                                                .heads = block[R],
+                                                .keys = block[T],
+                                                .depth = depth,
+                                                .values = block[E],
+                                                .allQueries = all[S],
+                                                .allKeys = all[T],
+                                                .scale = std::bit_cast<int64_t>(op.scale),
+                                                .fill = std::bit_cast<int64_t>(op.fill),
+                                                .biasStrides = stridesIf(codelet.bias.has_value()),
+                                                .maskStrides = stridesIf(codelet.mask.has_value()),
+                                                .lengthStrides = stridesIf(codelet.hasLengths)};
+    return Call{codelet, {S, T}, flatten(arguments)};
   };
   return space;
 }

@@ -1,9 +1,9 @@
 #include "compiler/tile/plan/Indexed.hpp"
 
-#include "compiler/tile/plan/Arguments.hpp"
 #include "compiler/tile/plan/Spread.hpp"
 
 #include <numeric>
+#include <utility>
 
 namespace quadrel::compiler {
 namespace {
@@ -203,14 +203,21 @@ Space describeInPlace(const Kernel &kernel, const Shape &frame, const Surroundin
     return vectorWork(elementCount(valueExtents(plain, block)) / row * (widens ? 3 : 1),
                       choosing + (row * rowElement));
   };
-  space.call = [=, gathers = scatter == nullptr](const Shape &block, bool) {
-    const BlockWalk own(plain, indexing, block);
+  space.call = [=, gathers = scatter == nullptr](const Shape &block, bool accumulate) {
+    BlockWalk own(plain, indexing, block);
+    own.arguments.accumulate = int64_t{accumulate};
     const DType held = plain.heldType.value_or(type);
     return Call{gathers ? CodeletSpec(GatherCodelet{held, own.walk})
                         : CodeletSpec(ScatterCodelet{type, held, plain.combine, own.walk, true}),
                 own.ownAxes, flatten(own.arguments)};
   };
   return space;
+}
+
+tile::Layout gridOver(const Space &space, tile::Layout table) {
+  for (size_t axis = table.axes.size(); axis < space.axes.size(); ++axis)
+    table.axes.push_back(tile::Split::of(space.axes[axis].extent, space.axes[axis].extent));
+  return table;
 }
 
 Space describeMerging(Space scatter, TensorId old, const Target &target) {
@@ -261,6 +268,20 @@ tile::Layout homeLayout(const TensorType &type, const Target &target) {
                            [units = unitsOf(type)](int64_t axis) { return units[axis]; });
   return cutInOrder(type, order,
                     std::clamp<int64_t>(type.byteSize() / leastBytes, 1, target.tiles));
+}
+
+Shape commonFrame(const View &view, const Shape &frame) {
+  const Shape strides = rowMajorStrides(frame);
+  Shape common;
+  for (const std::vector<Factor> &axis : view.axes)
+    for (auto [extent, stride] : axis) {
+      for (const int64_t boundary : strides)
+        if (const int64_t inner = stride > 0 && boundary % stride == 0 ? boundary / stride : 0;
+            inner > 1 && inner < extent && extent % inner == 0)
+          common.push_back(std::exchange(extent, inner) / inner);
+      common.push_back(extent);
+    }
+  return atLeastVector(common);
 }
 
 tile::Layout tableLayout(const TensorType &type, const Shape &lines, const Target &target) {

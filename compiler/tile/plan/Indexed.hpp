@@ -27,6 +27,9 @@ Space describeInPlace(const Kernel &kernel, const Shape &frame, const Surroundin
 /// Such a space's axis I. The one before it and the one after it follow the frame's.
 inline int64_t indexAxisOf(const Space &space) { return std::ssize(space.axes) - 2; }
 
+/// Such a space's grid: the blocks of the table, each with all the indices.
+tile::Layout gridOver(const Space &space, tile::Layout table);
+
 /// The values with which a scatter that combines can be done as one that replaces. `old` has the
 /// table's elements at the indices. Its work grows with the square of I.
 Space describeMerging(Space scatter, TensorId old, const Target &target);
@@ -38,6 +41,10 @@ inline Shape atLeastVector(const Shape &shape) { return shape.empty() ? Shape{1}
 /// programs agree on it. The longest axis is taken to be the one that grows, and is cut last: the
 /// tiles then share the work of appending along it, whatever its length.
 tile::Layout homeLayout(const TensorType &type, const Target &target);
+
+/// The view's shape, with its axes split wherever those of the frame that it reads end. A copy of
+/// the view in this shape takes few runs to describe.
+Shape commonFrame(const View &view, const Shape &frame);
 
 /// The layout of a table that a loop indexes as `lines`, which is [A, V, C]. It cuts V only as far
 /// as memory calls for.

@@ -1,17 +1,10 @@
 // The kernels that work on a tensor where it lies, with no plan of their own.
+#include "compiler/kernel/Steps.hpp"
 #include "compiler/tile/plan/Indexed.hpp"
 #include "compiler/tile/plan/LowerKernel.hpp"
 
 namespace quadrel::compiler {
 namespace {
-
-/// The grid of a space that describeInPlace() described: the table's blocks, each with all the
-/// indices.
-tile::Layout gridOver(const Space &space, tile::Layout table) {
-  for (size_t axis = table.axes.size(); axis < space.axes.size(); ++axis)
-    table.axes.push_back(tile::Split::of(space.axes[axis].extent, space.axes[axis].extent));
-  return table;
-}
 
 /// What a tile of the grid needs of the operands.
 int64_t operandBytes(const Space &space, const tile::Layout &grid) {
@@ -70,6 +63,14 @@ double roughCyclesInPlace(const Space &space, const tile::Layout &table, const T
                              tile::cycles(space.work(grid.extents()), target));
 }
 
+/// For a description that is only priced, and so must add no step.
+Surroundings withoutCopies(Surroundings around) {
+  around.reshape = [](const Operand &operand, const Shape &shape) {
+    return Operand{operand.tensor, operand.view.reshaped(shape).value_or(View::contiguous(shape))};
+  };
+  return around;
+}
+
 void notePlan(OpReport &report, const tile::Layout &grid) {
   report.plan = "in place";
   report.tiles = std::max(report.tiles, grid.blocks());
@@ -78,7 +79,8 @@ void notePlan(OpReport &report, const tile::Layout &grid) {
 } // namespace
 
 void KernelLowering::addTableStep(const Space &space, const tile::Layout &grid,
-                                  tile::BufferId table, std::optional<tile::BufferId> held) {
+                                  tile::BufferId table, std::optional<tile::BufferId> held,
+                                  bool accumulate) {
   Builder::Superstep step{.grid = grid};
   std::vector<tile::BufferId> buffers{table};
   for (const Access &input : space.inputs)
@@ -86,7 +88,7 @@ void KernelLowering::addTableStep(const Space &space, const tile::Layout &grid,
   if (held)
     buffers.push_back(*held);
   const Shape block = grid.extents();
-  addVertex(space.call(block, false), std::move(buffers), space.work(block), step);
+  addVertex(space.call(block, accumulate), std::move(buffers), space.work(block), step);
   builder_.superstep(op_, step);
   notePlan(*report_, grid);
 }
@@ -103,7 +105,7 @@ void KernelLowering::scatterInto(tile::BufferId table, const Space &space, int64
   const tile::Layout first = fitted(space, gridOver(space, layout), budgetBytes(wideBytes));
   tile::Layout grid = first;
   do
-    addTableStep(space, grid, table, wide);
+    addTableStep(space, grid, table, wide, false);
   while (advance(grid, first));
 }
 
@@ -120,16 +122,11 @@ bool KernelLowering::scatterInPlace(const Kernel &kernel) {
 
   // A temporary cost its whole size to make, and may lie so badly that a copy is quicker.
   if (!placements_.findTable(*data)) {
-    Surroundings shapesOnly = around_;
-    shapesOnly.reshape = [](const Operand &operand, const Shape &shape) {
-      return Operand{operand.tensor,
-                     operand.view.reshaped(shape).value_or(View::contiguous(shape))};
-    };
-    const Space trial = describeInPlace(kernel, frame, shapesOnly);
+    const Space trial = describeInPlace(kernel, frame, withoutCopies(around_));
     double cycles = 0;
     for (const tile::BufferId buffer : buffers)
       cycles += roughCyclesInPlace(trial, placements_.layoutOf(buffer), target_);
-    if (trial.heldType || cycles > planner_.roughCycles(describe(kernel, shapesOnly)))
+    if (trial.heldType || cycles > planner_.roughCycles(describe(kernel, withoutCopies(around_))))
       return false;
   }
 
@@ -146,34 +143,36 @@ bool KernelLowering::scatterInPlace(const Kernel &kernel) {
 bool KernelLowering::gatherInPlace(const Kernel &kernel, const Space &whole) {
   if (!std::holds_alternative<ir::Gather>(kernel.anchor))
     return false;
-  const std::optional<tile::BufferId> table = placements_.findTable(kernel.inputs[0]);
-  if (!table)
+  const std::vector<tile::BufferId> pieces = placements_.findPieces(kernel.inputs[0]);
+  if (pieces.empty() || !placements_.isTable(pieces.front()))
     return false;
-  const tile::Layout &layout = placements_.layoutOf(*table);
-  bool hasView = true;
-  Surroundings viewsOnly = around_;
-  viewsOnly.reshape = [&](const Operand &operand, const Shape &shape) {
-    const std::optional<View> view = operand.view.reshaped(shape);
-    hasView &= view.has_value();
-    return Operand{operand.tensor, view.value_or(View::contiguous(shape))};
-  };
-  Space space = describeInPlace(kernel, layout.shape(), viewsOnly);
-  const tile::Layout grid = gridOver(space, layout);
-  const tile::Layout partials = partialsLayout(space, grid);
+  const tile::Layout &layout = placements_.layoutOf(pieces.front());
+  const Space trial = describeInPlace(kernel, layout.shape(), withoutCopies(around_));
+  const tile::Layout first = partialsLayout(trial, gridOver(trial, layout));
   // With so many indices, moving the table costs less than moving the partial results.
-  if (partials.blockElements() > layout.blockElements() ||
-      operandBytes(space, grid) > budgetBytes(0) / 2)
+  if (first.blockElements() > layout.blockElements() ||
+      operandBytes(trial, gridOver(trial, layout)) > budgetBytes(0) / 2)
     return false;
-  if (!hasView)
-    space = describeInPlace(kernel, layout.shape(), around_);
 
-  const TensorId found =
-      placements_.addTensor({whole.partialType, partials.shape()}, report_->name + " (partials)");
-  addTableStep(space, grid, *table, placements_.define(found, partials));
+  const Space space = describeInPlace(kernel, layout.shape(), around_);
+  const int64_t count = elementCount(first.shape()) / elementCount(kernel.shape);
+  const bool isFinal = count == 1 && !whole.needsEpilogue();
+  const TensorId found = isFinal ? kernel.results.front()
+                                 : placements_.addTensor({whole.partialType, first.shape()},
+                                                         report_->name + " (partials)");
+  // Pieces that hold the same lines add to the same partial results.
+  std::map<tile::Layout, tile::BufferId> partials;
+  for (const tile::BufferId piece : pieces) {
+    const tile::Layout grid = gridOver(space, placements_.layoutOf(piece));
+    const auto [entry, isNew] = partials.try_emplace(partialsLayout(space, grid));
+    if (isNew)
+      entry->second = placements_.define(found, entry->first);
+    addTableStep(space, grid, piece, entry->second, !isNew);
+  }
   placements_.finishRead(kernel.inputs[0].tensor);
   placements_.finishRead(space.inputs[0].operand.tensor);
-  const int64_t count = elementCount(partials.shape()) / elementCount(kernel.shape);
-  lowerSpace(describeCombining(whole, found, count, target_), kernel.results);
+  if (!isFinal)
+    lowerSpace(describeCombining(whole, found, count, target_), kernel.results);
   return true;
 }
 
@@ -212,6 +211,14 @@ bool KernelLowering::mapInPlace(const Kernel &kernel) {
   report_->flops = space.flops;
   notePlan(*report_, layout);
   return true;
+}
+
+void KernelLowering::broadcast(const Operand &operand, tile::BufferId to, int64_t op) {
+  op_ = op;
+  const tile::Layout &layout = placements_.layoutOf(to);
+  const Kernel copy = copyKernel(operand, around_.typeOf(operand.tensor), operand.tensor);
+  lowerPiece(describe(copy, around_), layout, layout, {.results = {to}});
+  placements_.finishRead(operand.tensor);
 }
 
 void KernelLowering::moveHome(const std::vector<TensorId> &results) {

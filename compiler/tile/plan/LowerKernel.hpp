@@ -24,6 +24,13 @@ public:
   /// Adds the exchanges that bring an operand into a buffer that has its shape.
   void copy(const Operand &operand, tile::BufferId to, Builder::Superstep &step);
 
+  /// The same in a superstep of its own, for an operand that repeats its elements: tiles receive
+  /// each once.
+  void broadcast(const Operand &operand, tile::BufferId to, int64_t op);
+
+  /// What an op may take of a tile, beside so many bytes of results.
+  int64_t budgetBytes(int64_t resultBytes) const;
+
   /// By tile::Vertex::codelet.
   const std::vector<CodeletSpec> &codelets() const { return codelets_; }
 
@@ -35,8 +42,6 @@ private:
   };
 
   Operand reshape(const Operand &operand, const Shape &shape);
-  /// What an op may take of a tile, beside so many bytes of results.
-  int64_t budgetBytes(int64_t resultBytes) const;
   Constraints constrain(const Space &space) const;
 
   // These are in LowerInPlace.cpp. Each returns false, having added no step, if it does not apply.
@@ -50,7 +55,7 @@ private:
   void moveHome(const std::vector<TensorId> &results);
   /// Adds the vertex of a space that describeInPlace() described, with the exchanges of its inputs.
   void addTableStep(const Space &space, const tile::Layout &grid, tile::BufferId table,
-                    std::optional<tile::BufferId> held);
+                    std::optional<tile::BufferId> held, bool accumulate);
 
   void lowerSpace(const Space &space, const std::vector<TensorId> &results);
   Piece allocatePiece(const Space &space, const tile::Layout &layout,

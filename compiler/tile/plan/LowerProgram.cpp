@@ -13,6 +13,15 @@ namespace {
 /// A nest of loops is assumed to take no more trips than this, so that its cycles can be counted.
 constexpr int64_t mostAssumedTrips = int64_t{1} << 32;
 
+/// In a plain exchange, the few tiles that hold such a view would send each element many times.
+bool isLargeBroadcast(const View &view) {
+  constexpr int64_t leastRepeats = 512;
+  int64_t repeats = 1;
+  for (int64_t axis = 0; axis < view.rank(); ++axis)
+    repeats *= view.stride(axis) == 0 ? view.extent(axis) : 1;
+  return repeats >= leastRepeats;
+}
+
 class ProgramLowering {
 public:
   ProgramLowering(Placements &placements, KernelLowering &kernels, Builder &builder,
@@ -166,37 +175,60 @@ private:
       placements_.finishRead(hoisted_.extract(key).mapped().tensor);
   }
 
-  /// Lays out, once and before the loop, each table from outside of which a trip gathers few rows.
-  /// Adds their buffers to `tables`, and returns the keys of those that it copied.
+  /// Finds the tensors from outside a loop of which a trip gathers few rows, and adds their buffers
+  /// to `tables`. Returns the keys of those that it has laid out again.
   std::vector<TableKey> hoistTables(const Loop &loop, const std::vector<TensorId> &outerReads,
                                     int64_t op, std::vector<tile::BufferId> &tables) {
     std::vector<TableKey> keys;
-    std::set<TableKey> seen;
-    std::vector<Assignment> copies;
     forEachKernel(loop.body, [&](const Kernel &kernel) {
       if (!std::holds_alternative<ir::Gather>(kernel.anchor))
         return;
       const Operand &table = kernel.inputs[0];
       const TableKey key{table.tensor, table.view};
-      const TensorInfo &info = placements_.info(table.tensor);
-      const TensorType type{info.type.dtype, table.view.shape()};
-      if (kernel.shape[1] * 2 > type.shape[1] || type.size() > info.type.size() ||
+      if (kernel.shape[1] * 2 > table.view.extent(1) ||
+          elementCount(table.view.shape()) > placements_.info(table.tensor).type.size() ||
           !std::ranges::binary_search(outerReads, table.tensor) || hoisted_.contains(key) ||
-          placements_.findTable(table) || !seen.insert(key).second)
+          placements_.findTable(table))
         return;
-      const tile::Layout layout = tableLayout(type, type.shape, placements_.target());
-      if (placements_.pinnedBytes(table) > 0) {
-        tables.push_back(placements_.place(table, layout, true).buffers.front());
+      if (const std::optional<TensorId> copy = layOutTable(table, op)) {
+        tables.push_back(placements_.buffersOf(*copy).front());
+        hoisted_[keys.emplace_back(key)] = {*copy, View::contiguous(table.view.shape())};
         return;
       }
-      const TensorId copy = placements_.addTensor(type, info.name + " (table)");
-      tables.push_back(placements_.define(copy, layout));
-      placements_.expectRead(table.tensor);
-      copies.push_back({table, tables.back()});
-      hoisted_[keys.emplace_back(key)] = {copy, View::contiguous(type.shape)};
+      for (const tile::BufferId buffer : placements_.findPieces(table))
+        if (!placements_.isTable(buffer))
+          tables.push_back(buffer);
     });
-    assign(op, std::move(copies));
     return keys;
+  }
+
+  /// A tensor with the table's elements in the layout that suits its gathers. None if there is no
+  /// room for a copy, and they can do without.
+  std::optional<TensorId> layOutTable(const Operand &table, int64_t op) {
+    const TensorInfo &info = placements_.info(table.tensor);
+    const Placements::Source source = placements_.find(table);
+    const TensorType type{
+        info.type.dtype,
+        commonFrame(source.view, source.buffers.empty()
+                                     ? info.type.shape
+                                     : placements_.layoutOf(source.buffers.front()).shape())};
+    const tile::Layout layout = tableLayout(type, table.view.shape(), placements_.target());
+    const std::optional<View> view = table.view.reshaped(type.shape);
+    // What is still on the host goes straight to that layout.
+    const bool isUnplaced = view && placements_.pinnedBytes(table) > 0;
+    if (!placements_.findPieces(table).empty() &&
+        layout.blockElements() * sizeOf(type.dtype) > kernels_.budgetBytes(0))
+      return std::nullopt;
+
+    const TensorId copy = placements_.addTensor(type, info.name + " (table)");
+    if (isUnplaced) {
+      placements_.takeOver(copy, table.tensor,
+                           placements_.place({table.tensor, *view}, layout, true).buffers);
+    } else {
+      placements_.expectRead(table.tensor);
+      assign(op, {{table, placements_.define(copy, layout)}});
+    }
+    return copy;
   }
 
   /// A carried tensor that reuses a table stays in it. Adds the other buffers to `tables`.
@@ -260,7 +292,6 @@ private:
     std::set<tile::BufferId> written;
     for (const Assignment &assignment : assignments)
       written.insert(assignment.to);
-    Builder::Superstep step;
     for (auto &[value, to] : assignments) {
       const Shape frame = placements_.layoutOf(to).shape();
       const auto isWritten = [&](tile::BufferId buffer) { return written.contains(buffer); };
@@ -269,9 +300,14 @@ private:
         value = stage(op, value);
       if (value.view.shape() != frame)
         value.view = value.view.reshaped(frame).value();
-      kernels_.copy(value, to, step);
     }
-    if (!assignments.empty())
+    Builder::Superstep step;
+    for (const auto &[value, to] : assignments)
+      if (isLargeBroadcast(value.view))
+        kernels_.broadcast(value, to, op);
+      else
+        kernels_.copy(value, to, step);
+    if (!step.exchanges.empty())
       builder_.superstep(op, step);
   }
 

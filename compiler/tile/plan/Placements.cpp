@@ -167,6 +167,18 @@ std::vector<tile::BufferId> Placements::findWhole(const Operand &operand) const 
   return isWhole ? source.buffers : std::vector<tile::BufferId>();
 }
 
+std::vector<tile::BufferId> Placements::findPieces(const Operand &operand) const {
+  const std::vector<tile::BufferId> buffers = findWhole(operand);
+  const auto cut = [](const tile::Split &split) {
+    return std::tuple(split.step, split.parts, split.blockStride);
+  };
+  const bool areAlike = std::ranges::all_of(buffers, [&](tile::BufferId buffer) {
+    return isAligned(buffer) &&
+           std::ranges::equal(layoutOf(buffer).axes, layoutOf(buffers.front()).axes, {}, cut, cut);
+  });
+  return areAlike ? buffers : std::vector<tile::BufferId>();
+}
+
 std::optional<tile::BufferId> Placements::findTable(const Operand &operand) const {
   const std::vector<tile::BufferId> buffers = findWhole(operand);
   return buffers.size() == 1 && isTable(buffers.front()) ? std::optional(buffers.front())

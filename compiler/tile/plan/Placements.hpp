@@ -68,6 +68,9 @@ public:
 
   /// The buffers of an operand that is all that they hold, in order; otherwise none.
   std::vector<tile::BufferId> findWhole(const Operand &operand) const;
+  /// The same if a vertex can read them where they lie, and they differ only in the part that they
+  /// hold, as the serial pieces of a result do.
+  std::vector<tile::BufferId> findPieces(const Operand &operand) const;
   /// The same if there is one buffer, and it is a table.
   std::optional<tile::BufferId> findTable(const Operand &operand) const;
   /// The table in which the tensor that this one reuses lies, if it lies in one.

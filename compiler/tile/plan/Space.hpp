@@ -2,6 +2,7 @@
 // operand is indexed. Planning and lowering read nothing else, so a new op needs no new planner.
 #pragma once
 
+#include "compiler/tile/plan/Arguments.hpp"
 #include "compiler/tile/plan/CodeletSpec.hpp"
 #include "lib/tile/Cost.hpp"
 

@@ -7,6 +7,7 @@
 #include "lib/tile/Measure.hpp"
 #include "quadrel/Error.hpp"
 #include "simulator/SystemSimulator.hpp"
+#include "simulator/TileMemory.hpp"
 #include "tests/support/Attentions.hpp"
 #include "tests/support/RandomGraph.hpp"
 
@@ -110,6 +111,33 @@ TEST(Simulator, ShowsAnyOneCorruptedExchange) {
     }
   }
   EXPECT_GE(corrupted, 4);
+}
+
+TEST(Simulator, RefusesARunThatCopiesOtherBytesThanItIsChargedFor) {
+  const Case sample = network();
+  const tile::Program program = compiler::compileForTiles({sample.function}, chip(37), {});
+  const auto shorten = [](std::shared_ptr<const tile::Transfer> &transfer) {
+    tile::Transfer shorter = *transfer;
+    --shorter.groups.back().runs.front().count;
+    transfer = std::make_shared<const tile::Transfer>(shorter);
+  };
+  std::vector broken{program, program};
+  shorten(std::get<tile::HostStream>(broken[0].steps[0].action).copies.at(0).transfer);
+  shorten(std::get<tile::Superstep>(broken[1].steps[1].action).copies.at(0).transfer);
+  for (const tile::Program &each : broken) {
+    Simulator device(std::make_shared<const tile::Program>(each), Options::checked());
+    device.write(0, sample.inputs[0]);
+    EXPECT_THROW(device.execute(), Error);
+  }
+}
+
+TEST(Simulator, PutsAGuardPageAfterEachTile) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const tile::Program program{.target = chip(3),
+                              .buffers = {{.layout = tile::Layout::blocked({300}, {100})}}};
+  const TileMemory memory(program, true);
+  memory.poisonTemporaries();
+  EXPECT_DEATH(*static_cast<volatile std::byte *>(memory.tile(1) + 200) = std::byte{1}, "");
 }
 
 TEST(Simulator, SplitsSeriallyToFitAndStaysRight) {

@@ -1,0 +1,137 @@
+#include "compiler/tile/system/AllReduce.hpp"
+
+#include "compiler/kernel/Steps.hpp"
+#include "compiler/tile/plan/Box.hpp"
+#include "compiler/tile/plan/Indexed.hpp"
+
+namespace quadrel::compiler {
+namespace {
+
+/// Up one side of the ladder, and down the other.
+Axes ringOf(int64_t chips) {
+  Axes ring;
+  for (int64_t chip = 0; chip < chips; chip += 2)
+    ring.push_back(chip);
+  for (int64_t chip = chips - 1 - (chips % 2); chip > 0; chip -= 2)
+    ring.push_back(chip);
+  return ring;
+}
+
+/// The scatter that adds one row to another of a vector.
+Space describeAdding(const Shape &frame, const Target &target) {
+  constexpr TensorId indices = 1;
+  const Shape row{1, 1, frame[1]};
+  const Kernel kernel = plainKernel(ir::Scatter{1, ir::Combine::Sum},
+                                    {{0, View::contiguous({1, frame[0], frame[1]})},
+                                     {indices, View::contiguous({1, 1, 1}).broadcast(row)},
+                                     {2, View::contiguous(row)}},
+                                    {DType::F32, {1, frame[0], frame[1]}}, 3);
+  return describeInPlace(
+      kernel, frame,
+      {.target = target,
+       .typeOf = [](TensorId tensor) { return tensor == indices ? DType::I32 : DType::F32; },
+       .reshape =
+           [](const Operand &operand, const Shape &shape) {
+             return Operand{operand.tensor, operand.view.reshaped(shape).value()};
+           }});
+}
+
+class RingLowering {
+public:
+  RingLowering(int64_t size, int64_t chip, const Target &target, Builder &builder)
+      : size_(size), chips_(target.devices), chip_(chip), builder_(builder),
+        frame_(allReduceVectorType(size, chips_).shape),
+        // Every tile has a part of every chunk, so all of them add.
+        layout_(tile::Layout::blocked(frame_, {frame_[0], ceilDiv(frame_[1], target.tiles)})),
+        vector_(builder.home("vector", sizeOf(DType::F32), layout_, chip)),
+        adding_(describeAdding(frame_, target)), grid_(gridOver(adding_, layout_)),
+        call_(adding_.call(grid_.extents(), false)) {}
+
+  Lowered run() {
+    lowered_.ops = {{.name = "all-reduce", .plan = "a ring", .tiles = layout_.blocks()}};
+    lowered_.codelets = {call_.codelet};
+    builder_.declareCodelet(nameOf(call_.codelet));
+    for (int64_t step = 0; step < 2 * (chips_ - 1); ++step)
+      addStep(step);
+    return std::move(lowered_);
+  }
+
+private:
+  void addStep(int64_t step) {
+    std::vector<RemoteMove> moves;
+    Builder::Superstep additions{.grid = grid_};
+    Axes ring = ringOf(chips_);
+    for (const int64_t half : {0, 1}) {
+      const int64_t place = std::ranges::find(ring, chip_) - ring.begin();
+      const auto chunkFrom = [&](int64_t sender) {
+        return (half * chips_) + ((sender + (3 * chips_) - step) % chips_);
+      };
+      if (const int64_t sent = chunkFrom(place); boxOf(sent).volume() > 0)
+        moves.push_back(message(sent, ring[(place + 1) % chips_], vector_, true));
+      if (const int64_t received = chunkFrom(place - 1); boxOf(received).volume() > 0)
+        moves.push_back(message(received, ring[(place + chips_ - 1) % chips_],
+                                step < chips_ - 1 ? addTo(received, additions) : vector_, false));
+      std::ranges::reverse(ring);
+    }
+    if (!moves.empty())
+      builder_.meet(0, step, "all-reduce", moves);
+    if (!additions.vertices.empty())
+      builder_.superstep(0, additions);
+  }
+
+  Box boxOf(int64_t chunk) const {
+    return {{chunk, 0}, {chunk + 1, std::min(frame_[1], size_ - (chunk * frame_[1]))}};
+  }
+
+  /// A chunk is in only one message of a step, so its number is the tag.
+  RemoteMove message(int64_t chunk, int64_t peer, tile::BufferId buffer, bool outgoing) {
+    const Box box = boxOf(chunk);
+    lowered_.remotes.push_back({.kind = tile::Remote::Kind::Message,
+                                .name = "chunk",
+                                .layout = box.locate(tile::Layout::whole(box.shape()), frame_),
+                                .peer = peer,
+                                .tag = chunk});
+    return {static_cast<std::int32_t>(lowered_.remotes.size() - 1), buffer, outgoing,
+            View::contiguous(frame_)};
+  }
+
+  /// Returns the buffer whose row the superstep will add to a chunk.
+  tile::BufferId addTo(int64_t chunk, Builder::Superstep &step) {
+    tile::Layout row = layout_;
+    row.axes[0] = {.size = frame_[0], .origin = chunk, .limit = chunk + 1};
+    const tile::BufferId received = builder_.temporary("chunk", sizeOf(DType::F32), row);
+    const tile::BufferId index =
+        builder_.temporary("index", sizeOf(DType::I32), adding_.inputs[0].layout(grid_));
+    step.fills.push_back({index, static_cast<uint64_t>(chunk)});
+    step.vertices.push_back({0,
+                             {vector_, index, received},
+                             call_.ownAxes,
+                             call_.constants,
+                             adding_.work(grid_.extents())});
+    return received;
+  }
+
+  int64_t size_;
+  int64_t chips_;
+  int64_t chip_;
+  Builder &builder_;
+  Shape frame_;
+  tile::Layout layout_;
+  tile::BufferId vector_;
+  Space adding_;
+  tile::Layout grid_;
+  Call call_;
+  Lowered lowered_;
+};
+
+} // namespace
+
+TensorType allReduceVectorType(int64_t size, int64_t chips) {
+  return {DType::F32, {2 * chips, ceilDiv(size, 2 * chips)}};
+}
+
+Lowered lowerAllReduce(int64_t size, int64_t chip, const Target &target, Builder &builder) {
+  return RingLowering(size, chip, target, builder).run();
+}
+
+} // namespace quadrel::compiler
