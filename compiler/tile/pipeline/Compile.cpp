@@ -129,7 +129,7 @@ public:
 
   tile::System finish() {
     tile::System &system = best_->system;
-    system.assumptions = assumptionsOf(kernels_);
+    std::ranges::move(assumptionsOf(kernels_), std::back_inserter(system.assumptions));
     system.advice.assign(advice_.begin(), advice_.end());
     for (size_t chip = 0; chip < system.chips.size(); ++chip) {
       const std::string title = system.chips.size() > 1 ? fmt::format("// Device {}\n", chip) : "";
@@ -207,8 +207,12 @@ private:
     for (Builder *&builder : builders)
       builder = &recorders.emplace_back(addModule(result));
     LoweredSystem lowered = lowerSystem(scheme, budget, options_.partials, planner, builders);
-    result.system = {
-        target_, scheme.sharding, {}, std::move(lowered.ops), std::move(lowered.opsOfChips)};
+    result.system = {target_,
+                     scheme.sharding,
+                     {},
+                     std::move(lowered.ops),
+                     std::move(lowered.opsOfChips),
+                     std::move(lowered.assumptions)};
     for (Lowered &chip : lowered.chips)
       addChip(result, std::move(chip), planner, budget.inFlight);
     return result;

@@ -40,7 +40,8 @@ public:
   RemoteMove receive(const Request &request, int64_t peer, int64_t tag);
   // The jobs of the kinds that reach a table or a home. They are in ChipTables.cpp.
   void lookUp(const Job &job, int64_t op);
-  void overwrite(const Job &job, KernelLowering &kernels, int64_t op);
+  /// Returns whether there was anything to copy.
+  bool overwrite(const Job &job, KernelLowering &kernels, int64_t op);
   void update(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);
 
   std::vector<tile::Remote> takeRemotes() { return std::move(remotes_); }

@@ -69,7 +69,7 @@ void ChipMemory::lookUp(const Job &job, int64_t op) {
 
 // A buffer of the new value may reach beyond the job's window, and is copied whole. So later jobs
 // leave it out.
-void ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) {
+bool ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) {
   const TensorId parameter = job.task->subject;
   const Operand &value = job.task->space.inputs.front().operand;
   const std::optional<tile::BufferId> home = homeInSram(parameter, job.window);
@@ -80,19 +80,20 @@ void ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) 
     return buffer == home || !copied_.emplace(job.task, home.value_or(~remote), buffer).second;
   });
   if (buffers.empty())
-    return;
+    return false;
   if (home) {
     Builder::Superstep step;
     placements_.bind(value.tensor, buffers);
     kernels.copy(value, *home, step);
     builder_.superstep(op, step);
-    return;
+    return true;
   }
   std::vector<RemoteMove> moves;
   moves.reserve(buffers.size());
   for (const tile::BufferId buffer : buffers)
     moves.push_back({remote, buffer, true, value.view});
   builder_.stream(op, moves);
+  return true;
 }
 
 // Streaming Memory does no arithmetic. So a scatter that combines brings the old elements in,

@@ -47,11 +47,19 @@ public:
       if (const Task &task = graph_.tasks[index]; task.writesSubject())
         writers_[task.subject] = scheme_.staging.stageOf[index] * scheme_.sharding.ways;
 
-    // What is written has the first claim on SRAM.
-    for (const auto kind : {TaskTensor::Kind::Mutable, TaskTensor::Kind::Resident})
-      for (const TensorId parameter : graph_.parameters)
-        if (graph_.tensors[parameter].kind == kind)
-          place(parameter, firstPass);
+    // A loop or a branch can update only what is in SRAM, and so has the first claim on it. Then
+    // comes all else that is written.
+    std::set<TensorId> inControl;
+    for (const Task &task : graph_.tasks)
+      if (task.followsControl)
+        inControl.insert(task.subject);
+    std::vector<TensorId> order = graph_.parameters;
+    std::ranges::stable_sort(order, {}, [&](TensorId id) {
+      return std::pair(!inControl.contains(id),
+                       graph_.tensors[id].kind != TaskTensor::Kind::Mutable);
+    });
+    for (const TensorId parameter : order)
+      place(parameter, firstPass);
     return std::move(homes_);
   }
 

@@ -203,7 +203,8 @@ private:
         chip.ops[op].plan = "rows from Streaming Memory";
         break;
       case Task::Kind::Overwrite:
-        chip.memory.overwrite(job, chip.kernels, op);
+        if (chip.memory.overwrite(job, chip.kernels, op) && job.task->followsControl)
+          copiedWhole_.insert(job.task->subject);
         chip.ops[op].plan = "kept for the next run";
         break;
       case Task::Kind::Update:
@@ -242,6 +243,11 @@ private:
 
   LoweredSystem collect() {
     LoweredSystem system;
+    for (const TensorId parameter : copiedWhole_)
+      system.assumptions.push_back(
+          fmt::format("'{}' is copied whole after a loop or a branch updates it, as it lies in "
+                      "Streaming Memory or on several chips",
+                      tensors_[parameter].info.name));
     std::map<OpKey, OpReport> all;
     for (const Chip &chip : chips_)
       for (const auto &[key, op] : chip.keys)
@@ -273,6 +279,7 @@ private:
   int64_t firstChip_ = 0;
   std::map<TensorId, std::vector<Owner>> owners_;
   int64_t meetings_ = 0;
+  std::set<TensorId> copiedWhole_;
 };
 
 } // namespace

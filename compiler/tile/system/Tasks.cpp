@@ -155,11 +155,11 @@ private:
         task.aliases[tensor] = task.reads.back();
     }
     graph_.tasks.push_back(std::move(task));
-    // The step itself updates a home in its own chip's SRAM. Any other home gets a copy.
     for (const TensorId result : resultsOf(step))
       if (const std::optional<TensorId> parameter = parameterReusedBy(result)) {
         const View whole = View::contiguous(graph_.tensors[*parameter].frame());
         graph_.tasks.push_back(overwriting(*parameter, {result, whole}));
+        graph_.tasks.back().followsControl = true;
         aliases_[result] = *parameter;
       }
   }

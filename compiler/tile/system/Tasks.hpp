@@ -56,6 +56,9 @@ struct Task {
   const Step *control = nullptr;
   /// The tensors that `control` reads which lie in a mutable parameter, each with that parameter.
   std::map<TensorId, TensorId> aliases;
+  /// For an Overwrite: its input is the result of a Branch or a Loop, which updates a home in its
+  /// own chip's SRAM by itself.
+  bool followsControl = false;
 
   bool writesSubject() const { return kind == Kind::Overwrite || kind == Kind::Update; }
 };

@@ -232,6 +232,10 @@ TEST(Buffers, ALoopThatSlicesAndStacksIsLinearInItsTrips) {
       EXPECT_LE(onChip(large), 9 * onChip(small)) << setting.name;
       // A row is 1536 bytes, and every tile may get its part of a few.
       EXPECT_LE(exchangedBytes(*large) / 32000, Target().tiles * 256) << setting.name;
+      const bool saysCopied = std::ranges::any_of(large->assumptions, [](const std::string &text) {
+        return text.find("copied whole") != std::string::npos;
+      });
+      EXPECT_EQ(saysCopied, isMutable && setting.spreading.streaming == Streaming::All);
       const Case sample = runningSums(37, isMutable);
       EXPECT_EQ(Loaded(sample, compile(sample, setting)).run(), "") << setting.name;
     }
