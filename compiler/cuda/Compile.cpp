@@ -2,6 +2,7 @@
 
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Generate.hpp"
+#include "compiler/cuda/PlanPreparation.hpp"
 #include "compiler/cuda/Schedule.hpp"
 #include "compiler/cuda/StreamWeights.hpp"
 #include "compiler/cuda/shard/Place.hpp"
@@ -24,6 +25,7 @@ cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Opt
   gpu::streamWeights(program, tables, placement);
   if (placement.usesNccl || program.arrangement.hostBytes > 0)
     gpu::orderSteps(program);
+  gpu::planPreparation(program);
   return program;
 }
 

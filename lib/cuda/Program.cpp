@@ -65,6 +65,19 @@ void forEachTask(const Block &block, const std::function<void(const Task &)> &vi
                step.action);
 }
 
+std::vector<BufferId> weightsOf(const Program &program) {
+  std::set<BufferId> weights;
+  forEachTask(program.main, [&](const Task &task) {
+    for (const BufferId buffer : task.inputs)
+      if (program.buffers[buffer].prepared)
+        weights.insert(buffer);
+  });
+  for (BufferId buffer = 0; buffer < std::ssize(program.buffers); ++buffer)
+    if (program.buffers[buffer].isOnHost)
+      weights.insert(buffer);
+  return {weights.begin(), weights.end()};
+}
+
 std::string toString(const Program &program) {
   std::string text = fmt::format("// For sm_{}, over an arena of {} bytes.\n", program.gpu.arch,
                                  program.arenaBytes);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/cuda/Gpu.hpp"
+#include "lib/cuda/Preparation.hpp"
 #include "lib/ir/Module.hpp"
 
 namespace quadrel::cuda {
@@ -203,10 +204,18 @@ struct Program {
   std::vector<Buffer> buffers;
   int64_t arenaBytes = 0;
   std::shared_ptr<const ir::Function> preparation;
+  /// How the values of `preparation` that are weights are made. One that has no entry is uploaded
+  /// as the host has it.
+  std::map<ir::ValueId, Preparation> preparations;
+  /// The kernel of their jobs, if there are any.
+  std::optional<Source> preparer;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   Block main;
 };
+
+/// The weights that a run needs, in order of their numbers.
+std::vector<BufferId> weightsOf(const Program &program);
 
 /// One translation unit: the tasks as comments, then the kernels of their first candidates.
 std::string toString(const Program &program);

@@ -1,6 +1,7 @@
 #include "runtime/cuda/CudaExecutable.hpp"
 
 #include "lib/frontend/Segment.hpp"
+#include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
 #include "runtime/cuda/Bindings.hpp"
 #include "runtime/cuda/CapturedRuns.hpp"
@@ -12,6 +13,7 @@
 #include "runtime/cuda/StagingStream.hpp"
 #include "runtime/cuda/Tuner.hpp"
 
+#include <future>
 #include <utility>
 
 namespace quadrel::runtime {
@@ -92,12 +94,17 @@ public:
     const std::shared_ptr<WeightStore> store =
         options.weights ? options.weights : makeWeightStore();
     site.communicator = options.communicator;
-    newWeightBytes = site.loadWeights(*store);
     problems_.emplace(site);
-    if (options.tune && mayTune()) {
-      isTuned_ = true;
+    isTuned_ = options.tune && mayTune();
+    if (!isTuned_)
+      problems_->guess();
+    // The kernels that are already chosen compile while the weights load.
+    std::future<void> compiling =
+        std::async(std::launch::async, [&] { site.kernels.compile(problems_->sources()); });
+    newWeightBytes = site.loadWeights(*store);
+    compiling.get();
+    if (isTuned_)
       runtime::tune(site, *problems_, observe_);
-    }
     instance();
   }
 
@@ -254,6 +261,8 @@ void compileKernels(const cuda::Program &program, const Cache &cache) {
   Kernels::Sources all;
   for (const cuda::Source &source : program.sources)
     all.insert(&source);
+  if (program.preparer)
+    all.insert(&*program.preparer);
   Kernels(program, cache).compile(all);
 }
 
@@ -366,7 +375,7 @@ std::vector<Array> CudaExecutable::run(const std::vector<Array> &inputs) {
     if (!port.isBound())
       requireType(port, array);
     if (const DevicePointer to = GpuStorage::of(run.inputs.emplace_back(arrayFor(port))).address())
-      staging->upload(to, array);
+      staging->upload(to, bytesOf(array));
   }
   std::ranges::transform(program.outputs, std::back_inserter(run.outputs), arrayFor);
   buffers->orderRun(staging->stream);

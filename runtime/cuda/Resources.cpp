@@ -61,12 +61,11 @@ Memory::Memory(int64_t bytes, std::string_view purpose) {
              [](Handle memory) { return driver().cuMemFree_v2(addressOf(memory)); }};
 }
 
-Memory Memory::pinned(const Array &array) {
-  void *bytes = nullptr;
-  check(driver().cuMemAllocHost_v2(&bytes, array.byteSize()), "pin host memory for a weight");
-  std::copy_n(array.data(), array.byteSize(), static_cast<std::byte *>(bytes));
+Memory Memory::pinned(int64_t bytes) {
+  void *address = nullptr;
+  check(driver().cuMemAllocHost_v2(&address, bytes), "pin host memory for a weight");
   Memory memory;
-  memory.memory_ = {bytes, driver().cuMemFreeHost};
+  memory.memory_ = {address, driver().cuMemFreeHost};
   return memory;
 }
 

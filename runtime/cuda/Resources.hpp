@@ -54,8 +54,8 @@ public:
   Memory() = default;
   /// `purpose` completes the error "cannot allocate N MiB for ...".
   Memory(int64_t bytes, std::string_view purpose);
-  /// A copy in the host's pinned memory, which the GPU reads at the same address.
-  static Memory pinned(const Array &array);
+  /// The host's pinned memory, which the GPU reads and writes at the same address.
+  static Memory pinned(int64_t bytes);
 
   DevicePointer address() const { return addressOf(memory_.get()); }
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/Site.hpp"
 
-#include "lib/support/Parallel.hpp"
+#include "runtime/cuda/PrepareWeights.hpp"
 
 #include <algorithm>
 
@@ -8,42 +8,35 @@ namespace quadrel::runtime {
 
 Site::Site(const cuda::Program &program, Handle context, Cache lasting)
     : program(program), context(context), cache(std::move(lasting)), kernels(program, cache),
-      addresses{program}, arena_(program.arenaBytes, "the model's intermediate tensors") {
+      addresses{program},
+      arena_(std::max<int64_t>(program.arenaBytes, 1), "the model's intermediate tensors") {
   cache.keepsInProcess = true;
-  // A graph may be built before its parameters are bound, and the driver wants a real address.
-  if (std::ranges::any_of(program.inputs, &cuda::Port::isBound))
-    unbound_ = Memory(1, "a buffer");
+  // Libraries plan before the weights are loaded, and a graph may be built before its parameters
+  // are bound. Both want a real address, which nothing then reads.
   for (const cuda::Buffer &buffer : program.buffers)
-    addresses.buffers.push_back(buffer.isInArena() ? arena_.address() + buffer.offset
-                                : buffer.isBound() ? unbound_.address()
-                                                   : 0);
+    addresses.buffers.push_back(arena_.address() + (buffer.isInArena() ? buffer.offset : 0));
   if (program.arenaBytes > 0)
     stream.fill(arena_.address(), 0, program.arenaBytes);
 }
 
 int64_t Site::loadWeights(WeightStore &store) {
-  std::set<cuda::BufferId> read;
-  cuda::forEachTask(program.main, [&](const cuda::Task &task) {
-    for (const cuda::BufferId buffer : task.inputs)
-      if (program.buffers[buffer].prepared)
-        read.insert(buffer);
-  });
-  for (cuda::BufferId buffer = 0; buffer < std::ssize(program.buffers); ++buffer)
-    if (program.buffers[buffer].isOnHost)
-      read.insert(buffer);
-  const std::vector<cuda::BufferId> buffers(read.begin(), read.end());
-  weights_.resize(buffers.size());
-  inParallel(buffers.size(), [&](size_t i) {
-    const ContextScope scope(context);
-    const cuda::Buffer &buffer = program.buffers[buffers[i]];
-    weights_[i] = store.load(*program.preparation, *buffer.prepared, stream, buffer.isOnHost);
-    addresses.buffers[buffers[i]] = weights_[i]->memory.address();
-  });
+  const std::vector<cuda::BufferId> buffers = weightsOf(program);
+  std::vector<WeightToLoad> missing;
+  for (const cuda::BufferId id : buffers) {
+    const cuda::Buffer &buffer = program.buffers[id];
+    DeviceWeight &weight = *weights_.emplace_back(
+        store.entryFor(*program.preparation, *buffer.prepared, buffer.isOnHost));
+    if (const std::scoped_lock lock(weight.mutex); weight.memory.address() == 0)
+      missing.push_back({&buffer, &weight});
+  }
+  prepareWeights(program, missing, kernels, context);
   int64_t newBytes = 0;
-  for (size_t i = 0; i < buffers.size(); ++i)
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    addresses.buffers[buffers[i]] = weights_[i]->memory.address();
     if (const cuda::Buffer &buffer = program.buffers[buffers[i]];
         !buffer.isOnHost && weights_[i].use_count() == 1)
       newBytes += buffer.byteSize();
+  }
   return newBytes;
 }
 

@@ -21,7 +21,7 @@ public:
   /// Allocates the arena.
   Site(const cuda::Program &program, Handle context, Cache lasting);
 
-  /// Prepares and uploads every weight that a task reads, on all cores.
+  /// Prepares every weight that a task reads, unless the store has it.
   /// Returns the bytes on the GPU of those that no other device has.
   int64_t loadWeights(WeightStore &store);
   /// Nothing if the candidate's library is missing, or has no plan of that rank. Only a candidate
@@ -40,8 +40,7 @@ public:
 
 private:
   Memory arena_;
-  Memory unbound_;
-  std::vector<std::shared_ptr<const DeviceWeight>> weights_;
+  std::vector<std::shared_ptr<DeviceWeight>> weights_;
   /// Each is opened when it is first needed, which takes a while.
   std::optional<std::unique_ptr<Library>> cublas_;
   std::optional<std::unique_ptr<Library>> cudnn_;

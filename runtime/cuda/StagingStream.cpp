@@ -53,11 +53,11 @@ size_t StagingStream::nextChunk() {
   return index;
 }
 
-void StagingStream::upload(DevicePointer to, const Array &array) {
-  for (int64_t done = 0; done < array.byteSize(); done += chunkBytes) {
-    const int64_t bytes = std::min(chunkBytes, array.byteSize() - done);
+void StagingStream::upload(DevicePointer to, std::string_view from) {
+  for (int64_t done = 0; done < std::ssize(from); done += chunkBytes) {
+    const int64_t bytes = std::min(chunkBytes, std::ssize(from) - done);
     const size_t chunk = nextChunk();
-    std::memcpy(bytesOf(chunk), array.data() + done, bytes);
+    std::memcpy(bytesOf(chunk), from.data() + done, bytes);
     check(driver().cuMemcpyHtoDAsync_v2(to + done, bytesOf(chunk), bytes, stream.handle()),
           "copy to the GPU");
     chunks_[chunk].copied.record(stream);

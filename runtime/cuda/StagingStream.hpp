@@ -17,8 +17,8 @@ public:
 
   StagingStream();
 
-  /// Returns once the array has been read, which may be before its bytes arrive.
-  void upload(DevicePointer to, const Array &array);
+  /// Returns once the bytes have been read, which may be before they arrive.
+  void upload(DevicePointer to, std::string_view from);
   /// Fills each array from its address, unless that is 0, and waits.
   void download(std::span<Array> arrays, std::span<const DevicePointer> from);
 

@@ -1,6 +1,5 @@
 #include "runtime/cuda/Weights.hpp"
 
-#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Overloaded.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
@@ -83,7 +82,11 @@ Recipe recipeOf(const ir::Function &preparation, ir::ValueId value) {
 
 std::shared_ptr<WeightStore> makeWeightStore() { return std::make_shared<WeightStore>(); }
 
-std::shared_ptr<DeviceWeight> WeightStore::entryFor(Recipe recipe) {
+std::shared_ptr<DeviceWeight> WeightStore::entryFor(const ir::Function &preparation,
+                                                    ir::ValueId value, bool isOnHost) {
+  Recipe recipe = recipeOf(preparation, value);
+  if (isOnHost && !recipe.key.empty())
+    recipe.key += " on the host";
   const std::scoped_lock lock(mutex_);
   std::erase_if(weights_, [](const auto &entry) { return entry.second.expired(); });
   std::weak_ptr<DeviceWeight> &slot = weights_[recipe.key];
@@ -91,24 +94,6 @@ std::shared_ptr<DeviceWeight> WeightStore::entryFor(Recipe recipe) {
   if (!weight) {
     slot = weight = std::make_shared<DeviceWeight>();
     weight->recipe = std::move(recipe);
-  }
-  return weight;
-}
-
-std::shared_ptr<const DeviceWeight> WeightStore::load(const ir::Function &preparation,
-                                                      ir::ValueId value, const Stream &stream,
-                                                      bool isOnHost) {
-  Recipe recipe = recipeOf(preparation, value);
-  if (isOnHost && !recipe.key.empty())
-    recipe.key += " on the host";
-  const std::shared_ptr<DeviceWeight> weight = entryFor(std::move(recipe));
-  const std::scoped_lock lock(weight->mutex);
-  if (weight->memory.address() == 0) {
-    const Array array = ir::evaluateConstant(preparation, value);
-    Memory memory = isOnHost ? Memory::pinned(array) : Memory(array.byteSize(), "a weight");
-    if (!isOnHost)
-      stream.upload(memory.address(), array.data(), array.byteSize());
-    weight->memory = std::move(memory);
   }
   return weight;
 }

@@ -22,6 +22,7 @@ Recipe recipeOf(const ir::Function &preparation, ir::ValueId value);
 /// A prepared weight on the GPU.
 struct DeviceWeight {
   Recipe recipe;
+  /// Held by whoever prepares it. The memory is set once its values are complete.
   std::mutex mutex;
   Memory memory;
 };
@@ -29,13 +30,11 @@ struct DeviceWeight {
 /// A weight stays in the store for as long as some device holds it.
 class WeightStore {
 public:
-  /// Prepares the value, and uploads or pins it, unless the store has it.
-  std::shared_ptr<const DeviceWeight> load(const ir::Function &preparation, ir::ValueId value,
-                                           const Stream &stream, bool isOnHost);
+  /// The store's entry for a value. If it is new, it has no memory yet.
+  std::shared_ptr<DeviceWeight> entryFor(const ir::Function &preparation, ir::ValueId value,
+                                         bool isOnHost);
 
 private:
-  std::shared_ptr<DeviceWeight> entryFor(Recipe recipe);
-
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<DeviceWeight>> weights_;
 };

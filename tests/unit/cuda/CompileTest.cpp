@@ -96,6 +96,23 @@ TEST(Nvrtc, DISABLED_CompilesEveryCandidate) {
     }
 }
 
+TEST(Nvrtc, CompilesThePreparationOfWeightsAsOneKernelForAllShapes) {
+  const auto compileLayer = [](int64_t depth) {
+    CaseBuilder b;
+    b.output(ir::matmul(b.input({DType::F32, {64, depth}}), b.weight({DType::F32, {depth, 96}})),
+             {});
+    return compile({b.built().function}, "sm_90", compiler::Precision::F16);
+  };
+  const cuda::Program program = compileLayer(128);
+  ASSERT_EQ(program.preparations.size(), 1);
+  // The stored matrix and its conversion are live together, and then the conversion alone.
+  EXPECT_EQ(program.preparations.begin()->second.scratchBytes, 128 * 96 * (4 + 2));
+  EXPECT_EQ(program.preparer->text, compileLayer(512).preparer->text);
+  runtime::addPackageFolder(QUADREL_PACKAGES);
+  EXPECT_TRUE(
+      runtime::compileToCubin(program.prelude + program.preparer->text, 90).starts_with("\177ELF"));
+}
+
 int64_t launchesOf(const cuda::Program &program) {
   int64_t count = 0;
   forEachTask(program.main,

@@ -41,7 +41,7 @@ protected:
   }
 
   /// Adds 1 to each element of a buffer, which is large enough that runs would overlap.
-  static std::unique_ptr<CudaExecutable> counter() {
+  std::unique_ptr<CudaExecutable> counter() const {
     CaseBuilder b;
     const Value count = b.buffer(counts);
     b.update(count, count + 1);
@@ -53,11 +53,11 @@ protected:
     return {{none}, {none}};
   }
 
-  static void expectCount(const CudaBuffer &buffer, int64_t count) {
+  void expectCount(const CudaBuffer &buffer, int64_t count) const {
     EXPECT_EQ(std::ranges::count(elementsOf<int64_t>(buffer.read()), count), counts.size());
   }
 
-  static inline const TensorType counts{DType::I32, {1 << 22}};
+  const TensorType counts{DType::I32, {1 << 22}};
 };
 
 /// x, w -> x w, with a step of w in the epilogue of a product that is large enough for cuBLASLt.

@@ -1,4 +1,5 @@
 #include "compiler/cuda/Compile.hpp"
+#include "compiler/cuda/PlanPreparation.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "tests/unit/cuda/Layers.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
@@ -47,7 +48,10 @@ std::vector<Backend> backends() {
   return {{.name = "Emulated",
            .load =
                [](const ir::Module &module, const compiler::Options &options) {
-                 return emulator::load(compiler::compileForCuda(module, emulator::gpu(), options));
+                 cuda::Program program = compiler::compileForCuda(module, emulator::gpu(), options);
+                 // The suite's weights are small, and should take the path of large ones.
+                 compiler::gpu::planPreparation(program, 0);
+                 return emulator::load(std::move(program));
                },
            .allocate = HostBuffer::allocate}};
 }

@@ -19,6 +19,26 @@ std::vector<const cuda::Candidate *> generatedOf(const cuda::Task &task) {
   return generated;
 }
 
+Array prepare(const cuda::Program &program, const Module &module, ir::ValueId value) {
+  const auto found = program.preparations.find(value);
+  if (found == program.preparations.end())
+    return ir::evaluateConstant(*program.preparation, value).clone();
+  const TensorType &type = program.preparation->type(value);
+  Array weight(type.dtype, type.shape);
+  Array scratch(DType::U8, {found->second.scratchBytes});
+  for (Array *array : {&weight, &scratch})
+    std::fill_n(array->data(), array->byteSize(), std::byte{0xff});
+  for (const auto &step : found->second.steps)
+    if (const auto *upload = std::get_if<cuda::Upload>(&step))
+      std::memcpy(scratch.data() + upload->offset,
+                  ir::evaluateConstant(*program.preparation, upload->value).data() +
+                      upload->firstByte,
+                  upload->bytes);
+    else
+      module.launch(std::get<cuda::Job>(step), scratch.data(), weight.data());
+  return weight;
+}
+
 class Emulator final : public runtime::Executable {
 public:
   Emulator(cuda::Program program, size_t candidate)
@@ -71,7 +91,7 @@ private:
       return arena_.data() + buffer.offset + offset;
     const auto [weight, isNew] = weights_.try_emplace(address.buffer);
     if (isNew)
-      weight->second = ir::evaluateConstant(*program_.preparation, *buffer.prepared).clone();
+      weight->second = prepare(program_, module_, *buffer.prepared);
     return weight->second.data() + offset;
   }
 

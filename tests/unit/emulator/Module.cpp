@@ -52,10 +52,15 @@ void *compileAndLoad(const std::string &text) {
 
 Module::Module(const cuda::Program &program, const std::set<std::int32_t> &sources) {
   std::string text = program.prelude;
-  for (const std::int32_t index : sources)
+  const auto add = [&](const auto &label, const cuda::Source &source) {
     text += fmt::format("namespace of{0} {{\n{1}"
                         "extern \"C\" void enter{0}(const Args *a) {{ {2}(*a); }}\n}}\n",
-                        index, program.sources[index].text, program.sources[index].name);
+                        label, source.text, source.name);
+  };
+  for (const std::int32_t index : sources)
+    add(index, program.sources[index]);
+  if (program.preparer)
+    add("Preparer", *program.preparer);
   library_.reset(compileAndLoad(forHost(text)), dlclose);
   *static_cast<Hooks **>(dlsym(library_.get(), "hooks")) = &hooks();
 }
@@ -66,6 +71,19 @@ void Module::launch(const cuda::KernelLaunch &launch,
       dlsym(library_.get(), fmt::format("enter{}", launch.source).c_str()));
   for (int64_t block = 0; block < launch.blocks; ++block)
     runBlock(block, launch.threads, launch.sharedBytes, [&] { enter(pointers.data()); });
+}
+
+void Module::launch(const cuda::Job &job, std::byte *scratch, std::byte *weight) const {
+  const auto enter =
+      reinterpret_cast<void (*)(const uint64_t *)>(dlsym(library_.get(), "enterPreparer"));
+  const std::vector<uint64_t> arguments =
+      job.arguments(reinterpret_cast<uint64_t>(scratch), reinterpret_cast<uint64_t>(weight));
+  // Its threads never meet, so they need no fibres.
+  for (int64_t i = 0; i < job.blocks() * cuda::Job::threads; ++i) {
+    hooks().block = i / cuda::Job::threads;
+    hooks().thread = i % cuda::Job::threads;
+    enter(arguments.data());
+  }
 }
 
 } // namespace quadrel::emulator

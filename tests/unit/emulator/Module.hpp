@@ -13,6 +13,7 @@ public:
 
   /// A misaligned access, or an index beyond an array, ends the process.
   void launch(const cuda::KernelLaunch &launch, const std::vector<std::byte *> &pointers) const;
+  void launch(const cuda::Job &job, std::byte *scratch, std::byte *weight) const;
 
 private:
   std::shared_ptr<void> library_;

@@ -22,6 +22,8 @@ std::vector<NamedCase> layerCases();
 std::vector<NamedCase> lengthCases();
 /// The patterns that the passes rewrite.
 std::vector<NamedCase> rewriteCases();
+/// Arithmetic on weights alone, which a device does at load.
+std::vector<NamedCase> preparationCases();
 /// Resident and mutable parameters: caches, optimisers, swaps, and updates in loops and branches.
 std::vector<NamedCase> bufferCases();
 

@@ -175,8 +175,8 @@ void addRandomGraphs(const Backend &backend) {
 }
 
 void addTests(const Backend &backend) {
-  for (const auto &cases :
-       {pointwiseCases(), primitiveCases(), layerCases(), lengthCases(), rewriteCases()})
+  for (const auto &cases : {pointwiseCases(), primitiveCases(), layerCases(), preparationCases(),
+                            lengthCases(), rewriteCases()})
     for (const NamedCase &named : cases)
       add(backend, named.name, [&backend, named] { runNamed(backend, named); });
   if (backend.allocate)
