@@ -64,4 +64,9 @@ std::optional<cuda::Strided> asStrided(const Operand &operand, const Axes &mayRe
   return strided.strides.back() == 1 ? std::optional(strided) : std::nullopt;
 }
 
+bool isDepthMajor(const Operand &rhs, DType type) {
+  return asStrided(rhs) && runOf(rhs.view) >= chunkOf(type) &&
+         rhs.view.extent(1) % chunkOf(type) == 0;
+}
+
 } // namespace quadrel::compiler::gpu

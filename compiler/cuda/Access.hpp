@@ -37,4 +37,8 @@ View asRows(const View &view);
 /// axis in `mayRepeat` may broadcast. An axis of extent 1 gets the stride that a dense one would.
 std::optional<cuda::Strided> asStrided(const Operand &operand, const Axes &mayRepeat = {});
 
+/// Whether the right operand of a Contract, [B, K, N], runs along N in aligned chunks of `type`,
+/// and would be in whole chunks along K once it was transposed. It does not broadcast.
+bool isDepthMajor(const Operand &rhs, DType type);
+
 } // namespace quadrel::compiler::gpu

@@ -28,7 +28,8 @@ void reshapeResult(Kernel &kernel, const Shape &shape) {
 
 class Arranger {
 public:
-  Arranger(KernelProgram &program, std::vector<Step> &steps) : program_(program), steps_(steps) {}
+  Arranger(KernelProgram &program, const std::set<TensorId> &bound, std::vector<Step> &steps)
+      : program_(program), bound_(bound), steps_(steps) {}
 
   /// Rewrites the kernel, and appends the kernels that it now needs before it.
   void arrange(Kernel &kernel) {
@@ -217,6 +218,10 @@ private:
       return;
     const int64_t depth = roundUp(k, chunkOf(typeOf(kernel.inputs[0])));
     kernel.inputs[0] = chunked(kernel.inputs[0], depth);
+    // A library can read this one where it lies, so only the other candidates copy it.
+    if (bound_.contains(kernel.inputs[1].tensor) &&
+        isDepthMajor(kernel.inputs[1], typeOf(kernel.inputs[1])))
+      return;
     kernel.inputs[1] =
         transposed(chunked(transposed(kernel.inputs[1], {0, 2, 1}), depth), {0, 2, 1});
   }
@@ -406,20 +411,22 @@ private:
   }
 
   KernelProgram &program_;
+  /// The resident and mutable parameters.
+  const std::set<TensorId> &bound_;
   std::vector<Step> &steps_;
   std::vector<std::string> sources_;
 };
 
-void arrangeBlock(KernelProgram &program, Block &block) {
+void arrangeBlock(KernelProgram &program, const std::set<TensorId> &bound, Block &block) {
   std::vector<Step> steps;
-  Arranger arranger(program, steps);
+  Arranger arranger(program, bound, steps);
   for (Step &step : block.steps) {
     std::visit(Overloaded{[&](Kernel &kernel) { arranger.arrange(kernel); },
                           [&](Branch &branch) {
-                            arrangeBlock(program, branch.thenBlock);
-                            arrangeBlock(program, branch.elseBlock);
+                            arrangeBlock(program, bound, branch.thenBlock);
+                            arrangeBlock(program, bound, branch.elseBlock);
                           },
-                          [&](Loop &loop) { arrangeBlock(program, loop.body); }},
+                          [&](Loop &loop) { arrangeBlock(program, bound, loop.body); }},
                step);
     steps.push_back(std::move(step));
   }
@@ -428,6 +435,8 @@ void arrangeBlock(KernelProgram &program, Block &block) {
 
 } // namespace
 
-void arrangeOperands(KernelProgram &program) { arrangeBlock(program, program.main); }
+void arrangeOperands(KernelProgram &program) {
+  arrangeBlock(program, boundTensorsOf(program), program.main);
+}
 
 } // namespace quadrel::compiler::gpu

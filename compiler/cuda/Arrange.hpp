@@ -6,7 +6,8 @@ namespace quadrel::compiler::gpu {
 
 /// Gives products and attention operands that fast kernels can read: strided, aligned to 16 bytes,
 /// and consecutive along the axis that is summed, which is padded with zeros to match. Weights are
-/// rearranged in the preparation function, and other tensors by an added kernel.
+/// rearranged in the preparation function, and other tensors by an added kernel. A bound
+/// parameter for which isDepthMajor() holds is left to productCandidates().
 ///
 /// A convolution also gets two or three spatial axes; with a window of one pixel it becomes a
 /// Contract; and with few channels, neighbouring pixels are folded into them. Every Scatter

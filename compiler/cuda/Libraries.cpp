@@ -71,10 +71,12 @@ std::optional<cuda::Launch> callOf(const Context &context, const Product &produc
   const Kernel &kernel = product.kernel;
   if (product.convolve == nullptr) {
     const std::optional<cuda::Strided> lhs = asStrided(product.lhs, {0});
-    const std::optional<cuda::Strided> rhs = asStrided(product.rhs, {0});
-    if (!lhs || !rhs || lhs->strides[1] < product.k || rhs->strides[1] < product.k)
+    const bool isDepthMajor = !asStrided(product.rhs, {0});
+    const std::optional<cuda::Strided> rhs =
+        asStrided(isDepthMajor ? kernel.inputs[1] : product.rhs, {0});
+    if (!lhs || !rhs || lhs->strides[1] < product.k || rhs->strides[1] < rhs->shape[2])
       return std::nullopt;
-    return cuda::MatmulCall{*lhs, *rhs, epilogue, context.tf32};
+    return cuda::MatmulCall{*lhs, *rhs, epilogue, context.tf32, isDepthMajor};
   }
   if (!kernel.inputs[0].view.isContiguous() || !kernel.inputs[1].view.isContiguous())
     return std::nullopt;

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace quadrel::compiler::gpu {
 namespace {
 
@@ -40,6 +42,27 @@ Candidates dotCandidates(Context &context, const Product &product) {
 }
 
 void append(Candidates &to, Candidates more) { std::ranges::move(more, std::back_inserter(to)); }
+
+/// For a matrix in a buffer that lies as [K, N]. cuBLASLt reads it there. Our own kernels run along
+/// K, so their candidates start with a transpose.
+Candidates depthMajorCandidates(Context &context, const Product &product) {
+  Candidates candidates =
+      context.allowsLibraries ? libraryCandidates(context, product) : Candidates();
+  const Shape shape = product.rhs.view.shape();
+  const cuda::BufferId turned = context.addBuffer(product.type, elementCount(shape));
+  const cuda::Launch transpose =
+      elementwiseKernel(context, copyKernel(product.rhs, product.type, turned));
+  Kernel kernel = product.kernel;
+  kernel.inputs[1] = {turned, View::contiguous(shape).transposed({0, 2, 1})};
+  const bool allowedLibraries = std::exchange(context.allowsLibraries, false);
+  for (cuda::Candidate &candidate : productCandidates(context, kernel)) {
+    candidate.name.insert(0, "a transpose and ");
+    candidate.launches.insert(candidate.launches.begin(), transpose);
+    candidates.push_back(std::move(candidate));
+  }
+  context.allowsLibraries = allowedLibraries;
+  return candidates;
+}
 
 } // namespace
 
@@ -101,8 +124,12 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
   if (product.convolve != nullptr && product.depth == 1 && product.batch > 1)
     return depthwiseCandidates(context, product);
 
-  Candidates candidates = dotCandidates(context, product);
   const int64_t work = product.batch * product.m * product.n * product.k;
+  if (product.convolve == nullptr && work >= smallProduct && isFloat(product.type) &&
+      product.type != DType::F64 && context.program.buffers[product.rhs.tensor].isBound() &&
+      isDepthMajor(kernel.inputs[1], product.type))
+    return depthMajorCandidates(context, product);
+  Candidates candidates = dotCandidates(context, product);
   if (work >= smallProduct) {
     const bool onTensorCores = context.hasTensorCoresFor(product.type) && product.isChunked();
     const Candidates hopper =

@@ -79,6 +79,8 @@ struct MatmulCall {
   Strided rhs;
   Epilogue epilogue;
   bool tf32 = false;
+  /// The right operand is [B, K, N] instead.
+  bool rhsIsDepthMajor = false;
 };
 
 /// cuDNN, on the shapes of ir::Convolve with two or three spatial axes.

@@ -24,7 +24,8 @@ public:
       : handle_(handle), addresses_(addresses), stream_(stream) {}
 
   bool find(const cuda::MatmulCall &call, int rank) {
-    const Shape shape{call.lhs.shape[0], call.lhs.shape[1], call.rhs.shape[1]};
+    const Shape shape{call.lhs.shape[0], call.lhs.shape[1],
+                      call.rhs.shape[call.rhsIsDepthMajor ? 2 : 1]};
     lhs_ = layoutOf(call.lhs);
     rhs_ = layoutOf(call.rhs);
     result_ = layoutOf({{call.epilogue.result}, shape, rowMajorStrides(shape)});
@@ -36,7 +37,8 @@ public:
     if (!isValid_)
       return false;
     const auto setter = cublas()->cublasLtMatmulDescSetAttribute;
-    ok(set(setter, operation_, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
+    if (!call.rhsIsDepthMajor)
+      ok(set(setter, operation_, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
     ok(set(setter, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogueCode(call.epilogue)));
     ok(setBias(call));
 

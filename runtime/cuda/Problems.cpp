@@ -36,6 +36,7 @@ std::string describe(const cuda::Program &program, const cuda::Launch &launch) {
                         [&](const cuda::MatmulCall &call) {
                           add(call.lhs);
                           add(call.rhs);
+                          text += call.rhsIsDepthMajor ? " depth-major" : "";
                           addEnd(call.epilogue, call.tf32);
                         },
                         [&](const cuda::ConvolutionCall &call) {

@@ -98,6 +98,32 @@ TEST_F(GpuBuffer, EveryCandidateUpdatesInPlaceAndTrialsLeaveBuffersAlone) {
   }
 }
 
+TEST_F(GpuBuffer, EveryCandidateReadsDepthMajorMatrices) {
+  CaseBuilder b;
+  for (const DType type : {DType::F16, DType::F32})
+    for (const auto &[left, right] : {std::pair<Shape, Shape>{{3, 520}, {520, 264}},
+                                      {{3, 70, 72}, {3, 72, 136}},
+                                      {{96, 96}, {96, 96}}}) {
+      const Value x = b.input({type, left});
+      const Value w = b.buffer({type, right}, 0.1);
+      b.output(matmul(x, sliceAxis(w, -1, 8, right.back() - 8)));
+    }
+  const Case &test = b.built();
+  int64_t libraryTrials = 0;
+  const auto observe = [&](const Trial &trial) {
+    libraryTrials += trial.candidate.starts_with("cuBLASLt") ? 1 : 0;
+    EXPECT_TRUE(trial.isRight) << trial.task << ", " << trial.candidate << ": " << trial.failure;
+  };
+  const auto device = load(test, {.observe = observe});
+  for (const int64_t parameter : test.resident)
+    device->bind(parameter, bufferOf(test.inputs[parameter]));
+  const std::vector<Array> found = device->run(test.inputs);
+  const std::vector<Array> expected = evaluate(*test.function, test.inputs);
+  for (size_t i = 0; i < found.size(); ++i)
+    EXPECT_EQ(differences(found[i], expected[i], test.tolerances[i]), "") << i;
+  EXPECT_GE(libraryTrials, std::ssize(found));
+}
+
 TEST_F(GpuBuffer, AHostRunUsesWhicheverBufferIsBound) {
   const Case test = trainingStep(DType::F32);
   const std::vector<Array> expected = evaluate(*test.function, test.inputs);

@@ -111,6 +111,17 @@ TEST(InPlace, AResidentMatrixHasTheKernelsOfAConstantOne) {
                                  &cuda::Source::text));
 }
 
+TEST(InPlace, ALibraryReadsADepthMajorMatrixWhereItLies) {
+  CaseBuilder b;
+  const Value x = b.input({DType::F16, {128, 256}});
+  b.output(matmul(x, b.buffer({DType::F16, {256, 192}})), {});
+  const cuda::Program program = compile(b);
+  ASSERT_EQ(program.main.size(), 1);
+  const auto &task = std::get<cuda::Task>(program.main[0].action);
+  const auto &call = std::get<cuda::MatmulCall>(task.candidates[0].launches.at(0));
+  EXPECT_EQ(call.rhs.address.buffer, program.inputs[1].address->buffer);
+}
+
 TEST(InPlace, AMutableMatrixIsNotFetchedEarlyAndItsUpdateWaitsForItsReaders) {
   const cuda::Program program = productBy(ParameterRole::Mutable);
   ASSERT_EQ(program.main.size(), 2);
