@@ -4,7 +4,9 @@
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <utility>
 
 namespace quadrel::compiler::gpu {
 namespace {
@@ -85,46 +87,104 @@ LivenessAnalysis livenessOf(const cuda::Program &program) {
   return liveness;
 }
 
-bool overlap(const cuda::Program &program, const std::set<cuda::BufferId> &some,
-             const std::set<cuda::BufferId> &others) {
-  for (const cuda::BufferId one : some)
-    for (const cuda::BufferId other : others) {
-      const cuda::Buffer &a = program.buffers[one];
-      const cuda::Buffer &b = program.buffers[other];
-      if (one == other || (a.isInArena() && b.isInArena() && a.offset < b.offset + b.byteSize() &&
-                           b.offset < a.offset + a.byteSize()))
-        return true;
-    }
-  return false;
-}
+/// For each range of memory, the step that last wrote it and those that have read it since.
+class Hazards {
+public:
+  explicit Hazards(const cuda::Program &program) : program_(program) {}
 
-bool shareAQueue(const cuda::Step &one, const cuda::Step &other) {
-  constexpr auto upload = cuda::Transfer::Kind::Upload;
-  const auto *a = std::get_if<cuda::Transfer>(&one.action);
-  const auto *b = std::get_if<cuda::Transfer>(&other.action);
-  return a != nullptr && b != nullptr && (a->kind == upload) == (b->kind == upload);
-}
+  /// Records a step, and gives the earlier ones that it must follow. Any other that it conflicts
+  /// with comes before one of these.
+  std::set<std::int32_t> add(std::int32_t step, const Uses &uses) {
+    std::set<std::int32_t> earlier;
+    for (const cuda::BufferId buffer : uses.reads)
+      for (auto [range, end] = rangesOf(buffer); range != end; ++range) {
+        earlier.insert(range->second.writer);
+        range->second.readers.push_back(step);
+      }
+    for (const cuda::BufferId buffer : uses.writes) {
+      const auto [first, end] = rangesOf(buffer);
+      for (auto range = first; range != end; ++range) {
+        earlier.insert(range->second.writer);
+        earlier.insert(range->second.readers.begin(), range->second.readers.end());
+      }
+      first->second = {step};
+      ranges_.erase(std::next(first), end);
+    }
+    earlier.erase(none);
+    earlier.erase(step);
+    return earlier;
+  }
+
+private:
+  static constexpr std::int32_t none = -1;
+
+  struct Range {
+    std::int32_t writer = none;
+    std::vector<std::int32_t> readers;
+  };
+  /// By its first byte. Each reaches to the next.
+  using Ranges = std::map<int64_t, Range>;
+
+  Ranges::iterator splitAt(int64_t byte) {
+    return ranges_.try_emplace(byte, std::prev(ranges_.upper_bound(byte))->second).first;
+  }
+
+  /// A buffer outside the arena shares memory with no other, and counts as one byte beyond it.
+  std::pair<Ranges::iterator, Ranges::iterator> rangesOf(cuda::BufferId id) {
+    const cuda::Buffer &buffer = program_.buffers[id];
+    const int64_t start = buffer.isInArena() ? buffer.offset : program_.arenaBytes + id;
+    const auto first = splitAt(start);
+    return {first,
+            splitAt(start + (buffer.isInArena() ? std::max<int64_t>(buffer.byteSize(), 1) : 1))};
+  }
+
+  const cuda::Program &program_;
+  Ranges ranges_{{0, {}}};
+};
+
+/// A set of steps, as bits.
+class StepSet {
+public:
+  bool contains(size_t step) const {
+    return step / 64 < words_.size() && (words_[step / 64] >> (step % 64) & 1) != 0;
+  }
+
+  /// Adds a step, and a set of steps that come before it.
+  void add(size_t step, const StepSet &earlier) {
+    words_.resize(std::max(words_.size(), (step / 64) + 1));
+    words_[step / 64] |= uint64_t{1} << (step % 64);
+    for (size_t i = 0; i < earlier.words_.size(); ++i)
+      words_[i] |= earlier.words_[i];
+  }
+
+private:
+  std::vector<uint64_t> words_;
+};
 
 void orderBlock(const cuda::Program &program, cuda::Block &block) {
-  std::vector<Uses> uses(block.size());
-  // follows[i][j]: step i already waits for step j, directly or not.
-  std::vector<std::vector<bool>> follows(block.size());
-  for (size_t i = 0; i < block.size(); ++i) {
+  Hazards hazards(program);
+  // The last upload, and the last of NCCL's calls.
+  std::map<bool, std::int32_t> lastTransfers;
+  // What each step waits for, directly or not.
+  std::vector<StepSet> follows(block.size());
+  for (std::int32_t i = 0; i < std::ssize(block); ++i) {
     cuda::Step &step = block[i];
-    step.after.clear();
-    uses[i].add(step);
-    follows[i].resize(i);
-    for (size_t j = i; j-- > 0;) {
-      if (follows[i][j] ||
-          !(shareAQueue(step, block[j]) || overlap(program, uses[i].reads, uses[j].writes) ||
-            overlap(program, uses[i].writes, uses[j].writes) ||
-            overlap(program, uses[i].writes, uses[j].reads)))
-        continue;
-      step.after.insert(step.after.begin(), j);
-      follows[i][j] = true;
-      for (size_t earlier = 0; earlier < j; ++earlier)
-        follows[i][earlier] = follows[i][earlier] || follows[j][earlier];
+    Uses uses;
+    uses.add(step);
+    std::set<std::int32_t> earlier = hazards.add(i, uses);
+    if (const auto *transfer = std::get_if<cuda::Transfer>(&step.action)) {
+      const auto [last, isFirst] =
+          lastTransfers.try_emplace(transfer->kind == cuda::Transfer::Kind::Upload, i);
+      if (!isFirst)
+        earlier.insert(std::exchange(last->second, i));
     }
+    step.after.clear();
+    for (auto other = earlier.rbegin(); other != earlier.rend(); ++other)
+      if (!follows[i].contains(*other)) {
+        step.after.push_back(*other);
+        follows[i].add(*other, follows[*other]);
+      }
+    std::ranges::reverse(step.after);
     if (auto *branch = std::get_if<cuda::Branch>(&step.action)) {
       orderBlock(program, branch->thenBlock);
       orderBlock(program, branch->elseBlock);
@@ -170,6 +230,7 @@ void planArena(cuda::Program &program) {
   constexpr int64_t smallBytes = int64_t{2} << 20;
   constexpr int64_t graceSteps = 4;
   constexpr int64_t spareBytes = int64_t{32} << 20;
+  constexpr size_t mostCompared = 8192;
   const LivenessAnalysis liveness = livenessOf(program);
   std::vector<cuda::BufferId> buffers;
   std::vector<Allocation> all;
@@ -189,7 +250,14 @@ void planArena(cuda::Program &program) {
                                               soonest[buffers[a]].last > soonest[buffers[b]].first);
   };
   const Axes tight = packAllocations(all);
-  const Axes loose = packAllocations(all, meetOrDelay);
+  // Comparing every pair would take too long in a very large program, whose small buffers get
+  // memory of their own instead.
+  std::vector<Allocation> lasting = all;
+  for (Allocation &each : lasting)
+    if (each.bytes <= smallBytes)
+      each.live = {0, liveness.currentStep()};
+  const Axes loose =
+      all.size() <= mostCompared ? packAllocations(all, meetOrDelay) : packAllocations(lasting);
   const Axes &offsets = extentOf(all, loose) <= extentOf(all, tight) + spareBytes ? loose : tight;
   for (size_t i = 0; i < buffers.size(); ++i)
     program.buffers[buffers[i]].offset = offsets[i];
