@@ -1,6 +1,6 @@
 #include "compiler/tile/plan/LowerKernel.hpp"
 
-#include "compiler/tile/plan/Box.hpp"
+#include "compiler/kernel/Box.hpp"
 
 namespace quadrel::compiler {
 namespace {

@@ -1,7 +1,7 @@
 #include "compiler/tile/system/AllReduce.hpp"
 
+#include "compiler/kernel/Box.hpp"
 #include "compiler/kernel/Steps.hpp"
-#include "compiler/tile/plan/Box.hpp"
 #include "compiler/tile/plan/Indexed.hpp"
 
 namespace quadrel::compiler {

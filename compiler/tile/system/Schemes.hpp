@@ -1,9 +1,9 @@
 // The ways to spread a program over chips and Streaming Memory, ranked by estimates.
 #pragma once
 
+#include "compiler/shard/Stages.hpp"
 #include "compiler/tile/Spreading.hpp"
 #include "compiler/tile/plan/LowerProgram.hpp"
-#include "compiler/tile/system/Stages.hpp"
 #include "lib/tile/System.hpp"
 
 namespace quadrel::compiler {

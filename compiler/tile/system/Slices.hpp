@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/tile/plan/Box.hpp"
+#include "compiler/kernel/Box.hpp"
 #include "compiler/tile/plan/Space.hpp"
 
 namespace quadrel::compiler {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/Options.hpp"
-#include "compiler/tile/plan/Box.hpp"
+#include "compiler/kernel/Box.hpp"
 #include "compiler/tile/plan/Space.hpp"
 
 #include <map>

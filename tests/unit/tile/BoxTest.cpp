@@ -1,4 +1,4 @@
-#include "compiler/tile/plan/Box.hpp"
+#include "compiler/kernel/Box.hpp"
 
 #include "compiler/tile/system/Slices.hpp"
 #include "tests/support/Case.hpp"

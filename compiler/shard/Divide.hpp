@@ -1,8 +1,8 @@
 // Tensor parallelism: how the chips of a stage divide each task.
 #pragma once
 
+#include "compiler/shard/Batch.hpp"
 #include "compiler/tile/plan/Planner.hpp"
-#include "compiler/tile/system/Batch.hpp"
 
 namespace quadrel::compiler {
 

@@ -1,4 +1,4 @@
-#include "compiler/tile/system/Stages.hpp"
+#include "compiler/shard/Stages.hpp"
 
 namespace quadrel::compiler {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/tile/plan/Box.hpp"
+#include "compiler/kernel/Box.hpp"
 
 namespace quadrel::compiler {
 namespace {

@@ -1,7 +1,7 @@
 // Pipelining: which run of tasks each stage takes.
 #pragma once
 
-#include "compiler/tile/system/Divide.hpp"
+#include "compiler/shard/Divide.hpp"
 
 namespace quadrel::compiler {
 

@@ -1,4 +1,4 @@
-#include "compiler/tile/system/Divide.hpp"
+#include "compiler/shard/Divide.hpp"
 
 namespace quadrel::compiler {
 namespace {

@@ -1,4 +1,4 @@
-#include "compiler/tile/system/Batch.hpp"
+#include "compiler/shard/Batch.hpp"
 
 #include <map>
 
