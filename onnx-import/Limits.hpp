@@ -14,8 +14,6 @@ constexpr std::int64_t nesting = 30;
 constexpr std::int64_t nodes = 1'000'000;
 /// In one sequence, or made by one node.
 constexpr std::int64_t tensors = 100'000;
-/// In a table of positions or weights that a rule works out on the host, as Resize does.
-constexpr std::int64_t tableEntries = 1 << 24;
 /// In the table of a tree ensemble's branches, at four for each, or of its leaves' weights.
 constexpr std::int64_t treeEntries = 1 << 28;
 

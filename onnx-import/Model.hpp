@@ -7,6 +7,8 @@ namespace quadrel::importer {
 
 using Model = std::shared_ptr<const frontend::FrontEnd>;
 
+constexpr const char *packedSection = "model.onnx";
+
 // Each opens the files of external data. A large weight is not read until it is needed. Inputs
 // with defaults are among the model's, except before IR version 4, where they are constants.
 

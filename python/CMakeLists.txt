@@ -33,4 +33,6 @@ endfunction()
 
 native_module(quadrel_python _native Module.cpp Gpu.cpp ${copies})
 native_module(quadrel_python_graph graph graph/Module.cpp graph/Library.cpp)
+native_module(quadrel_python_ops _ops ops/Module.cpp)
 target_include_directories(quadrel_python_graph PRIVATE .)
+target_include_directories(quadrel_python_ops PRIVATE .)

@@ -53,7 +53,7 @@ Held heldOf(const Data &data) {
 
 std::vector<Held> run(const Session &session, const HeldInputs &inputs) {
   std::vector<Held> outputs;
-  for (const Data &data : patiently([&] { return session.run(inputsOf(inputs)); }))
+  for (const Data &data : interruptibly([&] { return session.run(inputsOf(inputs)); }))
     outputs.push_back(heldOf(data));
   return outputs;
 }
@@ -67,6 +67,7 @@ void bindValues(py::module_ &module) {
   py::class_<Sizes>(module, "Sizes")
       .def(py::init<decltype(Sizes::dims), decltype(Sizes::shapes)>());
   py::class_<SessionOptions>(module, "Options")
+      .def(py::init())
       .def_readonly("device", &SessionOptions::device)
       .def_readwrite("sizes", &SessionOptions::sizes)
       .def("change", &SessionOptions::change);
@@ -92,32 +93,32 @@ void bindSessions(py::module_ &module) {
       .def("output_index", &Model::outputIndex)
       .def("to_json", &Model::toJson);
   const auto prepare = [](const Session &session, const Sizes &sizes, const HeldInputs &inputs) {
-    patiently([&] {
+    interruptibly([&] {
       session.prepare(sizes, inputsOf(inputs));
       return true;
     });
   };
   const auto enqueue = [](const Session &session, const GpuArrays &inputs, GpuStream stream,
                           const HeldInputs &hostInputs, const GpuArrays &outputs) {
-    return patiently(
+    return interruptibly(
         [&] { return session.enqueue(inputs, stream, inputsOf(hostInputs), outputs); });
   };
   const auto bench = [](const Session &session, const HeldInputs &inputs,
                         std::optional<std::int64_t> iterations, std::optional<std::int64_t> warmup,
                         bool transfers) {
-    return patiently(
+    return interruptibly(
         [&] { return session.bench(inputsOf(inputs), {iterations, warmup, transfers}).toJson(); });
   };
   const auto verify = [](const Session &session, const HeldInputs &inputs,
                          std::optional<double> tolerance) {
-    return patiently([&] { return session.verify(inputsOf(inputs), tolerance); });
+    return interruptibly([&] { return session.verify(inputsOf(inputs), tolerance); });
   };
   const auto readState = [](const Session &session, std::size_t output) {
     return heldOf(session.readState(output));
   };
   const auto checkModel = [](const Model &model, const SessionOptions &options,
                              const HeldInputs &inputs) {
-    return patiently([&] { return check(model, options, inputsOf(inputs)); });
+    return interruptibly([&] { return check(model, options, inputsOf(inputs)); });
   };
   py::class_<Session>(module, "Session")
       .def(py::init([](const Model &model, const SessionOptions &options) {
@@ -126,6 +127,9 @@ void bindSessions(py::module_ &module) {
       }))
       .def("run", &run)
       .def("enqueue", enqueue)
+      .def("compile_count", &Session::compileCount)
+      .def("is_state", &Session::isState)
+      .def("copy_state_from", &Session::copyStateFrom, WithoutGil())
       .def("read_state", readState, WithoutGil())
       .def("reset_state", &Session::resetState, WithoutGil())
       .def("prepare", prepare)
@@ -136,7 +140,7 @@ void bindSessions(py::module_ &module) {
   const auto compileModel = [](const Model &model, const std::string &path,
                                const SessionOptions &options, const HeldInputs &inputs,
                                const std::string &arch) {
-    patiently([&] {
+    interruptibly([&] {
       compile(model, path, options, inputsOf(inputs), arch);
       return true;
     });

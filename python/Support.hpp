@@ -14,7 +14,7 @@ namespace py = pybind11;
 namespace quadrel::python {
 
 /// Does long work without the GIL. On the main thread, a signal's handler may end it by raising.
-template <typename Work> auto patiently(const Work &work) {
+template <typename Work> auto interruptibly(const Work &work) {
   std::optional<py::error_already_set> raised;
   const auto handleSignals = [&] {
     if (gettid() != getpid())

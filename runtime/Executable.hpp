@@ -15,7 +15,7 @@ public:
   /// Gives a resident or mutable parameter its buffer, which is of the compiled type and on the
   /// same device. It stays bound until another is, or until null is. A buffer that is bound to a
   /// mutable parameter is bound to no other parameter of the executable.
-  virtual void bind(std::size_t /*parameter*/, std::shared_ptr<Buffer> /*buffer*/) {}
+  virtual void bind(std::size_t parameter, std::shared_ptr<Buffer> buffer) = 0;
   /// Runs the program once, and waits for it.
   virtual void execute() = 0;
   /// An output of the last run that overwrites no parameter. No later run changes it.

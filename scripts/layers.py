@@ -32,6 +32,8 @@ def is_allowed(folder: str, header: str) -> bool:
         return not slash
     if first == "..":
         return False
+    if first == "onnx-import" and folder != first and header != "onnx-import/Model.hpp":
+        return False
     return first == folder or first not in RESTRICTED or first in MAY_INCLUDE[folder]
 
 

@@ -16,9 +16,18 @@ std::string digestOf(const Weights &weights) {
   return digest(digests);
 }
 
+std::string digestOf(const Inputs &inputs) {
+  std::string digests;
+  for (const auto &[name, input] : inputs)
+    for (const Array &tensor : input.tensors())
+      if (!frontend::isPlaceholder(tensor))
+        digests += digest(bytesOf(tensor));
+  return digest(digests);
+}
+
 } // namespace
 
-void agreeWithRanks(const frontend::Segment &segment, const frontend::Bindings &bindings,
+void agreeWithRanks(const frontend::Segment &segment, const Inputs &inputs,
                     const SessionOptions &options) {
   runtime::Transport *job = runtime::jobTransport();
   if (job == nullptr)
@@ -29,16 +38,12 @@ void agreeWithRanks(const frontend::Segment &segment, const frontend::Bindings &
   for (const auto &[name, value] : settingsOf(options))
     if (name != "device")
       settings.append(name).append(value);
-  std::string inputs;
-  for (size_t i = 0; i < segment.parameters.size(); ++i)
-    if (const Array argument = segment.argument(i, bindings); !frontend::isPlaceholder(argument))
-      inputs += digest(bytesOf(argument));
   const FunctionOutline outline(segment.function());
   job->requireSame("their builds of Quadrel", buildId());
   job->requireSame("their options", digest(settings));
   job->requireSame("their models or sizes", digest(outline.bytes));
   job->requireSame("their weights", digestOf(outline.weights));
-  job->requireSame("their inputs", digest(inputs));
+  job->requireSame("their inputs", digestOf(inputs));
 }
 
 } // namespace quadrel::session

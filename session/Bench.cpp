@@ -10,11 +10,16 @@ using namespace session;
 Timing Session::bench(const Inputs &inputs, const BenchOptions &options) const {
   Timing timing = planTiming(options, gpuOrdinal(state_->options()).has_value());
   const Inputs all = seedInputs(model(), state_->options().sizes, inputs);
+  // The runs have a state of their own, which each starts from the inputs.
+  const std::unique_ptr<StateStore> store = state_->newStore();
+  HostCall call;
   detail::SessionState::Run run{.tunes = true};
-  state_->run(all, run);
-
-  resetState();
-
+  const auto runOnce = [&](const detail::SessionState::Observer &observe) {
+    StateStore::Step step(*store, all);
+    state_->run(call, all, state_->plan().links.empty() ? nullptr : &step, run, observe);
+  };
+  frontend::Bindings bindings;
+  runOnce([&](const auto &, const frontend::Bindings &used, const auto &) { bindings = used; });
   const std::shared_ptr<Variant> variant = run.variant;
   const bool isOneProgram = run.earlier.segments() == 0;
   timing.transfers |= !isOneProgram;
@@ -24,17 +29,15 @@ Timing Session::bench(const Inputs &inputs, const BenchOptions &options) const {
     if (isOneProgram)
       timing.kernels = variant->loaded->kernels;
     if (!timing.transfers) {
-      // State may have been padded, and is on the device as it should be.
-      if (variant->mode == StateMode::None)
-        writeArguments(*variant, session::bind(model(), all));
-      measure(timing, [&] { variant->loaded->device->execute(); });
-      variant->lastRunSeconds = timing.medianSeconds;
+      // Another thread may have run the variant meanwhile, on the session's own buffers.
+      StateStore::Step step(*store, all);
+      step.bind(*variant);
+      writeArguments(*variant, bindings);
+      measure(timing, [&] { variant->loaded->executable->execute(); });
     }
   }
   if (timing.transfers)
-    measure(timing, [&] { state_->run(all, run); });
-  resetState();
-
+    measure(timing, [&] { runOnce({}); });
   const Report report = state_->reportOf(run);
   timing.device = report.gpu.empty() ? report.target.name : report.gpu;
   if (report.gpu.empty())

@@ -2,55 +2,30 @@
 
 #include "lib/support/Fail.hpp"
 #include "quadrel/Session.hpp"
-#include "session/Backend.hpp"
+#include "session/Assume.hpp"
 #include "session/Bind.hpp"
+#include "session/Compilers.hpp"
 #include "session/ModelState.hpp"
 #include "session/Options.hpp"
 #include "session/report/FoldedNodes.hpp"
 #include "session/report/Remedies.hpp"
 #include "session/report/Reports.hpp"
-#include "session/state/Keep.hpp"
 
 namespace quadrel {
 namespace {
 
 using namespace session;
 
-/// Visits each segment of a run, taking for every size that data decides what may be assumed.
-void forEachSegment(const Model &model, const Inputs &inputs,
-                    const std::function<void(frontend::Segment &)> &visit) {
-  frontend::Bindings bindings = session::bind(model, inputs);
-  for (;;) {
-    frontend::Segment segment = frontEndOf(model).import(bindings);
-    visit(segment);
-    if (!segment.decision)
-      return;
-    segment.assume(bindings);
-  }
-}
-
-std::string assumptionOf(const frontend::Segment::Decision &decision) {
-  const Array &assumed = *decision.assumed;
-  Shape values(assumed.size());
-  for (int64_t i = 0; i < assumed.size(); ++i)
-    values[i] = Scalar::at(assumed, i).integer();
-  return fmt::format("data decides a size at node '{}'; assumed the worst case, {}", decision.node,
-                     toString(values));
-}
-
 Report estimateRun(const Model &model, const SessionOptions &resolved, const Inputs &inputs) {
   RunReport report;
-  const StatePlan plan = StatePlan::of(model, resolved);
-  forEachSegment(model, inputs, [&](frontend::Segment &segment) {
-    const KeptState kept = keepState(segment, plan, StateMode::Padded);
-    Report part = estimate(segment, resolved, cacheOf(model));
+  const AssumedRun run = assumeRun(model, resolved, inputs);
+  for (const std::string &assumption : run.assumptions)
+    report.assume(assumption);
+  for (const frontend::Segment &segment : run.segments) {
+    Report part = estimate(segment.module, resolved, cacheOf(model));
     listFoldedNodes(segment.function(), part.ops);
     report.append(std::move(part));
-    for (const std::string &assumption : kept.assumptions)
-      report.assume(assumption);
-    if (segment.decision && segment.decision->assumed)
-      report.assume(assumptionOf(*segment.decision));
-  });
+  }
   return report.finish(model, resolved, withShapesOf(inputs, resolved.sizes));
 }
 
@@ -104,11 +79,11 @@ std::string emit(const Model &model, const std::string &phase, const SessionOpti
     fail("compiling for a GPU has no phase '{}'; its phases are graph, fused and cuda", phase);
   frontEndOf(model).requireSupported();
   std::string text;
-  forEachSegment(model, withPlaceholders(model, resolved.sizes, inputs),
-                 [&](const frontend::Segment &segment) {
-                   text += textAfter(chosen, segment, resolved,
-                                     forGpu ? std::optional(arch) : std::nullopt);
-                 });
+  const AssumedRun run =
+      assumeRun(model, resolved, withPlaceholders(model, resolved.sizes, inputs));
+  for (const frontend::Segment &segment : run.segments)
+    text +=
+        textAfter(chosen, segment.module, resolved, forGpu ? std::optional(arch) : std::nullopt);
   return text;
 }
 

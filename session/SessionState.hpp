@@ -1,8 +1,7 @@
 #pragma once
 
 #include "quadrel/Session.hpp"
-#include "runtime/cuda/Faults.hpp"
-#include "session/Variants.hpp"
+#include "session/StreamCall.hpp"
 #include "session/report/Reports.hpp"
 #include "session/state/Store.hpp"
 
@@ -11,69 +10,76 @@ namespace quadrel::detail {
 /// What stands behind a public Session.
 class SessionState {
 public:
-  /// A run so far. It is turned into a Report only on demand.
-  struct Run {
-    Sizes sizes;
-    /// Of every segment before `variant`.
-    session::RunReport earlier;
-    double earlierCompileSeconds = 0;
-    std::shared_ptr<session::Variant> variant;
-    /// Whether it may take the time to tune its kernels.
-    bool tunes = false;
-  };
-
-  SessionState(Model model, const SessionOptions &options);
-
-  const Model &model() const { return model_; }
-  const SessionOptions &options() const { return options_; }
-
   /// Sees a segment's results, and the bindings that they came from.
   using Observer = std::function<void(const frontend::Segment &, const frontend::Bindings &,
                                       const std::vector<Array> &)>;
 
-  /// Leaves in `run` what it used. A run that is observed reads the state, and does not advance it.
-  /// It tunes if `run` says so, or if it is the session's first work.
-  std::vector<Data> run(const Inputs &inputs, Run &run, const Observer &observe = {});
-  std::vector<GpuArray> enqueue(const GpuArrays &inputs, GpuStream stream, Inputs all,
-                                const GpuArrays &outputs);
+  /// A run so far. It is turned into a Report only on demand.
+  struct Run {
+    Sizes sizes;
+    /// Of every segment before `variant`, with what was assumed.
+    session::RunReport earlier;
+    double earlierCompileSeconds = 0;
+    std::shared_ptr<session::Variant> variant;
+    /// Whether it may take the time to tune its kernels. The session's first work does anyway.
+    bool tunes = false;
+  };
+
+  /// `options` are not resolved. With no `device`, it opens the one that they name.
+  SessionState(Model model, const SessionOptions &options,
+               std::shared_ptr<session::Device> device = nullptr);
+
+  const Model &model() const { return model_; }
+  const SessionOptions &options() const { return options_; }
+  const session::StatePlan &plan() const { return plan_; }
+  session::StreamHistory &streams() { return streams_; }
+
+  /// Runs the model, and advances the session's state.
+  std::vector<Data> run(session::Call &call, const Inputs &inputs,
+                        const session::GivenBuffers &buffers = {});
+  /// Runs the model, with the state of `step`. With none, any state is inputs and outputs like the
+  /// others. It leaves in `run` what it used.
+  std::vector<Data> run(session::Call &call, const Inputs &inputs, session::StateStore::Step *step,
+                        Run &run, const Observer &observe = {});
   void prepare(const Sizes &sizes, const Inputs &inputs);
-  Data readState(size_t output);
-  void resetState();
+
+  /// A store that starts empty, apart from the session's own.
+  std::unique_ptr<session::StateStore> newStore() const;
+  /// Calls `use` with the session's own, while no run has it.
+  template <typename Use> auto withStore(const Use &use) {
+    const std::lock_guard lock(stateMutex_);
+    return use(*store_);
+  }
+
+  int64_t compileCount() const { return variants_.compileCount(); }
   Report reportOf(Run run) const;
   Report lastReport() const;
 
 private:
-  /// Goes through the segments, from `run.variant` if that is set.
-  std::vector<Data> runSegments(const Inputs &inputs, session::StateMode mode, Run &run,
-                                const Observer &observe);
-  frontend::Bindings begin(const Inputs &inputs, Run &run);
+  std::vector<Data> runSegments(session::Call &call, const Inputs &inputs,
+                                frontend::Bindings bindings, session::StateStore::Step *step,
+                                Run &run, const Observer &observe);
   /// Locks the run's variant, compiled. Throws DoesNotFit.
-  std::unique_lock<std::mutex> lockDevice(const Run &run);
+  std::unique_lock<std::mutex> lockCompiled(const Run &run);
   void remember(Run run);
 
   Model model_;
   SessionOptions options_;
   session::StatePlan plan_;
+  /// The options' sizes, less those that change as the state grows.
+  Sizes sizes_;
+  std::shared_ptr<session::Device> device_;
   session::Variants variants_;
   std::shared_ptr<const void> attachment_;
   /// Held for the whole of a run that has state, and taken before any variant's lock.
   std::mutex stateMutex_;
-  session::StateStore store_;
+  std::unique_ptr<session::StateStore> store_;
   std::optional<uint64_t> seed_;
   std::atomic<uint64_t> runs_ = 0;
   std::atomic<bool> hasStarted_ = false;
-  /// Set once a run has had to read an input back from the GPU.
-  std::atomic<bool> valuesDecideShapes_ = false;
-  std::shared_ptr<runtime::FaultLog> faults_ = std::make_shared<runtime::FaultLog>();
+  session::StreamHistory streams_;
   mutable std::mutex lastRunMutex_;
   Run lastRun_;
 };
 
 } // namespace quadrel::detail
-
-namespace quadrel::session {
-
-/// Sets the inputs of a variant that the caller has locked.
-void writeArguments(Variant &variant, const frontend::Bindings &bindings);
-
-} // namespace quadrel::session

@@ -1,6 +1,7 @@
 #include "session/Variants.hpp"
 
 #include "runtime/cuda/CudaExecutable.hpp"
+#include "session/ModelState.hpp"
 #include "session/report/FoldedNodes.hpp"
 #include "session/report/GpuProfile.hpp"
 
@@ -19,10 +20,18 @@ constexpr double gpuBudget = 0.25;
 
 } // namespace
 
+std::vector<Array> Variant::argumentsFor(const frontend::Bindings &bindings) const {
+  const std::vector<ir::ParameterRole> roles = segment.module.roles();
+  std::vector<Array> arguments(roles.size());
+  for (size_t i = 0; i < roles.size(); ++i)
+    if (roles[i] == ir::ParameterRole::Input)
+      arguments[i] = segment.argument(i, bindings);
+  return arguments;
+}
+
 Report Variant::report() {
-  Report report = loaded->report(lastRunSeconds);
+  Report report = loaded->report();
   listFoldedNodes(segment.function(), report.ops);
-  std::ranges::copy(kept.assumptions, std::back_inserter(report.assumptions));
   if (loaded->profile)
     report.profile = profileOnDemand([self = shared_from_this()] {
       const std::lock_guard lock(self->mutex);
@@ -32,17 +41,17 @@ Report Variant::report() {
 }
 
 runtime::CudaExecutable *Variant::gpu() const {
-  return dynamic_cast<runtime::CudaExecutable *>(loaded->device.get());
+  return dynamic_cast<runtime::CudaExecutable *>(loaded->executable.get());
 }
 
-Variants::Variants(std::shared_ptr<const frontend::FrontEnd> model, StatePlan plan, Backend backend,
-                   int64_t maxCount)
-    : model_(std::move(model)), plan_(std::move(plan)), backend_(std::move(backend)),
-      maxCount_(maxCount) {}
+Variants::Variants(Model model, StatePlan plan, SessionOptions options,
+                   std::shared_ptr<Device> device)
+    : model_(std::move(model)), plan_(std::move(plan)), options_(std::move(options)),
+      device_(std::move(device)), cache_(cacheOf(model_)) {}
 
-std::shared_ptr<Variant> Variants::findKept(const frontend::Bindings &bindings, StateMode mode) {
+std::shared_ptr<Variant> Variants::findKept(const frontend::Bindings &bindings, bool keepsState) {
   const auto found = std::ranges::find_if(kept_, [&](const auto &variant) {
-    return variant->mode == mode && variant->segment.serves(bindings);
+    return variant->keepsState == keepsState && variant->segment.serves(bindings);
   });
   if (found == kept_.end())
     return nullptr;
@@ -50,21 +59,22 @@ std::shared_ptr<Variant> Variants::findKept(const frontend::Bindings &bindings, 
   return kept_.front();
 }
 
-std::shared_ptr<Variant> Variants::find(const frontend::Bindings &bindings, StateMode mode) {
-  if (const std::lock_guard lock(mutex_); auto kept = findKept(bindings, mode))
+std::shared_ptr<Variant> Variants::find(const frontend::Bindings &bindings, bool keepsState) {
+  if (const std::lock_guard lock(mutex_); auto kept = findKept(bindings, keepsState))
     return kept;
 
   const Stopwatch stopwatch;
   auto variant = std::make_shared<Variant>();
-  variant->segment = model_->import(bindings);
-  variant->mode = mode;
-  variant->kept = keepState(variant->segment, plan_, mode);
+  variant->segment = frontEndOf(model_).import(bindings);
+  variant->keepsState = keepsState;
+  if (keepsState)
+    variant->kept = keepState(variant->segment, plan_, options_);
   variant->compileSeconds = stopwatch.seconds();
   {
     // What a variant serves is known only once it is imported, so two threads may import the same
     // one. Only one of them compiles it.
     const std::lock_guard lock(mutex_);
-    if (auto kept = findKept(bindings, mode))
+    if (auto kept = findKept(bindings, keepsState))
       return kept;
     kept_.push_front(variant);
     longestChain_ = std::max<int64_t>(longestChain_, std::ssize(bindings.decisions));
@@ -78,8 +88,9 @@ std::unique_lock<std::mutex> Variants::lockLoaded(Variant &variant) {
   if (!variant.loaded) {
     const Stopwatch stopwatch;
     variant.loaded = load(variant);
+    ++compileCount_;
     variant.compileSeconds += stopwatch.seconds();
-    model_->releaseWeights();
+    frontEndOf(model_).releaseWeights();
     variant.hostBytes = variant.loaded->hostBytes;
     variant.gpuShare = variant.loaded->gpuShare;
     trim();
@@ -89,12 +100,12 @@ std::unique_lock<std::mutex> Variants::lockLoaded(Variant &variant) {
 
 Loaded Variants::load(const Variant &variant) {
   try {
-    return backend_(variant.segment);
+    return device_->load(variant.segment.module, cache_);
   } catch (const runtime::OutOfGpuMemory &) {
     if (!dropAllBut(variant))
       throw;
   }
-  return backend_(variant.segment);
+  return device_->load(variant.segment.module, cache_);
 }
 
 bool Variants::dropAllBut(const Variant &variant) {
@@ -114,7 +125,8 @@ void Variants::trim() {
   auto end = kept_.begin();
   int64_t room = hostByteBudget();
   double gpuRoom = gpuBudget;
-  for (int64_t count = 0; end != kept_.end() && count - longestChain_ < maxCount_; ++count, ++end) {
+  for (int64_t count = 0; end != kept_.end() && count - longestChain_ < options_.maxVariants;
+       ++count, ++end) {
     room -= (*end)->hostBytes;
     if ((room < 0 && count > 0) || gpuRoom < 0)
       break;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "lib/frontend/FrontEnd.hpp"
-#include "session/Backend.hpp"
+#include "session/Device.hpp"
 #include "session/state/Keep.hpp"
 
 #include <atomic>
@@ -27,20 +26,22 @@ private:
 /// One segment, imported for one set of shapes.
 struct Variant : std::enable_shared_from_this<Variant> {
   frontend::Segment segment;
-  StateMode mode = StateMode::None;
+  /// If not, the state is inputs and outputs like any others.
+  bool keepsState = false;
   KeptState kept;
-  /// Guards all that follows, and the device.
+  /// Guards all that follows, and the executable.
   std::mutex mutex;
   std::optional<Loaded> loaded;
   double compileSeconds = 0;
-  double lastRunSeconds = 0;
   /// Copies of Loaded's figures, which need no lock.
   std::atomic<int64_t> hostBytes = 0;
   std::atomic<double> gpuShare = 0;
 
+  /// By parameter, what a run gives it from the host. That of a buffer is empty.
+  std::vector<Array> argumentsFor(const frontend::Bindings &bindings) const;
   /// Of its last run. The caller holds its lock.
   Report report();
-  /// The loaded device, if it is a GPU. That takes care of its own locking.
+  /// The executable, if it is on a GPU. That takes care of its own locking.
   runtime::CudaExecutable *gpu() const;
 };
 
@@ -48,16 +49,16 @@ struct Variant : std::enable_shared_from_this<Variant> {
 /// held while one is imported, compiled, run or destroyed.
 class Variants {
 public:
-  Variants(std::shared_ptr<const frontend::FrontEnd> model, StatePlan plan, Backend backend,
-           int64_t maxCount);
+  Variants(Model model, StatePlan plan, SessionOptions options, std::shared_ptr<Device> device);
 
   /// The variant that serves `bindings`, imported if need be.
-  std::shared_ptr<Variant> find(const frontend::Bindings &bindings, StateMode mode);
+  std::shared_ptr<Variant> find(const frontend::Bindings &bindings, bool keepsState);
   /// Locks a variant, and compiles it if no one has.
   std::unique_lock<std::mutex> lockLoaded(Variant &variant);
+  int64_t compileCount() const { return compileCount_; }
 
 private:
-  std::shared_ptr<Variant> findKept(const frontend::Bindings &bindings, StateMode mode);
+  std::shared_ptr<Variant> findKept(const frontend::Bindings &bindings, bool keepsState);
   /// If the GPU runs out of memory, it drops the other variants and tries once more.
   Loaded load(const Variant &variant);
   /// Drops the least recently used, until the rest are within the count and the budgets.
@@ -65,10 +66,12 @@ private:
   /// Returns whether there was another.
   bool dropAllBut(const Variant &variant);
 
-  std::shared_ptr<const frontend::FrontEnd> model_;
+  Model model_;
   StatePlan plan_;
-  Backend backend_;
-  int64_t maxCount_;
+  SessionOptions options_;
+  std::shared_ptr<Device> device_;
+  Cache cache_;
+  std::atomic<int64_t> compileCount_ = 0;
   std::mutex mutex_;
   /// The most segments that have come before another in one run. That many more are kept, or a long
   /// run would drop its own first segments.

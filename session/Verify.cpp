@@ -78,12 +78,12 @@ public:
     std::optional<Departure> first = compare(function_, function_.outputs(), results);
     if (!first)
       return std::nullopt;
-    const Backend backend = makeBackend(options_, {});
+    const std::shared_ptr<session::Device> device = openDevice(options_);
     const std::vector<std::int32_t> cuts = cutsOf();
     size_t low = 0;
     for (size_t high = cuts.size(); low < high;) {
       const size_t middle = (low + high) / 2;
-      if (auto departure = probe(backend, liveAt(cuts[middle]))) {
+      if (auto departure = probe(*device, liveAt(cuts[middle]))) {
         first = std::move(departure);
         high = middle;
       } else {
@@ -144,20 +144,20 @@ private:
     return live;
   }
 
-  std::optional<Departure> probe(const Backend &backend, const Outputs &outputs) const {
+  std::optional<Departure> probe(session::Device &device, const Outputs &outputs) const {
     if (outputs.empty())
       return std::nullopt;
-    const frontend::Segment part{{ir::extract(function_, function_.parameters(), outputs)}};
-    const Loaded loaded = backend(part);
-    if (!loaded.device)
-      loaded.report(0).requireFit();
+    const ir::Module part{ir::extract(function_, function_.parameters(), outputs)};
+    const Loaded loaded = device.load(part, {});
+    if (!loaded.executable)
+      loaded.report().requireFit();
     for (size_t i = 0; i < arguments_.size(); ++i)
-      loaded.device->write(i, arguments_[i]);
-    loaded.device->execute();
+      loaded.executable->write(i, arguments_[i]);
+    loaded.executable->execute();
     std::vector<Array> results(outputs.size());
     for (size_t i = 0; i < results.size(); ++i)
-      results[i] = loaded.device->read(i);
-    return compare(part.function(), outputs, results);
+      results[i] = loaded.executable->read(i);
+    return compare(*part.function, outputs, results);
   }
 
   /// `outputs` are the values of `function_` that `part` gives.
@@ -186,10 +186,14 @@ std::optional<Departure> Session::verify(const Inputs &inputs,
     fail("the tolerance must be 0 or more, not {}", *tolerance);
   std::optional<Departure> first;
   detail::SessionState::Run run;
-  state_->run(inputs, run, [&](const auto &segment, const auto &bindings, const auto &results) {
-    if (!first)
-      first = Search(segment, bindings, state_->options(), tolerance).run(results);
-  });
+  const Inputs all = state_->withStore(
+      [&](StateStore &store) { return StateStore::Step(store, inputs).fetchInputs(); });
+  HostCall call;
+  state_->run(call, all, nullptr, run,
+              [&](const auto &segment, const auto &bindings, const auto &results) {
+                if (!first)
+                  first = Search(segment, bindings, state_->options(), tolerance).run(results);
+              });
   frontEndOf(model()).releaseWeights();
   return first;
 }

@@ -32,13 +32,6 @@ void Bindings::bind(size_t parameter, const std::shared_ptr<runtime::Buffer> &bu
   binding.buffer = std::move(own);
 }
 
-runtime::Buffer &Bindings::bufferOf(size_t parameter) {
-  std::shared_ptr<Buffer> &buffer = bindings_.at(parameter).buffer;
-  if (!buffer)
-    buffer = std::make_shared<Buffer>(program_.inputs[parameter]);
-  return *buffer;
-}
-
 void Bindings::requireDistinct() const {
   std::map<const Buffer *, size_t> firstParameters;
   for (const auto &[parameter, binding] : bindings_) {

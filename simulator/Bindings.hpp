@@ -17,8 +17,6 @@ public:
 
   bool takesBuffer(size_t parameter) const;
   void bind(size_t parameter, const std::shared_ptr<runtime::Buffer> &buffer);
-  /// The parameter's buffer, which is made here if none is bound.
-  runtime::Buffer &bufferOf(size_t parameter);
 
   /// Before a run: lays every buffer out, and calls `attach` for each of this rank's shards.
   void prepare(const std::function<void(const Shard &, Blocks)> &attach);

@@ -58,10 +58,8 @@ void Simulator::loadWeights() {
 }
 
 void Simulator::write(size_t input, const Array &array) {
-  if (bindings_.takesBuffer(input)) {
-    bindings_.bufferOf(input).write(array);
-    return;
-  }
+  if (bindings_.takesBuffer(input))
+    fail("parameter {} takes a buffer, and no array", input);
   const TensorType found{array.type(), array.shape()};
   if (found != program_->inputs.at(input))
     fail("input {} must be {}, and is {}", input, toString(program_->inputs[input]),
@@ -123,8 +121,6 @@ void Simulator::requireChargedBytes() {
 }
 
 Array Simulator::read(size_t output) {
-  if (const auto update = program_->updates.find(output); update != program_->updates.end())
-    return bindings_.bufferOf(update->second).read();
   return outputs_.at(output);
 }
 

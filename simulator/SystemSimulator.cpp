@@ -45,10 +45,6 @@ int SystemSimulator::rankOf(int64_t chip) const {
 }
 
 void SystemSimulator::write(size_t input, const Array &array) {
-  if (bindings_.takesBuffer(input)) {
-    bindings_.bufferOf(input).write(array);
-    return;
-  }
   for (auto &[number, chip] : chips_)
     chip.write(input, array);
 }
@@ -149,9 +145,6 @@ void SystemSimulator::sharePrices() {
 }
 
 Array SystemSimulator::read(size_t output) {
-  const auto &updates = system_->chips.front().updates;
-  if (const auto update = updates.find(output); update != updates.end())
-    return bindings_.bufferOf(update->second).read();
   return outputs_.at(output);
 }
 

@@ -10,6 +10,7 @@ function(example name source)
 endfunction()
 
 example(run_model RunModel.cpp)
+example(train Train.cpp)
 example(prefix_sum PrefixSum.cpp)
 example(heat Heat.cpp)
 example(perceptron Perceptron.cpp)

@@ -38,25 +38,31 @@ public:
   /// The outputs, in the order of Model::outputs(). No later run overwrites them.
   /// An output that is state is None. An input that is state needs no value, and is set by one.
   std::vector<Data> run(const Inputs &inputs) const;
+  bool isState(std::size_t output) const;
   /// Fetches the state that an output last became. None if it is no state, or has no value.
   Data readState(std::size_t output) const;
   /// Starts again from zeros, and from nothing where the state grows.
   void resetState() const;
+  /// Takes a copy of the state of another session, on any device, that keeps the same state.
+  void copyStateFrom(const Session &other) const;
   /// Adds a run to a stream of the session's GPU, and does not wait for it. The outputs are ready
   /// on that stream, in `outputs` where it names them. An array with no owner must stay valid until
   /// the stream has passed the run. The stream may be capturing a CUDA graph. An index that is out
   /// of range on the GPU is an InputError at the next wait for an output, or from a later run.
+  /// An output that is state is empty.
   std::vector<GpuArray> enqueue(const GpuArrays &inputs, GpuStream stream = 0,
                                 const Inputs &hostInputs = {}, const GpuArrays &outputs = {}) const;
   /// Compiles ahead the variant for these sizes. Inputs are needed only where their values decide
   /// a shape.
   void prepare(const Sizes &sizes = {}, const Inputs &inputs = {}) const;
-  /// Times runs. Inputs that are not given are seeded. It resets the state.
+  /// Times runs. Inputs that are not given are seeded. It leaves the state alone.
   Timing bench(const Inputs &inputs = {}, const BenchOptions &options = {}) const;
   /// Runs the model, and compares its outputs with the reference evaluator's. If they depart, or
   /// hold a NaN, it finds the node at which that starts. `tolerance` bounds the norm of a tensor's
   /// error over its own norm; by default it allows half the digits of the narrowest float in use.
   std::optional<Departure> verify(const Inputs &inputs, std::optional<double> tolerance = {}) const;
+  /// How many variants it has compiled, or loaded from the cache.
+  std::int64_t compileCount() const;
   /// The report of the last run, or of the last DoesNotFit. Throws an Error before either.
   Report report() const;
 

@@ -14,6 +14,10 @@ struct Port : quadrel::Port {
   std::optional<int64_t> tableRows;
   /// For seeding an input: it is a mask, so ones make sense.
   bool isMask = false;
+  /// For an input: it stays on the device between runs.
+  bool isResident = false;
+  /// For an output: the resident input that it becomes in the next run.
+  std::optional<size_t> overwrites;
 };
 
 /// What `quadrel inspect` says of a model. A front end leaves out what its format lacks.
@@ -42,6 +46,8 @@ struct Description {
 
 /// A model as a .qdx file holds it.
 struct Packed {
+  /// The file's section for `model`, by whose name a reader knows the front end.
+  std::string section;
   /// In the front end's own format, with each large tensor replaced by its place in `data`.
   std::string model;
   /// The pieces of one run of bytes, which refer to the weights where they are.

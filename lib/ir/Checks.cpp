@@ -78,6 +78,19 @@ void checkOnePerAxis(std::string_view op, Value x, const Axes &list, std::string
          list.size());
 }
 
+void checkWindow(std::string_view op, Value x, const std::vector<Window> &window) {
+  if (window.empty() || x.rank() != std::ssize(window) + 2)
+    fail("{}: expected a batch axis, spatial axes and channels for a window of {} axes, found {}",
+         op, window.size(), toString(x.shape()));
+  constexpr int64_t limit = int64_t{1} << 31;
+  for (const Window &axis : window)
+    if (std::min({axis.size, axis.stride, axis.dilation}) < 1 ||
+        std::max({axis.size, axis.stride, axis.dilation, axis.padLow, axis.padHigh}) > limit ||
+        std::min(axis.padLow, axis.padHigh) < -limit)
+      fail("{}: a window cannot have size {}, stride {}, dilation {} and padding {} and {}", op,
+           axis.size, axis.stride, axis.dilation, axis.padLow, axis.padHigh);
+}
+
 void checkOwner(std::string_view op, const Function &function, const std::vector<Value> &values) {
   for (const Value &value : values)
     if (value.function != &function)

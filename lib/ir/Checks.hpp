@@ -8,6 +8,8 @@ namespace quadrel::ir {
 
 /// No tensor has more elements, so that sizes in bytes and sums of extents cannot overflow.
 inline constexpr int64_t maxElements = int64_t{1} << 48;
+/// How deep the bodies of loops, branches and calls may nest, as the compilers recurse into them.
+inline constexpr int64_t maxNesting = 64;
 
 enum class TypeClass : std::uint8_t { Computable, Number, Float, Integer, IntegerOrBool, Bool };
 
@@ -24,6 +26,8 @@ void checkShape(std::string_view op, const Shape &shape);
 void checkSameOffAxis(std::string_view op, Value a, Value b, int64_t axis);
 /// A list that should have one entry for each axis of `x`.
 void checkOnePerAxis(std::string_view op, Value x, const Axes &list, std::string_view what);
+/// `x` is an image with its channels last, and a spatial axis for each entry of `window`.
+void checkWindow(std::string_view op, Value x, const std::vector<Window> &window);
 void checkOwner(std::string_view op, const Function &function, const std::vector<Value> &values);
 /// `axis` in [0, rank).
 int64_t checkAxis(std::string_view op, int64_t axis, int64_t rank);

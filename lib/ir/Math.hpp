@@ -8,6 +8,8 @@
 namespace quadrel::ir {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+/// The most entries in a table of positions or weights that a lowering works out on the host.
+constexpr int64_t mostTableEntries = 1 << 24;
 
 /// A value, or a number that takes the type of the value beside it.
 class Term {
@@ -88,6 +90,8 @@ Value flip(Value x, int64_t axis);
 Value stack(std::vector<Value> pieces, int64_t axis);
 /// Each element `count` times in a row.
 Value repeatElements(Value x, int64_t axis, int64_t count);
+/// take() for indices that are in range, as a view if they are evenly spaced.
+Value takeKnown(Value x, const Axes &indices, int64_t axis);
 Value padAxis(Value x, int64_t axis, int64_t low, int64_t high, double value = 0);
 
 Value filled(Function &function, DType type, const Shape &shape, double value);

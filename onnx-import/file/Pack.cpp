@@ -87,7 +87,7 @@ private:
   const Storage &storage_;
   std::string location_;
   ByteRange zeros_;
-  frontend::Packed packed_;
+  frontend::Packed packed_{.section = packedSection};
   int64_t end_ = 0;
   std::map<ByteRange, int64_t> offsets_;
 };

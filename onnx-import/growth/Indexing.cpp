@@ -25,7 +25,7 @@ int64_t firstLengthOf(const Guard &guard, const Tensor &x, int64_t element) {
 bool areAlwaysInRange(Operation &op, const Tensor &indices, Affine rows) {
   Trace &trace = op.builder().trace();
   if (trace.level(indices.value) > Level::Constant ||
-      indices.value.type().size() > limits::tableEntries)
+      indices.value.type().size() > ir::mostTableEntries)
     return false;
   Axes elements;
   try {

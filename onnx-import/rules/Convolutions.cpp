@@ -1,7 +1,10 @@
+#include "lib/ir/lowerings/TransposedConvolution.hpp"
 #include "onnx-import/rules/Rules.hpp"
 #include "onnx-import/rules/Windows.hpp"
 
 #include <fmt/ranges.h>
+
+#include <cmath>
 
 namespace quadrel::importer {
 namespace {
@@ -47,6 +50,34 @@ Value addBias(Operation &op, Value channelsLastResult) {
   return channelsFirst(plus(channelsLastResult, op.maybe(2)));
 }
 
+/// Whether the weights are all finite, if that is known before a run.
+std::optional<bool> areFinite(Trace &trace, Value weights) {
+  if (trace.level(weights) > Level::Constant)
+    return {};
+  Array array;
+  try {
+    array = trace.evaluate(weights);
+  } catch (const Error &) {
+    // They are in a file that `check` may lack. A run would report that.
+    return true;
+  }
+  for (int64_t i = 0; i < array.size(); ++i)
+    if (!std::isfinite(Scalar::at(array, i).real()))
+      return false;
+  return true;
+}
+
+/// Weights that a run computes are checked in that run, unless there is a cheap way with no check.
+bool trustsWeights(Builder &builder, Value weights, bool otherWayIsCheap) {
+  if (const std::optional<bool> finite = areFinite(builder.trace(), weights))
+    return *finite;
+  if (!otherWayIsCheap)
+    builder.faultIf(~less(abs(weights), infinity),
+                    "a weight is infinite or NaN, which a kernel this large allows only if it is a "
+                    "constant");
+  return !otherWayIsCheap;
+}
+
 Results convTranspose(Operation &op) {
   const Value x = op.in(0);
   Windows windows = readWindows(op, kernelOf(op, x, op.in(1)));
@@ -59,7 +90,10 @@ Results convTranspose(Operation &op) {
   checkShape(wanted);
   const std::string mode = autoPad(op);
 
-  const Value whole = convolveTransposed(op.builder(), x, op.in(1), windows, op.positive("group"));
+  const Value whole =
+      convolveTransposed(x, op.in(1), windows, op.positive("group"), [&](bool otherWayIsCheap) {
+        return trustsWeights(op.builder(), op.in(1), otherWayIsCheap);
+      });
   Axes low(x.rank());
   Axes high(x.rank());
   for (size_t i = 0; i < windows.size(); ++i) {

@@ -239,18 +239,6 @@ Value lookUp(Builder &builder, Value table, Value indices, int64_t axis) {
   return ir::take(table, checkedAtRunTime(builder, indices, rows), axis);
 }
 
-Value takeKnown(Value x, const Axes &indices, int64_t axis) {
-  const int64_t count = std::ssize(indices);
-  if (count <= 1)
-    return ir::sliceAxis(x, axis, count == 0 ? 0 : indices[0], count);
-  const int64_t step = indices[1] - indices[0];
-  if (std::ranges::adjacent_find(indices, [&](int64_t a, int64_t b) { return b - a != step; }) !=
-      indices.end())
-    return ir::take(x, indexVector(*x.function, indices), axis);
-  return step == 0 ? repeatElements(ir::sliceAxis(x, axis, indices[0], 1), axis, count)
-                   : ir::sliceAxis(x, axis, indices[0], count, step);
-}
-
 Rules indexingRules() {
   return {
       {"Gather", gather},

@@ -12,9 +12,6 @@ Value checkedIndices(Builder &builder, Value indices, int64_t rows);
 /// ir::take with checkedIndices(), or a slice where constant indices allow it.
 Value lookUp(Builder &builder, Value table, Value indices, int64_t axis);
 
-/// ir::take for indices that are in range, as a view if they are evenly spaced.
-Value takeKnown(Value x, const Axes &indices, int64_t axis);
-
 /// Consecutive slices of these sizes, which must cover the axis.
 std::vector<Value> splitAxis(Value x, int64_t axis, const Axes &sizes);
 /// `count` slices of one size.

@@ -1,5 +1,6 @@
 // Matrix products and determinants.
 
+#include "lib/ir/lowerings/Einsum.hpp"
 #include "onnx-import/rules/Activations.hpp"
 #include "onnx-import/rules/Loops.hpp"
 #include "onnx-import/rules/Rules.hpp"
@@ -74,10 +75,18 @@ Results determinant(Operation &op) {
   return ir::convert(ir::reshape(result, batch), x.dtype());
 }
 
+Results einsumOfInputs(Operation &op) {
+  std::vector<Value> operands;
+  for (size_t i = 0; i < op.inputCount(); ++i)
+    operands.push_back(op.in(i));
+  return einsum(op.text("equation"), operands);
+}
+
 } // namespace
 
 Rules matrixRules() {
   return {
+      {"Einsum", einsumOfInputs},
       {"Det", determinant},
       {"Gemm", [](Operation &op) -> Results { return gemm(op); }},
       {"MatMul", [](Operation &op) -> Results { return ir::matmul(op.in(0), op.in(1)); }},

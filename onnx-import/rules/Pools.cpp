@@ -55,9 +55,9 @@ Value poolOf(Combine combine, Value x, const Windows &windows) {
 /// How many elements of each window along one axis count towards its average.
 std::vector<double> countsAlong(const ir::Window &window, int64_t input, int64_t outputs,
                                 bool withPadding) {
-  if (outputs > limits::tableEntries)
+  if (outputs > mostTableEntries)
     fail<Unsupported>("averaging more than {} windows along an axis is not supported",
-                      limits::tableEntries);
+                      mostTableEntries);
   const int64_t first = withPadding ? -window.padLow : 0;
   const int64_t end = withPadding ? input + window.padHigh : input;
   std::vector<double> counts(outputs);

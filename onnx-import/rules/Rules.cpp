@@ -11,12 +11,12 @@ Rule findRule(const Node &node) {
   static const auto rules = [] {
     std::unordered_map<std::string, Rule> all;
     for (const auto family :
-         {attentionRules, castRules,        controlRules,        convolutionRules, dataSizedRules,
-          einsumRules,    featureRules,     fusedAttentionRules, fusedRules,       generatorRules,
-          indexingRules,  linearModelRules, lossRules,           matrixRules,      normRules,
-          packedRules,    pointwiseRules,   poolRules,           quantisedRules,   recurrentRules,
-          reductionRules, resizeRules,      samplingRules,       sequenceRules,    shapeRules,
-          signalRules,    slicingRules,     treeRules,           withdrawnRules})
+         {attentionRules,   castRules,           controlRules,   convolutionRules, dataSizedRules,
+          featureRules,     fusedAttentionRules, fusedRules,     generatorRules,   indexingRules,
+          linearModelRules, lossRules,           matrixRules,    normRules,        packedRules,
+          pointwiseRules,   poolRules,           quantisedRules, recurrentRules,   reductionRules,
+          resizeRules,      samplingRules,       sequenceRules,  shapeRules,       signalRules,
+          slicingRules,     treeRules,           withdrawnRules})
       for (const auto &[op, rule] : family())
         all.emplace(op, rule);
     return all;

@@ -17,7 +17,6 @@ Rules castRules();
 Rules controlRules();
 Rules convolutionRules();
 Rules dataSizedRules();
-Rules einsumRules();
 Rules featureRules();
 Rules fusedAttentionRules();
 Rules fusedRules();
@@ -44,6 +43,14 @@ Rules withdrawnRules();
 
 /// The node's name in a table of rules.
 std::string ruleName(const Node &node);
+
+/// The attribute's place among `names`, of which the first is its default.
+template <typename Choice>
+Choice choiceOf(Operation &op, std::string_view attribute,
+                std::initializer_list<std::string_view> names) {
+  return static_cast<Choice>(std::ranges::find(names, op.choice(attribute, names)) - names.begin());
+}
+
 /// Null if there is none.
 Rule findRule(const Node &node);
 

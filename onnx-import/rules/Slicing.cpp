@@ -75,9 +75,9 @@ Value extend(Value x, int64_t axis, int64_t low, int64_t high, const std::string
   const int64_t size = x.shape()[axis];
   if (size == 0)
     fail("axis {} is empty, so it cannot be padded in the mode '{}'", axis, mode);
-  if (std::max(low, high) > limits::tableEntries)
-    fail<Unsupported>("padding by more than {} in the mode '{}' is not supported",
-                      limits::tableEntries, mode);
+  if (std::max(low, high) > mostTableEntries)
+    fail<Unsupported>("padding by more than {} in the mode '{}' is not supported", mostTableEntries,
+                      mode);
   const int64_t period = mode == "wrap" ? size : std::max<int64_t>(2 * (size - 1), 1);
   const auto margin = [&](int64_t first, int64_t count) {
     Axes indices = axisRange(first, first + count);

@@ -19,10 +19,6 @@ Windows readWindows(Operation &op, const Shape &kernel, const Shape &input);
 
 /// Conv, with its attributes, of channels-first operands. The result is channels last.
 Value convolution(Operation &op, Value x, Value weights);
-/// The whole of a transposed convolution, before any cropping, and perhaps with zeros after it. The
-/// operands are channels first, and the result is channels last.
-Value convolveTransposed(Builder &builder, Value x, Value weights, const Windows &windows,
-                         int64_t groups);
 /// AveragePool, with its attributes. `x` and the result are channels first.
 Value averagePool(Operation &op, Value x);
 

@@ -69,7 +69,7 @@ class PyEngine {
 public:
   PyEngine(const PyGraph &graph, const std::vector<program::Program> &programs,
            const OptionFlags &options)
-      : engine(patiently([&] { return compileGraph(graph, programs, options); })),
+      : engine(interruptibly([&] { return compileGraph(graph, programs, options); })),
         endings_(*graph.endings), replicas_(graph.getReplicationFactor()) {}
 
   Engine engine;
@@ -415,7 +415,7 @@ void bindEngines(py::module_ &module) {
     return std::make_unique<PyEngine>(graph, listOf(programs), options);
   };
   const auto run = [](PyEngine &self, unsigned program) {
-    patiently([&] {
+    interruptibly([&] {
       self.engine.run(program);
       return true;
     });
@@ -439,7 +439,7 @@ void bindEngines(py::module_ &module) {
       .def("report", [](const PyEngine &self) { return reportOf(self.engine.report()); })
       .def("profile_summary", summary, "options"_a = py::dict());
   module.def("check_graph", [](const Graph &graph, const Programs &programs) {
-    return reportOf(patiently([&] { return checkGraph(graph, listOf(programs)); }));
+    return reportOf(interruptibly([&] { return checkGraph(graph, listOf(programs)); }));
   });
 }
 

@@ -58,7 +58,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # The backend needs the onnx package, which nothing else does, and few programs need graphs.
-    if name in ("backend", "graph"):
+    # The backend needs the onnx package, which nothing else does, and few programs build their own.
+    if name in ("backend", "graph", "ops"):
         return importlib.import_module(f"quadrel.{name}")
     raise AttributeError(f"module 'quadrel' has no attribute {name!r}")

@@ -51,6 +51,14 @@ def code_of(dtype: DTypeLike) -> int:
     return _CODES[np.dtype(dtype)]
 
 
+def code_named(dtype: DTypeLike) -> int:
+    """Also takes Quadrel's names. In those, "i8" and "f16" count bits, where NumPy counts bytes."""
+    try:
+        return code_of(DTYPES.get(dtype, dtype) if isinstance(dtype, str) else dtype)
+    except TypeError:
+        raise InputError(f"{dtype!r} is not a type of number") from None
+
+
 def _from_dlpack(value: Any) -> NDArray[Any]:
     if value.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES:
         raise Unsupported("a tensor in device memory cannot be used here; copy it to the host")

@@ -16,7 +16,9 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+ModelSource: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | _native.Model
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class ModelMetadata:
 
 
 def _load(source: ModelSource) -> _native.Model:
+    if isinstance(source, _native.Model):
+        return source
     if isinstance(source, str | os.PathLike):
         return _native.Model.load(os.fsencode(source))
     if isinstance(source, bytes | bytearray | memoryview):

@@ -50,22 +50,21 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._model = Model(path_or_bytes)
         self._background = BackgroundRuns()
-        self._open(providers, provider_options, self._keywords)
+        self._session, self._device = self._open(providers, provider_options, self._keywords)
 
     def _open(
         self,
         providers: Providers | None,
         provider_options: ProviderOptions | None,
         keywords: Mapping[str, Any],
-    ) -> None:
+    ) -> tuple[_native.Session, str]:
         options = native_options(
             _providers.keywords_for(providers, provider_options) | {**keywords},
             self._model.native.options(),
         )
         if options.device != "sim":
             _providers.find_cuda_packages()
-        self._session = _native.Session(self._model.native, options)
-        self._device = options.device
+        return _native.Session(self._model.native, options), options.device
 
     def run(
         self,
@@ -90,8 +89,7 @@ class InferenceSession:
                 if outputs[i] is None:
                     outputs[i] = self._session.read_state(i)
             return [_arrays.from_native(outputs[i]) for i in chosen or range(len(outputs))]
-        arrays = self._enqueue(input_feed, stream, {})
-        return [_gpu.GpuArray(arrays[i]) for i in chosen or range(len(arrays))]
+        return self._gpu_results(self._enqueue(input_feed, stream, {}), chosen)
 
     def run_async(
         self,
@@ -143,6 +141,21 @@ class InferenceSession:
             {name: _gpu.to_native(name, value, stream) for name, value in outputs.items()},
         )
 
+    def _gpu_results(self, arrays: list[_native.GpuArray], chosen: list[int]) -> list[Any]:
+        """The chosen outputs, or all of them. A state is copied only if it is chosen."""
+
+        def result(output: int) -> _gpu.GpuArray | None:
+            if not self._session.is_state(output):
+                return _gpu.GpuArray(arrays[output])
+            if not chosen:
+                return None
+            values = _arrays.from_native(self._session.read_state(output))
+            copy = _gpu.allocate(values.shape, values.dtype, arrays[output].gpu)
+            _gpu.write(copy, values)
+            return copy
+
+        return [result(output) for output in chosen or range(len(arrays))]
+
     def reset_state(self) -> None:
         """Starts again from zeros, and from nothing where the state grows."""
         self._session.reset_state()
@@ -165,6 +178,11 @@ class InferenceSession:
         """
         found = self._session.verify(self._model.feed(inputs), tolerance)
         return None if found is None else Departure(found.node, found.how)
+
+    @property
+    def compile_count(self) -> int:
+        """How many variants the session has compiled, or loaded from the cache."""
+        return self._session.compile_count()
 
     def report(self) -> Report:
         """The report of the last run, or of the last DoesNotFit."""
@@ -209,9 +227,11 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        """Moves the session to another device."""
+        """Moves the session, with its state, to another device."""
         keywords = {name: value for name, value in self._keywords.items() if name != "device"}
-        self._open(providers, provider_options, keywords)
+        session, device = self._open(providers, provider_options, keywords)
+        session.copy_state_from(self._session)
+        self._session, self._device = session, device
 
     def disable_fallback(self) -> None:
         """A session never falls back to another device."""
@@ -228,7 +248,7 @@ class InferenceSession:
             chosen = self._chosen(names, run_options)
             arrays = self._enqueue(inputs, None, buffers)
             arrays[0].wait()
-            return [_gpu.GpuArray(arrays[i]) for i in chosen]
+            return self._gpu_results(arrays, chosen)
 
         iobinding._fill(run)
 

@@ -32,8 +32,6 @@ public:
 
   /// As Executable::bind. Throws an InputError for a buffer of another type or device.
   void bind(size_t parameter, const std::shared_ptr<Buffer> &buffer);
-  /// Null if the parameter has no buffer.
-  const std::shared_ptr<CudaBuffer> &at(size_t parameter) const { return buffers_.at(parameter); }
   /// Throws an InputError if a parameter that the program uses has no buffer, or if a mutable one
   /// shares its buffer.
   std::shared_ptr<const BoundBuffers> current();

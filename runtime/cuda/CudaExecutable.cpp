@@ -293,11 +293,8 @@ std::vector<cuda::KernelTime> CudaExecutable::profile() {
 void CudaExecutable::write(std::size_t input, const Array &array) {
   const cuda::Port &port = state_->program->inputs.at(input);
   requireType(port, array);
-  if (port.isBound()) {
-    if (!state_->bindings.at(input))
-      bind(input, std::make_shared<CudaBuffer>(port.type, state_->ordinal));
-    return state_->bindings.at(input)->write(array);
-  }
+  if (port.isBound())
+    fail("'{}' takes a buffer, and no array", port.name);
   const State::Turn turn(*state_);
   state_->instance().ports.moveHome();
   if (port.address)
@@ -329,10 +326,8 @@ void CudaExecutable::execute() {
 
 Array CudaExecutable::read(std::size_t output) {
   const cuda::Port &port = state_->program->outputs.at(output);
-  for (size_t input = 0; port.isBound() && input < state_->program->inputs.size(); ++input)
-    if (const auto &address = state_->program->inputs[input].address;
-        address && address->buffer == port.address->buffer)
-      return state_->bindings.at(input)->read();
+  if (port.isBound())
+    fail("'{}' overwrites a parameter, so it is read from that buffer", port.name);
   Array array(port.type.dtype, port.type.shape);
   const State::Turn turn(*state_);
   state_->instance().ports.moveHome();

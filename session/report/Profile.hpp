@@ -31,6 +31,16 @@ struct Profile {
 
 namespace quadrel::session {
 
+inline Report withProfile(Report report, detail::Profile::Segment segment) {
+  report.profile =
+      std::make_shared<const detail::Profile>(detail::Profile{.segments = {std::move(segment)}});
+  return report;
+}
+
+} // namespace quadrel::session
+
+namespace quadrel::session {
+
 /// A step as written. One in a loop stands for all its trips, and one that did not run costs
 /// nothing.
 struct StepProfile {

@@ -46,6 +46,7 @@ void RunReport::append(Report segment) {
   if (segment.profile)
     profiles_.push_back(segment.profile);
   if (segments_++ == 0) {
+    segment.assumptions.insert(segment.assumptions.begin(), total_.assumptions.begin(), total_.assumptions.end());
     total_ = std::move(segment);
     return;
   }

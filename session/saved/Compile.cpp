@@ -2,12 +2,12 @@
 
 #include "lib/support/Fail.hpp"
 #include "quadrel/Session.hpp"
-#include "session/Backend.hpp"
+#include "session/Assume.hpp"
 #include "session/Bind.hpp"
+#include "session/Compilers.hpp"
 #include "session/Dimensions.hpp"
 #include "session/ModelState.hpp"
 #include "session/Options.hpp"
-#include "session/state/Keep.hpp"
 
 namespace quadrel {
 
@@ -25,13 +25,12 @@ void compile(const Model &model, const std::filesystem::path &path, const Sessio
   const SessionOptions resolved = resolve(saved);
   frontEndOf(model).requireSupported();
   const Inputs all = withPlaceholders(model, resolved.sizes, inputs);
-  frontend::Segment segment = frontEndOf(model).import(session::bind(model, all));
-  keepState(segment, StatePlan::of(model, resolved), StateMode::Padded);
+  const ir::Module module = assumeRun(model, resolved, all, 1).segments.front().module;
 
   Cache::Recording recording;
   Cache cache = cacheOf(model);
   cache.recording = &recording;
-  if (!precompile(segment, resolved, arch, cache))
+  if (!precompile(module, resolved, arch, cache))
     check(model, options, inputs).requireFit();
 
   saved.sizes = withShapesOf(all, saved.sizes);

@@ -1,5 +1,6 @@
 #include "session/saved/Qdx.hpp"
 
+#include "lib/frontend/ModuleModel.hpp"
 #include "lib/storage/Archive.hpp"
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Model.hpp"
@@ -8,7 +9,6 @@
 namespace quadrel::session {
 namespace {
 
-constexpr const char *modelSection = "model.onnx";
 /// Also the location of the model's external data.
 constexpr const char *weightsSection = "weights";
 constexpr const char *settingsSection = "settings.json";
@@ -34,8 +34,11 @@ openQdx(const ByteRange &file, const std::filesystem::path &path) {
                   readSettings(section(settingsSection).text(), section(targetSection).text()),
               .compiled = compiled};
   std::swap(saved.sizes, saved.options.sizes);
+  const ByteRange weights = section(weightsSection);
   return {
-      importer::openPacked(section(modelSection), weightsSection, section(weightsSection), path),
+      sections.contains(frontend::moduleSection)
+          ? frontend::openPackedModule(section(frontend::moduleSection), weights, path)
+          : importer::openPacked(section(importer::packedSection), weightsSection, weights, path),
       std::move(saved)};
 }
 
@@ -45,7 +48,7 @@ void writeQdx(const std::filesystem::path &path, const frontend::FrontEnd &model
   const std::string settings = settingsText(options);
   const std::string target = targetText(options.target);
   archive::Contents contents;
-  contents[modelSection].push_back(ByteRange::borrow(packed.model));
+  contents[packed.section].push_back(ByteRange::borrow(packed.model));
   contents[settingsSection].push_back(ByteRange::borrow(settings));
   contents[targetSection].push_back(ByteRange::borrow(target));
   contents[weightsSection] = packed.data;

@@ -2,8 +2,12 @@
 
 #include "lib/support/Fail.hpp"
 #include "session/Dimensions.hpp"
+#include "session/ModelState.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <functional>
+#include <utility>
 
 namespace quadrel::session {
 namespace {
@@ -43,14 +47,50 @@ void checkPorts(const Port &output, const Port &input) {
     fail("state: output '{}' and input '{}' have different shapes", output.name, input.name);
 }
 
-/// Masks go by other names too, but only under this one does 0 always mean "ignore".
-std::optional<size_t> maskOf(const Model &model) {
-  for (size_t i = 0; i < model.inputs().size(); ++i)
-    if (const Port &port = model.inputs()[i]; port.name == "attention_mask" && port.dtype &&
-                                              port.typeName.starts_with("tensor") && port.shape &&
-                                              port.shape->size() == 2 && !port.shape->back().size)
-      return i;
-  return std::nullopt;
+/// Those of the front end's own, and then those of the options.
+std::vector<StateLink> linksOf(const Model &model, const SessionOptions &options) {
+  const frontend::FrontEnd &frontEnd = frontEndOf(model);
+  std::map<size_t, size_t> updates;
+  for (size_t output = 0; output < frontEnd.outputs().size(); ++output)
+    if (const std::optional<size_t> input = frontEnd.outputs()[output].overwrites)
+      updates[*input] = output;
+  std::vector<StateLink> links;
+  for (size_t input = 0; input < frontEnd.inputs().size(); ++input)
+    if (frontEnd.inputs()[input].isResident)
+      links.push_back(
+          {updates.contains(input) ? std::optional(updates[input]) : std::nullopt, input});
+  for (const auto &[output, input] : options.state)
+    for (const StateLink &link : linksFor(model, output, input)) {
+      checkPorts(model.outputs()[*link.output], model.inputs()[link.input]);
+      links.push_back(link);
+    }
+  std::set<size_t> inputs;
+  std::set<size_t> outputs;
+  for (const StateLink &link : links)
+    if (!inputs.insert(link.input).second || (link.output && !outputs.insert(*link.output).second))
+      fail("state: output '{}' or input '{}' is named twice", model.outputs()[*link.output].name,
+           model.inputs()[link.input].name);
+  return links;
+}
+
+/// Exporters name a mask's last dimension loosely, or not at all.
+bool isTimeOfMask(const Port &port, size_t axis) {
+  return port.name == "attention_mask" && axis > 0 && axis + 1 == port.shape->size();
+}
+
+/// Visits each open dimension of the tensor inputs that are not state.
+void forEachOtherDimension(
+    const Model &model, const std::vector<StateLink> &links,
+    const std::function<void(StatePlan::InputAxis, const Dimension &)> &visit) {
+  std::vector<bool> isState(model.inputs().size());
+  for (const StateLink &link : links)
+    isState[link.input] = true;
+  for (size_t input = 0; input < isState.size(); ++input)
+    if (const Port &port = model.inputs()[input];
+        !isState[input] && port.shape && port.typeName.starts_with("tensor"))
+      for (size_t axis = 0; axis < port.shape->size(); ++axis)
+        if (!(*port.shape)[axis].size)
+          visit({input, axis}, (*port.shape)[axis]);
 }
 
 /// The one axis that is open on both sides, under two names, and that no other input sizes.
@@ -67,58 +107,81 @@ std::optional<size_t> timeAxisOf(const Port &output, const Port &input,
   return axes.size() == 1 ? std::optional(axes[0]) : std::nullopt;
 }
 
+/// Room for a step of one token from the past that `sizes` give, or for their whole present.
+int64_t capacityIn(const Model &model, const Sizes &sizes, const StateLink &link) {
+  const Dimensions dimensions(model, sizes);
+  std::set<std::string> unbound;
+  const size_t axis = *link.timeAxis;
+  const Port &input = model.inputs()[link.input];
+  const Port &output = model.outputs()[*link.output];
+  const auto shape = sizes.shapes.find(input.name);
+  const int64_t past = shape != sizes.shapes.end() && axis < shape->second.size()
+                           ? shape->second[axis]
+                           : dimensions.sizeOf((*input.shape)[axis], unbound).value_or(0);
+  const int64_t present =
+      output.shape ? dimensions.sizeOf((*output.shape)[axis], unbound).value_or(0) : 0;
+  return past == 0 ? 0 : std::max(past + 1, present);
+}
+
 } // namespace
 
 StatePlan StatePlan::of(const Model &model, const SessionOptions &options) {
-  StatePlan plan;
-  std::set<size_t> inputs;
-  std::set<size_t> outputs;
-  for (const auto &[output, input] : options.state) {
-    for (const StateLink &link : linksFor(model, output, input)) {
-      checkPorts(model.outputs()[link.output], model.inputs()[link.input]);
-      if (!inputs.insert(link.input).second || !outputs.insert(link.output).second)
-        fail("state: output '{}' or input '{}' is named twice", model.outputs()[link.output].name,
-             model.inputs()[link.input].name);
-      plan.links.push_back(link);
-    }
-  }
-  const std::optional<size_t> mask = maskOf(model);
+  StatePlan plan{linksOf(model, options)};
   std::set<std::string> sizedElsewhere;
-  for (size_t i = 0; i < model.inputs().size(); ++i)
-    if (const auto &shape = model.inputs()[i].shape; shape && !inputs.contains(i))
-      for (size_t axis = 0; axis < (i == mask ? 1 : shape->size()); ++axis)
-        sizedElsewhere.insert((*shape)[axis].name);
+  forEachOtherDimension(model, plan.links, [&](InputAxis at, const Dimension &dimension) {
+    if (!isTimeOfMask(model.inputs()[at.input], at.axis))
+      sizedElsewhere.insert(dimension.name);
+  });
+  // A decoder's keys from its encoder have a length too, under another name, and do not grow.
+  std::optional<std::string> past;
+  std::string present;
   for (StateLink &link : plan.links) {
-    link.timeAxis =
-        timeAxisOf(model.outputs()[link.output], model.inputs()[link.input], sizedElsewhere);
-    if (link.timeAxis && mask && !inputs.contains(*mask))
-      plan.mask = mask;
+    const Port &input = model.inputs()[link.input];
+    const std::optional<size_t> axis =
+        link.output ? timeAxisOf(model.outputs()[*link.output], input, sizedElsewhere)
+                    : std::nullopt;
+    if (!axis || (past && *past != (*input.shape)[*axis].name))
+      continue;
+    link.timeAxis = axis;
+    if (std::exchange(past, (*input.shape)[*axis].name))
+      continue;
+    if (const auto &shape = model.outputs()[*link.output].shape)
+      present = (*shape)[*axis].name;
+    plan.fixedCapacity = capacityIn(model, options.sizes, link);
   }
+  forEachOtherDimension(model, plan.links, [&](InputAxis at, const Dimension &dimension) {
+    if (past && (isTimeOfMask(model.inputs()[at.input], at.axis) ||
+                 (!present.empty() && dimension.name == present) ||
+                 (!past->empty() && dimension.name.find(*past) != std::string::npos)))
+      plan.followers.push_back(at);
+  });
   return plan;
 }
 
-int64_t StatePlan::capacityIn(const Model &model, const Sizes &sizes) const {
-  const auto link = std::ranges::find_if(links, [](const StateLink &l) { return !!l.timeAxis; });
-  if (link == links.end())
-    return 0;
-  const Port &port = model.inputs()[link->input];
-  if (const auto shape = sizes.shapes.find(port.name);
-      shape != sizes.shapes.end() && *link->timeAxis < shape->second.size())
-    return shape->second[*link->timeAxis];
-  std::set<std::string> unbound;
-  return Dimensions(model, sizes).sizeOf((*port.shape)[*link->timeAxis], unbound).value_or(0);
+int64_t StatePlan::capacityFor(int64_t length) const {
+  constexpr uint64_t leastCapacity = 256;
+  if (fixedCapacity > 0)
+    return std::max(fixedCapacity, length);
+  return static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(length, leastCapacity)));
+}
+
+void StatePlan::requireRoomFor(int64_t length) const {
+  if (fixedCapacity > 0 && length > fixedCapacity)
+    fail("this step would make the state {} long, and its capacity was set to {}; reset it, or "
+         "give the past's dimension a greater size",
+         length, fixedCapacity);
 }
 
 Sizes StatePlan::withoutTime(const Model &model, Sizes sizes) const {
-  const auto forget = [&](size_t input, size_t axis) {
-    sizes.shapes.erase(model.inputs()[input].name);
-    sizes.dims.erase((*model.inputs()[input].shape)[axis].name);
+  const auto forget = [&](const Port &port, size_t axis) {
+    sizes.shapes.erase(port.name);
+    sizes.dims.erase((*port.shape)[axis].name);
   };
   for (const StateLink &link : links)
     if (link.timeAxis)
-      forget(link.input, *link.timeAxis);
-  if (mask)
-    forget(*mask, 1);
+      forget(model.inputs()[link.input], *link.timeAxis);
+  for (const auto &[input, axis] : followers)
+    forget(model.inputs()[input], axis);
   return sizes;
 }
 

@@ -3,191 +3,192 @@
 #include "lib/support/Fail.hpp"
 #include "session/Bind.hpp"
 #include "session/Dimensions.hpp"
-#include "session/state/Padding.hpp"
+#include "session/state/Capacity.hpp"
 
-#include <bit>
 #include <utility>
 
 namespace quadrel::session {
 namespace {
 
 using frontend::isPlaceholder;
+using frontend::placeholder;
 
-/// One less than a power of two, so that a step of one token attends to a round number of them.
-int64_t capacityFor(int64_t length) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(length + 1, 256))) - 1;
+/// Between a value's own type and its buffer's, which may be its carrier or a narrower float.
+Array withType(const Array &array, DType type) {
+  return isStorageOnly(type) || isStorageOnly(array.type()) ? array.viewAs(type, array.shape())
+                                                            : converted(array, type);
 }
 
 } // namespace
 
-StateStore::StateStore(Model model, StatePlan plan, const Sizes &sizes)
-    : model_(std::move(model)), plan_(std::move(plan)), sizes_(plan_.withoutTime(model_, sizes)),
-      slots_(plan_.links.size()), fixedCapacity_(plan_.capacityIn(model_, sizes)),
-      mayPad_(plan_.mask.has_value()) {}
+StateStore::StateStore(Model model, StatePlan plan, Sizes sizes, std::shared_ptr<Device> device)
+    : model_(std::move(model)), plan_(std::move(plan)), sizes_(std::move(sizes)),
+      device_(std::move(device)), slots_(plan_.links.size()) {}
 
-const std::string &StateStore::nameOf(size_t link) const {
-  return model_.inputs()[plan_.links[link].input].name;
+StateStore::~StateStore() { unbind(); }
+
+Array StateStore::fetch(const Slot &slot) {
+  const Array &value = *slot.value;
+  if (!isPlaceholder(value))
+    return value;
+  if (!slot.buffer)
+    return {value.type(), value.shape()};
+  return withType(resized(slot.buffer->read(), value.shape()), value.type());
 }
 
-Array StateStore::initialValue(const StateLink &link, const Inputs &inputs) const {
+Array StateStore::zerosFor(const StateLink &link, const Inputs &inputs) const {
   const Port &port = model_.inputs()[link.input];
   if (const auto given = sizes_.shapes.find(port.name); given != sizes_.shapes.end())
-    return {*port.dtype, given->second};
-  const Dimensions dimensions(model_, withShapesOf(inputs, sizes_));
+    return placeholder(*port.dtype, given->second);
+  std::optional<Dimensions> dimensions;
   std::set<std::string> unbound;
   Shape shape;
   for (const Dimension &dimension : port.shape.value_or(std::vector<Dimension>(1))) {
-    const auto size = shape.size() == link.timeAxis ? 0 : dimensions.sizeOf(dimension, unbound);
+    std::optional<int64_t> size = shape.size() == link.timeAxis ? 0 : dimension.size;
+    if (!size && !dimensions)
+      dimensions.emplace(model_, withShapesOf(inputs, sizes_));
+    if (!size)
+      size = dimensions->sizeOf(dimension, unbound);
     if (!size)
       fail("nothing gives the shape of the state '{}'; give its first value as an input",
            port.name);
     shape.push_back(*size);
   }
-  return {*port.dtype, shape};
+  return placeholder(*port.dtype, shape);
 }
 
-Inputs StateStore::withState(Inputs inputs) const {
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    const StateLink &link = plan_.links[i];
-    if (inputs.contains(nameOf(i)))
-      continue;
-    if (!slots_[i].loss.empty())
-      fail("the state '{}' is lost, as {}; reset it, or give it as an input", nameOf(i),
-           slots_[i].loss);
-    if (slots_[i].value)
-      inputs.emplace(nameOf(i), *slots_[i].value);
-    else if (!model_.inputs()[link.input].hasDefault)
-      inputs.emplace(nameOf(i), initialValue(link, inputs));
-  }
-  return inputs;
-}
-
-Array StateStore::valueOf(size_t link) const {
-  const Array &value = *slots_[link].value;
-  if (!isPlaceholder(value))
-    return value;
-  const auto update = std::ranges::find_if(holder_->segment.module.updates, [&](const auto &entry) {
-    return holder_->segment.parameters[entry.second].index == plan_.links[link].input;
-  });
-  const std::lock_guard lock(holder_->mutex);
-  const Array whole = holder_->loaded->device->read(update->first);
-  const std::optional<size_t> axis = plan_.links[link].timeAxis;
-  return axis ? lastPlaces(whole, *axis, value.shape()[*axis]) : whole;
-}
-
-void StateStore::fetchAll() {
-  for (size_t i = 0; i < slots_.size(); ++i)
-    if (slots_[i].value && slots_[i].loss.empty())
-      slots_[i].value = valueOf(i);
-  holder_.reset();
-}
-
-std::optional<int64_t> StateStore::pastOf(const Inputs &inputs) const {
-  std::set<int64_t> lengths;
-  const auto lengthOf = [&](size_t input, size_t axis) -> int64_t {
-    const Port &port = model_.inputs()[input];
-    const auto found = inputs.find(port.name);
-    const bool isWhole = found != inputs.end() && found->second.isTensor() &&
-                         found->second.tensor().shape().size() == port.shape->size();
-    return isWhole ? found->second.tensor().shape()[axis] : -1;
-  };
-  for (const StateLink &link : plan_.links)
-    if (link.timeAxis)
-      lengths.insert(lengthOf(link.input, *link.timeAxis));
-  const int64_t past = *lengths.begin();
-  if (lengths.size() != 1 || past < 0 || lengthOf(*plan_.mask, 1) <= past)
-    return std::nullopt;
-  return past;
-}
-
-void StateStore::choosePadding(const Inputs &inputs, Feed &feed) {
-  const std::optional<int64_t> past = pastOf(feed.inputs);
-  if (!past)
+void StateStore::unbind() {
+  const std::shared_ptr<Variant> variant = std::exchange(bound_, {}).lock();
+  if (!variant)
     return;
-  feed.length = feed.inputs.at(model_.inputs()[*plan_.mask].name).tensor().shape().back();
-  if (fixedCapacity_ > 0 && *past > fixedCapacity_)
-    fail("the state has a length of {}, and its capacity was set to {}", *past, fixedCapacity_);
-  if (*past == 0)
-    capacity_ = 0;
-  else if (feed.length > capacity_)
-    capacity_ = fixedCapacity_ > 0 ? fixedCapacity_ : capacityFor(feed.length);
-  const int64_t padding = capacity_ - *past;
-  if (padding > 0 && !provenCapacities_.contains(capacity_)) {
-    fetchAll();
-    mayPad_ = hidesPadding(model_, plan_, withState(inputs), padding);
-    if (!mayPad_)
-      return;
-    provenCapacities_.insert(capacity_);
-  }
-  feed.mode = StateMode::Padded;
-  feed.padding = padding;
-}
-
-StateStore::Feed StateStore::feed(const Inputs &inputs, Variants &variants) {
-  Feed feed{.inputs = withState(inputs)};
-  if (mayPad_)
-    choosePadding(inputs, feed);
-  const auto fill = [&] {
-    feed.inputs = withState(inputs);
-    if (feed.padding > 0)
-      feed.inputs = padded(model_, plan_, std::move(feed.inputs), feed.padding);
-  };
-  fill();
-  feed.variant = variants.find(session::bind(model_, feed.inputs), feed.mode);
-  if (holder_ && feed.variant != holder_) {
-    fetchAll();
-    fill();
-  }
-  return feed;
-}
-
-void StateStore::surrender() {
-  for (Slot &slot : slots_)
-    if (slot.value && isPlaceholder(*slot.value))
-      slot.loss = "a run failed";
-}
-
-void StateStore::take(const Feed &feed, std::vector<Data> &outputs) {
-  holder_ = feed.variant;
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    const StateLink &link = plan_.links[i];
-    const Data output = std::exchange(outputs[link.output], Data());
-    Slot &slot = slots_[i] = {};
-    if (!output.isTensor()) {
-      slot.loss = "its output was not a tensor";
-      continue;
-    }
-    const Array &value = output.tensor();
-    slot.value = value;
-    if (!link.timeAxis || feed.mode != StateMode::Padded ||
-        (feed.padding == 0 && !isPlaceholder(value)))
-      continue;
-    const size_t axis = *link.timeAxis;
-    const int64_t held = axis < value.shape().size() ? value.shape()[axis] : -1;
-    if (isPlaceholder(value) && held < feed.length)
-      slot.loss = fmt::format("it outgrew its capacity of {}", held);
-    else if (!isPlaceholder(value) && held != feed.length + feed.padding)
-      slot.loss = "it did not grow with the mask";
-    else
-      slot.value = lastPlaces(value, axis, feed.length);
-  }
-}
-
-Inputs StateStore::spelledOut(Inputs inputs) {
-  fetchAll();
-  return withState(std::move(inputs));
+  const std::lock_guard lock(variant->mutex);
+  for (const KeptState::Link &link : variant->kept.links)
+    for (const std::optional<int64_t> parameter : {link.before, link.after})
+      if (parameter && variant->loaded && variant->loaded->executable)
+        variant->loaded->executable->bind(*parameter, nullptr);
 }
 
 Data StateStore::read(size_t output) const {
   for (size_t i = 0; i < slots_.size(); ++i)
-    if (plan_.links[i].output == output && slots_[i].value && slots_[i].loss.empty())
-      return valueOf(i).clone();
+    if (plan_.links[i].output == output && slots_[i].value)
+      return isPlaceholder(*slots_[i].value) ? fetch(slots_[i]) : slots_[i].value->clone();
   return {};
 }
 
 void StateStore::reset() {
-  std::ranges::fill(slots_, Slot());
-  holder_.reset();
+  for (Slot &slot : slots_)
+    slot = {.buffer = slot.buffer};
+}
+
+void StateStore::copyFrom(const StateStore &other) {
+  const auto ports = [](const StateLink &link) { return std::pair(link.output, link.input); };
+  if (!std::ranges::equal(plan_.links, other.plan_.links, {}, ports, ports))
+    fail("the two sessions do not keep the same state");
+  std::vector<Slot> copies;
+  for (const Slot &slot : other.slots_)
+    copies.push_back({slot.value ? std::optional(fetch(slot)) : std::nullopt, nullptr, slot.loss});
+  slots_ = std::move(copies);
+}
+
+StateStore::Step::Step(StateStore &store, const Inputs &inputs, const GivenBuffers &buffers)
+    : store_(store), inputs_(inputs), slots_(store.slots_), targets_(slots_.size()) {
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const StateLink &link = store.plan_.links[i];
+    const Port &port = store.model_.inputs()[link.input];
+    Slot &slot = slots_[i];
+    if (const auto buffer = buffers.find(link.input); buffer != buffers.end()) {
+      const TensorType &type = buffer->second->type();
+      slot = {placeholder(type.dtype, type.shape), buffer->second};
+    } else if (const auto given = inputs.find(port.name); given != inputs.end()) {
+      slot = {given->second.isTensor() ? std::optional(given->second.tensor()) : std::nullopt};
+      continue;
+    } else if (!slot.loss.empty()) {
+      fail("the state '{}' is lost, as {}; reset it, or give it as an input", port.name, slot.loss);
+    } else if (!slot.value && !port.hasDefault) {
+      slot = {store.zerosFor(link, inputs)};
+    }
+    if (slot.value)
+      inputs_[port.name] = *slot.value;
+  }
+}
+
+Inputs StateStore::Step::fetchInputs() const {
+  Inputs all = inputs_;
+  for (size_t i = 0; i < slots_.size(); ++i)
+    if (slots_[i].value)
+      all[store_.model_.inputs()[store_.plan_.links[i].input].name] = fetch(slots_[i]);
+  return all;
+}
+
+int64_t StateStore::Step::heldCapacity() const {
+  for (size_t i = 0; i < slots_.size(); ++i)
+    if (const std::optional<size_t> axis = store_.plan_.links[i].timeAxis;
+        axis && slots_[i].value && slots_[i].buffer && *axis < slots_[i].value->shape().size())
+      return slots_[i].buffer->type().shape[*axis];
+  return 0;
+}
+
+void StateStore::Step::switchTo(const std::shared_ptr<Variant> &variant) {
+  if (store_.bound_.lock() != variant)
+    store_.unbind();
+  store_.bound_ = variant;
+}
+
+void StateStore::Step::bind(Variant &variant) {
+  const ir::Function &function = variant.segment.function();
+  const auto typeOf = [&](int64_t parameter) -> const TensorType & {
+    return function.type(function.parameters()[parameter]);
+  };
+  runtime::Executable &executable = *variant.loaded->executable;
+  std::vector<Target> targets(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const KeptState::Link &link = variant.kept.links[i];
+    Slot &slot = slots_[i];
+    if (link.before && (!slot.buffer || slot.buffer->type() != typeOf(*link.before))) {
+      const TensorType &type = typeOf(*link.before);
+      std::shared_ptr<runtime::Buffer> buffer = store_.device_->allocate(type);
+      if (slot.buffer || !isPlaceholder(*slot.value))
+        buffer->write(resized(withType(fetch(slot), type.dtype), type.shape));
+      slot = {placeholder(slot.value->type(), slot.value->shape()), std::move(buffer)};
+    }
+    if (link.before)
+      executable.bind(*link.before, slot.buffer);
+    if (!link.after)
+      continue;
+    if (link.after == link.before) {
+      targets[i] = {slot.buffer, link.survivesFault};
+      continue;
+    }
+    const Slot &stored = store_.slots_[i];
+    const bool isSpare =
+        !stored.value && stored.buffer && stored.buffer->type() == typeOf(*link.after);
+    targets[i] = {isSpare ? stored.buffer : store_.device_->allocate(typeOf(*link.after))};
+    executable.bind(*link.after, targets[i].buffer);
+  }
+  targets_ = std::move(targets);
+}
+
+void StateStore::Step::finish(std::vector<Data> &outputs) {
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot &slot = slots_[i];
+    if (const std::optional<size_t> port = store_.plan_.links[i].output) {
+      const Data output = std::exchange(outputs[*port], Data());
+      slot = output.isTensor() ? Slot{output.tensor(), targets_[i].buffer}
+                               : Slot{.loss = "its output was not a tensor"};
+    } else if (slot.value && !isPlaceholder(*slot.value)) {
+      // The caller may change the array.
+      slot.value = slot.value->clone();
+    }
+  }
+  store_.slots_ = std::move(slots_);
+}
+
+void StateStore::Step::abandon(bool isFault) {
+  for (size_t i = 0; i < targets_.size(); ++i)
+    if (Slot &stored = store_.slots_[i]; stored.value && stored.buffer &&
+                                         stored.buffer == targets_[i].buffer &&
+                                         !(isFault && targets_[i].survivesFault))
+      stored = {.buffer = stored.buffer, .loss = "a run failed"};
 }
 
 } // namespace quadrel::session

@@ -45,6 +45,15 @@ def command(tmp_path):
     return Command(tmp_path)
 
 
+@pytest.fixture(params=["sim", "cuda"])
+def device(request):
+    import quadrel
+
+    if request.param == "cuda" and quadrel.get_device() != "GPU":
+        pytest.skip("there is no GPU")
+    return request.param
+
+
 @pytest.fixture
 def mlp(tmp_path):
     return small_models.save(small_models.perceptron(), tmp_path / "mlp.onnx")

@@ -157,8 +157,10 @@ def test_cpp_builds_against_the_library(command, tmp_path):
     package = command("config", "--cmake-dir").stdout.strip()
     configure = ["cmake", "-S", example, "-B", tmp_path, "-G", "Ninja", f"-DQuadrel_DIR={package}"]
     subprocess.check_call(configure)
-    subprocess.check_call(["cmake", "--build", tmp_path, "--target", "run_model"])
+    subprocess.check_call(["cmake", "--build", tmp_path, "--target", "run_model", "train"])
     assert digit_of(tmp_path / "run_model") == expected
+    trained = subprocess.check_output([tmp_path / "train"], text=True)
+    assert trained == "0.00 1.00 2.00 3.00 4.00 5.00 6.00 7.00 after 1 compile\n"
 
 
 def test_the_library_exports_only_its_interface():
@@ -166,6 +168,7 @@ def test_the_library_exports_only_its_interface():
     symbols = subprocess.check_output(listing, text=True).splitlines()
     assert any(symbol.startswith("quadrel::Session::run") for symbol in symbols)
     public = {"program", "util", "ops", "linear", "nn", "pooling", "bn", "gn", "rng", "collectives"}
+    public.add("core")
     for symbol in symbols:
         name = symbol.split("(")[0].split()[-1]
         assert name.startswith("quadrel::"), symbol

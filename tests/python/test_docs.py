@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GUIDES = [
     page
     for page in PAGES
-    if page.stem in ("README", "command-line", "python", "reports", "formats")
+    if page.stem in ("README", "command-line", "python", "reports", "formats", "functions")
 ]
 
 

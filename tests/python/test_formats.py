@@ -1,4 +1,4 @@
-"""Files that release 0.1.0 wrote still open. The fixtures are never written again."""
+"""Files that earlier releases wrote still open. The fixtures are never written again."""
 
 import json
 
@@ -20,6 +20,15 @@ def test_a_saved_model_of_format_1_opens():
     assert (report["target"]["name"], report["target"]["tiles"]) == ("small", 6)
     assert report["options"]["dims"] == {"batch": 2}
     assert (report["options"]["streaming"], report["options"]["keep_f32"]) == ("off", "relu*")
+
+
+def test_a_saved_module_of_format_1_opens():
+    session = quadrel.InferenceSession(FIXTURES / "module-1.qdx")
+    x = np.linspace(-1, 1, 2 * 48, dtype=np.float32).reshape(2, 48)
+    y = np.maximum(x @ ((np.arange(48 * 48, dtype=np.float32).reshape(48, 48) % 7 - 3) / 8), 0)
+    for runs in (1, 2):
+        found = session.run(["y", "total"], {"x": x, "gain": 2})
+        assert_close(found, [np.pad(8 * y, [(0, 1), (0, 0)], constant_values=-np.inf), runs * y.sum(0)])
 
 
 def test_a_target_file_of_format_1_opens(command):

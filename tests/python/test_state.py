@@ -1,5 +1,7 @@
 """State between runs, against ONNX Runtime with the state passed by hand."""
 
+import re
+
 import numpy as np
 import pytest
 import small_models as models
@@ -66,46 +68,89 @@ class Conversation:
 
 
 def capacity_in(report):
-    return report["options"]["shapes"]["past.key"][1]
+    said = re.search(r"capacity of (\d+)", " ".join(report["assumptions"]))
+    return said and int(said[1])
 
 
-def test_a_longer_past_needs_no_new_variant():
-    talk = Conversation(decoder())
-    assert capacity_in(talk.say(5)) == 0
+@pytest.mark.parametrize("positions", POSITIONS)
+@pytest.mark.parametrize("masked", ["-1e9", "0.0"])
+def test_a_longer_past_needs_no_new_variant(device, positions, masked):
+    talk = Conversation(decoder(positions, masked), device=device)
+    talk.say(5)
     reports = [talk.say(1) for _ in range(12)]
-    assert capacity_in(reports[0]) == 255
-    assert all(report == reports[0] for report in reports)
+    assert talk.session.compile_count == 2
+    assert [report["options"]["shapes"]["past.key"][1] for report in reports] == [*range(5, 17)]
     talk.say(1, ("present.value", "y", "present.key"))
 
 
-def test_state_moves_between_variants_and_grows():
-    talk = Conversation(decoder())
+def test_state_moves_between_variants_and_grows(device):
+    talk = Conversation(decoder(), device=device)
     capacities = [capacity_in(talk.say(tokens)) for tokens in (250, 1, 3, 1, 1, 1)]
-    assert capacities == [0, 255, 255, 255, 511, 511]
+    assert capacities == [None, 256, 256, 256, 256, 512]
 
 
-def test_a_dimension_sets_the_capacity():
+def test_a_step_past_a_fixed_capacity_is_refused_and_loses_nothing(device):
+    talk = Conversation(decoder(), dims={"past": 4}, device=device)
+    with pytest.raises(quadrel.InputError, match="capacity was set to 5"):
+        talk.session.run(None, talk.inputs(6))
+    talk.say(3)
+    with pytest.raises(quadrel.InputError, match="6 long, and its capacity was set to 5"):
+        talk.session.run(None, talk.inputs(3))
+    talk.say(1)
+    talk.say(1, ("y", "present.key"))
+
+
+def test_check_reports_the_step_that_a_session_runs():
     talk = Conversation(decoder(), dims={"past": 4})
     for tokens in (3, 1, 1):
         report = talk.say(tokens)
     dims = {"batch": 2, "past": 4, "tokens": 1, "total": 5}
     assert report == quadrel.check(decoder(), state=CACHE, dims=dims).to_dict()
-    with pytest.raises(quadrel.InputError, match="outgrew its capacity of 4"):
-        talk.session.run(None, talk.inputs(1))
 
 
-@pytest.mark.parametrize(
-    "model", [decoder("counted"), decoder(masked="0.0")], ids=["place", "mask"]
-)
-def test_a_model_that_would_see_padding_gets_none(model):
-    talk = Conversation(model)
-    reports = [talk.say(tokens) for tokens in (3, 1, 1)]
-    assert [capacity_in(report) for report in reports] == [0, 3, 4]
-    assert "pass through the host" in " ".join(reports[-1]["assumptions"])
+def test_a_graph_that_a_capacity_could_change_is_compiled_for_each_length(device):
+    model = models.parse(
+        """(float[1, tokens] x, float[1, past] before) => (float[1, total] after, float[1, 1] y) {
+            after = Concat<axis = 1>(before, x)
+            top, places = TopK<largest = 0>(after, one)  y = Identity(top) }""",
+        one=np.array([1]),
+    )
+    state = {"after": "before"}
+    session = quadrel.InferenceSession(model, state=state, device=device)
+    values = np.abs(normal(1, 4)) + 1
+    for i in range(4):
+        assert_close(session.run(["y"], {"x": values[:, i : i + 1]}), [values[:, : i + 1].min(1)[None]])
+    checked = quadrel.check(model, state=state, dims={"tokens": 1, "past": 3})
+    for report in (session.report(), checked):
+        assert "each length of the state is compiled for" in " ".join(report.to_dict()["assumptions"])
 
 
-def test_state_is_set_reset_and_survives_a_wrong_input():
-    talk = Conversation(decoder())
+def test_bench_and_a_change_of_provider_keep_the_state(device):
+    talk = Conversation(decoder(), device=device)
+    talk.say(4)
+    talk.say(1)
+    for transfers in (False, True):
+        talk.session.bench(talk.inputs(1) | talk.past, iterations=2, warmup=1, transfers=transfers)
+        talk.say(1)
+    talk.session.set_providers(["CPUExecutionProvider"])
+    talk.say(1, ("y", "present.key"))
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_state_at_a_lower_precision(device, precision):
+    talk = Conversation(decoder(), device=device, precision=precision)
+    for tokens in (4, 1, 1):
+        inputs = talk.inputs(tokens)
+        expected = reference(talk.model, inputs | talk.past)
+        found = talk.session.run(["y", "present.key", "present.value"], inputs)
+        for got, wanted in zip(found, expected, strict=True):
+            assert got.dtype == np.float32
+            np.testing.assert_allclose(got, wanted, atol=0.02 if precision == "f16" else 0.15)
+        talk.past = dict(zip(talk.past, expected[1:], strict=True))
+
+
+def test_state_is_set_reset_and_survives_a_wrong_input(device):
+    talk = Conversation(decoder(), device=device)
     talk.say(4)
     earlier = talk.past
     talk.say(1)
@@ -141,8 +186,8 @@ def recurrence():
 RECURRENT = {"next_*": "*", "more": "count"}
 
 
-def test_state_of_one_shape_starts_at_zero():
-    session = quadrel.InferenceSession(recurrence(), state=RECURRENT)
+def test_state_of_one_shape_starts_at_zero(device):
+    session = quadrel.InferenceSession(recurrence(), state=RECURRENT, device=device)
     state = {"a": 0 * normal(3, 64), "b": 0 * normal(3, 64), "count": np.array(0)}
     for step in range(5):
         inputs = {"x": normal(3, 64, seed=step)}
@@ -151,20 +196,56 @@ def test_state_of_one_shape_starts_at_zero():
         assert_close(session.run(["y", "more"], inputs), [y, state["count"]])
 
 
-def test_a_run_that_fails_on_the_device_loses_the_state():
+def test_state_survives_a_fault_that_the_device_finds(device):
     model = models.parse(
         """(int64[1] i, float[4] sum) => (float[4] more) {
-            at = Neg(i)  row = Gather(table, at)  more = Add(sum, row) }""",
+            at = Neg(i)  row = Gather(table, at)  one = Constant<value_float = 1.0>()
+            step = Add(row, one)  more = Add(sum, step) }""",
         table=normal(3),
     )
-    session = quadrel.InferenceSession(model, state={"more": "sum"})
+    session = quadrel.InferenceSession(model, state={"more": "sum"}, device=device)
     session.run(None, {"i": [0]})
     with pytest.raises(quadrel.InputError, match="range"):
         session.run(None, {"i": [9]})
+    assert_close(session.run(["more"], {"i": [0]}), [np.full(4, 2 * (normal(3)[0] + 1))])
+
+
+def test_a_fault_after_a_write_in_place_is_never_silent(device):
+    model = models.parse(
+        """(int64[2] i, float[2] x, float[4] slots) => (float[4] next) {
+            at = Neg(i)  next = ScatterElements(slots, at, x) }"""
+    )
+    session = quadrel.InferenceSession(model, state={"next": "slots"}, device=device)
+    session.run(None, {"i": [0, -1], "x": [1, 2]})
+    with pytest.raises(quadrel.InputError, match="range"):
+        session.run(None, {"i": [-2, -9], "x": [3, 4]})
     with pytest.raises(quadrel.InputError, match="a run failed"):
-        session.run(None, {"i": [0]})
+        session.run(None, {"i": [0, -1], "x": [1, 2]})
     session.reset_state()
-    assert_close(session.run(["more"], {"i": [0]}), [np.full(4, normal(3)[0])])
+    assert_close(session.run(["next"], {"i": [-2, -3], "x": [5, 6]}), [np.float32([0, 0, 5, 6])])
+
+
+def test_state_is_kept_where_data_decides_a_size(device):
+    model = models.parse(
+        """(float[4] x, int64 count) => (int64 more, int64[1, n] at) {
+            at = NonZero(x)  size = Size(at)  more = Add(count, size) }"""
+    )
+    session = quadrel.InferenceSession(model, state={"more": "count"}, device=device)
+    totals = [session.run(["more"], {"x": x})[0] for x in ([1, 0, 2, 0], [1, 1, 1, 0], [0, 3, 3, 0])]
+    assert totals == [2, 5, 7]
+
+
+def test_state_takes_inputs_that_are_on_the_gpu(device):
+    if device != "cuda":
+        pytest.skip("it is about tensors on a GPU")
+    talk = Conversation(decoder(), device=device)
+    for tokens in (3, 1, 1, 2, 1):
+        inputs = talk.inputs(tokens)
+        y, *present = reference(talk.model, inputs | talk.past)
+        talk.past = dict(zip(talk.past, present, strict=True))
+        on_gpu = {name: quadrel.OrtValue.ortvalue_from_numpy(one, "cuda") for name, one in inputs.items()}
+        assert_close([talk.session.run(["y"], on_gpu)[0].numpy()], [y])
+    talk.say(1, ("y", "present.key"))
 
 
 def test_the_command_takes_state(command, tmp_path):

@@ -29,19 +29,6 @@ Value multiplyMatrices(Value a, Value b) {
   return emit(Contract{}, {a, b}, {a.dtype(), joined(batch, {left[0], right[1]})});
 }
 
-void checkWindow(std::string_view op, Value x, const std::vector<Window> &window) {
-  if (window.empty() || x.rank() != std::ssize(window) + 2)
-    fail("{}: expected a batch axis, spatial axes and channels for a window of {} axes, found {}",
-         op, window.size(), toString(x.shape()));
-  constexpr int64_t limit = int64_t{1} << 31;
-  for (const Window &axis : window)
-    if (std::min({axis.size, axis.stride, axis.dilation}) < 1 ||
-        std::max({axis.size, axis.stride, axis.dilation, axis.padLow, axis.padHigh}) > limit ||
-        std::min(axis.padLow, axis.padHigh) < -limit)
-      fail("{}: a window cannot have size {}, stride {}, dilation {} and padding {} and {}", op,
-           axis.size, axis.stride, axis.dilation, axis.padLow, axis.padHigh);
-}
-
 /// Moves negative padding out of the window, and into a slice of `x`.
 Value crop(Value x, std::vector<Window> &window, Scalar padding) {
   Axes low(x.rank());

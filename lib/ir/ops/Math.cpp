@@ -2,6 +2,7 @@
 
 #include "lib/support/Fail.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -102,6 +103,18 @@ Value repeatElements(Value x, int64_t axis, int64_t count) {
   const Value copies =
       broadcast(unsqueeze(x, axis + 1), spliced(shape, axis + 1, axis + 1, {count}));
   return reshape(copies, spliced(shape, axis, axis + 1, {shape[axis] * count}));
+}
+
+Value takeKnown(Value x, const Axes &indices, int64_t axis) {
+  const int64_t count = std::ssize(indices);
+  if (count <= 1)
+    return sliceAxis(x, axis, count == 0 ? 0 : indices[0], count);
+  const int64_t step = indices[1] - indices[0];
+  if (std::ranges::adjacent_find(indices, [&](int64_t a, int64_t b) { return b - a != step; }) !=
+      indices.end())
+    return take(x, indexVector(*x.function, indices), axis);
+  return step == 0 ? repeatElements(sliceAxis(x, axis, indices[0], 1), axis, count)
+                   : sliceAxis(x, axis, indices[0], count, step);
 }
 
 Value padAxis(Value x, int64_t axis, int64_t low, int64_t high, double value) {

@@ -26,10 +26,8 @@ Value probit(Value p) {
 } // namespace
 
 PostTransform postTransformOf(Operation &op) {
-  const std::initializer_list<std::string_view> names = {"NONE", "SOFTMAX", "LOGISTIC",
-                                                         "SOFTMAX_ZERO", "PROBIT"};
-  return static_cast<PostTransform>(std::ranges::find(names, op.choice("post_transform", names)) -
-                                    names.begin());
+  return choiceOf<PostTransform>(op, "post_transform",
+                                 {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"});
 }
 
 Value transformed(Value scores, PostTransform transform) {

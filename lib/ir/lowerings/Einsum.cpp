@@ -1,8 +1,14 @@
-// Einsum, as matrix products from left to right.
+#include "lib/ir/lowerings/Einsum.hpp"
 
-#include "onnx-import/rules/Rules.hpp"
+#include "lib/ir/Math.hpp"
+#include "lib/support/Fail.hpp"
 
-namespace quadrel::importer {
+#include <algorithm>
+#include <cctype>
+#include <functional>
+#include <map>
+
+namespace quadrel::ir {
 namespace {
 
 /// A letter's code, or for an axis under an ellipsis, its place from the end: -1, -2 and so on.
@@ -53,7 +59,7 @@ Value arranged(const Operand &x, const Labels &order) {
   Axes permutation;
   for (const int64_t label : order)
     permutation.push_back(placeOf(x.labels, label));
-  return ir::transpose(x.value, permutation);
+  return transpose(x.value, permutation);
 }
 
 /// Takes the diagonal of each pair of axes that share a label, and drops the axes of size 1, which
@@ -65,10 +71,9 @@ Operand simplified(Operand x) {
     if (x.value.shape()[first] != size)
       fail("a diagonal needs axes of one size, found {}", toString(x.value.shape()));
     if (first < axis) {
-      const Value paired = ir::moveAxis(x.value, axis, first + 1);
-      const Value line =
-          ir::reshape(paired, spliced(paired.shape(), first, first + 2, {size * size}));
-      x.value = ir::sliceAxis(line, first, 0, size, size + 1);
+      const Value paired = moveAxis(x.value, axis, first + 1);
+      const Value line = reshape(paired, spliced(paired.shape(), first, first + 2, {size * size}));
+      x.value = sliceAxis(line, first, 0, size, size + 1);
     } else if (size == 1) {
       x.value = squeeze(x.value, {axis});
     } else {
@@ -84,23 +89,22 @@ Operand summedExcept(const Operand &x, const Labels &kept) {
   for (int64_t axis = 0; axis < x.value.rank(); ++axis)
     if (!has(kept, x.labels[axis]))
       axes.push_back(axis);
-  return {squeeze(ir::reduce(Combine::Sum, x.value, axes), axes),
+  return {squeeze(reduce(Combine::Sum, x.value, axes), axes),
           those(x.labels, [&](int64_t label) { return has(kept, label); })};
 }
 
 class Contraction {
 public:
-  explicit Contraction(Operation &op) {
-    std::string equation = op.text("equation");
+  Contraction(std::string equation, const std::vector<Value> &inputs) {
     std::erase(equation, ' ');
     const size_t arrow = equation.find("->");
     std::string_view terms = std::string_view(equation).substr(0, arrow);
-    if (std::ranges::count(terms, ',') + 1 != op.inputCount())
-      fail("expected a term for each of {} inputs, found '{}'", op.inputCount(), equation);
-    for (size_t i = 0; i < op.inputCount(); ++i) {
+    if (std::ranges::count(terms, ',') + 1 != inputs.size())
+      fail("expected a term for each of {} inputs, found '{}'", inputs.size(), equation);
+    for (size_t i = 0; i < inputs.size(); ++i) {
       const std::string_view term = terms.substr(0, terms.find(','));
       terms.remove_prefix(std::min(term.size() + 1, terms.size()));
-      addOperand(op.in(i), term);
+      addOperand(inputs[i], term);
     }
     if (arrow != std::string::npos)
       output_ = parseTerm(equation.substr(arrow + 2), ellipsisRank_);
@@ -124,7 +128,7 @@ public:
     }
     total = summedExcept(total, output_);
     const Labels order = those(output_, [&](int64_t label) { return has(total.labels, label); });
-    return ir::reshape(arranged(total, order), shapeOf(output_));
+    return reshape(arranged(total, order), shapeOf(output_));
   }
 
 private:
@@ -161,14 +165,13 @@ private:
     const Labels columns = those(b.labels, [&](int64_t label) { return !has(a.labels, label); });
     const auto matrix = [&](const Operand &x, const Labels &first, const Labels &second) {
       const Shape sides{elementCount(shapeOf(first)), elementCount(shapeOf(second))};
-      return ir::reshape(arranged(x, joined(joined(batch, first), second)),
-                         joined(shapeOf(batch), sides));
+      return reshape(arranged(x, joined(joined(batch, first), second)),
+                     joined(shapeOf(batch), sides));
     };
     const Value left = matrix(a, rows, depth);
     const Value right = matrix(b, depth, columns);
     const Labels labels = joined(joined(batch, rows), columns);
-    return {ir::reshape(depth.empty() ? left * right : ir::matmul(left, right), shapeOf(labels)),
-            labels};
+    return {reshape(depth.empty() ? left * right : matmul(left, right), shapeOf(labels)), labels};
   }
 
   std::vector<Operand> operands_;
@@ -180,8 +183,8 @@ private:
 
 } // namespace
 
-Rules einsumRules() {
-  return {{"Einsum", [](Operation &op) -> Results { return Contraction(op).result(); }}};
+Value einsum(std::string equation, const std::vector<Value> &operands) {
+  return Contraction(std::move(equation), operands).result();
 }
 
-} // namespace quadrel::importer
+} // namespace quadrel::ir

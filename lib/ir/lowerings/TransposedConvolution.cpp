@@ -1,17 +1,21 @@
 // Transposed convolution, in two ways. Neither multiplies an input by a zero that is no weight of
 // the model's, so an infinity or a NaN reaches only the outputs that read it.
 
-#include "onnx-import/rules/Rules.hpp"
-#include "onnx-import/rules/Windows.hpp"
+#include "lib/ir/lowerings/TransposedConvolution.hpp"
 
-#include <cmath>
+#include "lib/ir/Math.hpp"
+#include "lib/support/Fail.hpp"
+
+#include <algorithm>
 #include <span>
 
-namespace quadrel::importer {
+namespace quadrel::ir {
 namespace {
 
+using Windows = std::vector<Window>;
+
 /// The most inputs along one axis that add to one output.
-int64_t overlapOf(const ir::Window &window) { return ceilDiv(window.span(), window.stride); }
+int64_t overlapOf(const Window &window) { return ceilDiv(window.span(), window.stride); }
 
 /// Output position q * stride + r takes only the taps r, r + stride, ..., so each phase r is an
 /// ordinary convolution of the input. They run as one, with more channels, and are interleaved. An
@@ -23,7 +27,7 @@ int64_t overlapOf(const ir::Window &window) { return ceilDiv(window.span(), wind
 class PhaseConvolution {
 public:
   PhaseConvolution(Value x, const Windows &windows)
-      : x_(channelsLast(x)), windows_(windows), axes_(std::ssize(windows)) {}
+      : x_(moveAxis(x, 1, -1)), windows_(windows), axes_(std::ssize(windows)) {}
 
   /// `weights` are [group, channel, feature, tap...].
   Value apply(Value weights) const {
@@ -38,7 +42,7 @@ public:
     Shape shape{y.shape()[0]};
     for (int64_t axis = 1; axis < y.rank(); axis += 2)
       shape.push_back(sizeOfAxes(y.shape(), axis, axis + 2));
-    return ir::reshape(y, shape);
+    return reshape(y, shape);
   }
 
 private:
@@ -61,8 +65,8 @@ private:
     const int64_t phases = std::min(windows_[i].stride, windows_[i].size);
     const int64_t taps = windows_[i].size / phases;
     const auto from = [&](Value all, int64_t first) {
-      return ir::reshape(ir::sliceAxis(all, axis, first, taps * phases),
-                         spliced(all.shape(), axis, axis + 1, {taps, phases}));
+      return reshape(sliceAxis(all, axis, first, taps * phases),
+                     spliced(all.shape(), axis, axis + 1, {taps, phases}));
     };
     if (longPhases(i) == 0)
       return from(weights, 0);
@@ -72,8 +76,8 @@ private:
     const Value shared = weights * alongAxis(realVector(*weights.function, weights.dtype(), shares),
                                              axis, weights.rank());
     const Value later =
-        ir::sliceAxis(from(shared, longPhases(i)), axis + 1, phases - longPhases(i), longPhases(i));
-    return ir::concat({from(shared, 0), later}, axis + 1);
+        sliceAxis(from(shared, longPhases(i)), axis + 1, phases - longPhases(i), longPhases(i));
+    return concat({from(shared, 0), later}, axis + 1);
   }
 
   /// Separates the first and second parts along spatial axis `i`, as terms of one shape.
@@ -91,10 +95,8 @@ private:
         continue;
       }
       const int64_t length = values.shape()[axis] - 1;
-      const Value first =
-          ir::sliceAxis(ir::sliceAxis(values, axis, 1, length), axis + 1, 0, stride);
-      const Value second =
-          ir::sliceAxis(ir::sliceAxis(values, axis, 0, length), axis + 1, stride, count);
+      const Value first = sliceAxis(sliceAxis(values, axis, 1, length), axis + 1, 0, stride);
+      const Value second = sliceAxis(sliceAxis(values, axis, 0, length), axis + 1, stride, count);
       aligned.push_back({first, counts});
       // Padding is a copy, while a single phase can be broadcast in place.
       const Value isPhaseZero = equal(positions(first, axis + 1), 0);
@@ -127,9 +129,9 @@ private:
                        .padLow = overlapOf(windows_[i]) - 1,
                        .padHigh = overlapOf(windows_[i]) - 1});
     }
-    weights = ir::transpose(weights, spliced(spliced({0, 2, 1}, 2, 2, tapAxes), 1, 1, phaseAxes));
-    weights = ir::reshape(weights,
-                          spliced({groups * elementCount(phases) * features, depth}, 1, 1, taps));
+    weights = transpose(weights, spliced(spliced({0, 2, 1}, 2, 2, tapAxes), 1, 1, phaseAxes));
+    weights =
+        reshape(weights, spliced({groups * elementCount(phases) * features, depth}, 1, 1, taps));
 
     const Value y = ir::convolve(x_, weights, dense, groups);
     const Shape channels = spliced({groups, features}, 1, 1, phases);
@@ -137,7 +139,7 @@ private:
     for (int64_t i = 0; i < axes_; ++i)
       order.insert(order.end(), {1 + i, axes_ + 2 + i});
     order.insert(order.end(), {axes_ + 1, (2 * axes_) + 2});
-    return ir::transpose(ir::reshape(y, spliced(y.shape(), axes_ + 1, axes_ + 2, channels)), order);
+    return transpose(reshape(y, spliced(y.shape(), axes_ + 1, axes_ + 2, channels)), order);
   }
 
   Value x_;
@@ -146,22 +148,22 @@ private:
 };
 
 /// Sums patches, whose positions are `axis` and whose taps are the next axis, into one axis.
-Value addOverlaps(Value patches, int64_t axis, const ir::Window &window) {
+Value addOverlaps(Value patches, int64_t axis, const Window &window) {
   const Shape shape = patches.shape();
   const int64_t overlap = overlapOf(window);
   const int64_t outer = sizeOfAxes(shape, 0, axis);
   const int64_t inner = sizeOfAxes(shape, axis + 2, patches.rank());
   const int64_t spread = window.size * window.dilation;
-  Value y = ir::reshape(patches, {outer, shape[axis], window.size, 1, inner});
-  y = ir::reshape(padAxis(y, 3, 0, window.dilation - 1), {outer, shape[axis], spread, inner});
+  Value y = reshape(patches, {outer, shape[axis], window.size, 1, inner});
+  y = reshape(padAxis(y, 3, 0, window.dilation - 1), {outer, shape[axis], spread, inner});
   y = padAxis(y, 2, 0, (overlap * window.stride) - spread);
   // Cut into rows of one stride, row t of patch q - t lands on row q of the result. Those rows lie
   // `overlap - 1` apart, so a dilated pool sums them.
-  y = ir::reshape(y, {outer, shape[axis] * overlap, window.stride * inner});
+  y = reshape(y, {outer, shape[axis] * overlap, window.stride * inner});
   const int64_t gap = overlap - 1;
   if (gap > 0)
-    y = ir::pool(Combine::Sum, y, {{overlap, overlap, gap, gap * gap, gap * gap}});
-  return ir::reshape(y, spliced(shape, axis, axis + 2, {y.shape()[1] * window.stride}));
+    y = pool(Combine::Sum, y, {{overlap, overlap, gap, gap * gap, gap * gap}});
+  return reshape(y, spliced(shape, axis, axis + 2, {y.shape()[1] * window.stride}));
 }
 
 /// Multiplies each input by the whole kernel, and adds the patches up where they overlap. It holds
@@ -172,36 +174,19 @@ Value addPatches(Value x, Value weights, const Windows &windows) {
   const int64_t depth = weights.shape()[1];
   const Shape patch = spliced(weights.shape(), 0, 2, {});
   const Shape places = spliced(x.shape(), 1, 2, {});
-  const Value rows = ir::reshape(channelsLast(x), {elementCount(places), groups, depth});
-  const Value products = ir::matmul(ir::moveAxis(rows, 1, 0),
-                                    ir::reshape(weights, {groups, depth, elementCount(patch)}));
+  const Value rows = reshape(moveAxis(x, 1, -1), {elementCount(places), groups, depth});
+  const Value products =
+      matmul(moveAxis(rows, 1, 0), reshape(weights, {groups, depth, elementCount(patch)}));
   // From [group, batch, position..., feature, tap...] to [batch, (position, tap)..., channel].
-  Value y = ir::reshape(products, spliced(spliced(patch, 0, 0, places), 0, 0, {groups}));
+  Value y = reshape(products, spliced(spliced(patch, 0, 0, places), 0, 0, {groups}));
   Axes order{1};
   for (int64_t i = 0; i < axes; ++i)
     order.insert(order.end(), {2 + i, axes + 3 + i});
   order.insert(order.end(), {0, axes + 2});
-  y = ir::transpose(y, order);
+  y = transpose(y, order);
   for (int64_t i = 0; i < axes; ++i)
     y = addOverlaps(y, 1 + i, windows[i]);
-  return ir::reshape(y, spliced(y.shape(), axes + 1, axes + 3, {groups * patch[0]}));
-}
-
-/// Whether the weights are all finite, if that is known before a run.
-std::optional<bool> areFinite(Trace &trace, Value weights) {
-  if (trace.level(weights) > Level::Constant)
-    return {};
-  Array array;
-  try {
-    array = trace.evaluate(weights);
-  } catch (const Error &) {
-    // They are in a file that `check` may lack. A run would report that.
-    return true;
-  }
-  for (int64_t i = 0; i < array.size(); ++i)
-    if (!std::isfinite(Scalar::at(array, i).real()))
-      return false;
-  return true;
+  return reshape(y, spliced(y.shape(), axes + 1, axes + 3, {groups * patch[0]}));
 }
 
 /// Whether the patches are small in themselves, or beside the result.
@@ -209,7 +194,7 @@ bool patchesAreSmall(Value x, Value grouped, const Windows &windows) {
   constexpr double mostElements = 1 << 24;
   constexpr double mostOverlapping = 16;
   double overlapping = 1;
-  for (const ir::Window &window : windows)
+  for (const Window &window : windows)
     overlapping *= overlapOf(window);
   const double places = elementCount(spliced(x.shape(), 1, 2, {}));
   return overlapping <= mostOverlapping ||
@@ -218,30 +203,24 @@ bool patchesAreSmall(Value x, Value grouped, const Windows &windows) {
 
 } // namespace
 
-Value convolveTransposed(Builder &builder, Value x, Value weights, const Windows &windows,
-                         int64_t groups) {
+Value convolveTransposed(Value x, Value weights, const Windows &windows, int64_t groups,
+                         const TrustsWeights &trustsWeights) {
   if (weights.shape()[0] != x.shape()[1] || x.shape()[1] % groups != 0)
     fail("expected weights for {} channels in {} groups, found {}", x.shape()[1], groups,
          toString(weights.shape()));
   const Value grouped =
-      ir::reshape(weights, spliced(weights.shape(), 0, 1, {groups, x.shape()[1] / groups}));
-  const auto isSparse = [](const ir::Window &window) {
+      reshape(weights, spliced(weights.shape(), 0, 1, {groups, x.shape()[1] / groups}));
+  const auto isSparse = [](const Window &window) {
     return window.stride > 1 && window.dilation > 1;
   };
   if (std::ranges::any_of(windows, isSparse))
     return addPatches(x, grouped, windows);
   // Where patches overlap, a convolution pads its input with zeros, which every weight meets.
-  if (std::ranges::any_of(windows,
-                          [](const ir::Window &window) { return overlapOf(window) > 1; })) {
-    const std::optional<bool> finite = areFinite(builder.trace(), weights);
-    if (finite ? !*finite : patchesAreSmall(x, grouped, windows))
-      return addPatches(x, grouped, windows);
-    if (!finite)
-      builder.faultIf(~less(abs(weights), infinity),
-                      "a weight is infinite or NaN, which a kernel this large allows only if it is "
-                      "a constant");
-  }
+  const auto overlaps = [](const Window &window) { return overlapOf(window) > 1; };
+  if (std::ranges::any_of(windows, overlaps) &&
+      !trustsWeights(patchesAreSmall(x, grouped, windows)))
+    return addPatches(x, grouped, windows);
   return PhaseConvolution(x, windows).apply(grouped);
 }
 
-} // namespace quadrel::importer
+} // namespace quadrel::ir
