@@ -1,5 +1,5 @@
-# quadrel_embed_page(<target> <name>) lets a target include "pages/<name>.inc": a string literal of
-# pages/<name>.html, with its style sheets and scripts in place.
+# quadrel_embed_page(<target> <name>) lets a target include "report/pages/<name>.inc": a string
+# literal of report/pages/<name>.html, with its style sheets and scripts in place.
 #
 # The build runs this same file as a script to write the literal.
 
@@ -22,9 +22,9 @@ if(CMAKE_SCRIPT_MODE_FILE)
 endif()
 
 function(quadrel_embed_page target name)
-  set(literal ${PROJECT_BINARY_DIR}/generated/pages/${name}.inc)
-  file(GLOB assets CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/pages/*.css ${PROJECT_SOURCE_DIR}/pages/*.js)
-  set(page ${PROJECT_SOURCE_DIR}/pages/${name}.html)
+  set(literal ${PROJECT_BINARY_DIR}/generated/report/pages/${name}.inc)
+  file(GLOB assets CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/report/pages/*.css ${PROJECT_SOURCE_DIR}/report/pages/*.js)
+  set(page ${PROJECT_SOURCE_DIR}/report/pages/${name}.html)
   add_custom_command(
     OUTPUT ${literal}
     COMMAND ${CMAKE_COMMAND} -DPAGE=${page} -DLITERAL=${literal} -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}

@@ -13,12 +13,17 @@ MAY_INCLUDE = {
     "compiler": {"lib", "mlir", "llvm"},
     "runtime": {"lib"},
     "simulator": {"lib", "runtime", "llvm"},
-    "session": {"lib", "onnx-import", "compiler", "runtime", "simulator", "pages"},
-    "pages": set(),
-    "tools": {"pages"},
+    "session": {"lib", "onnx-import", "compiler", "runtime", "simulator", "report"},
+    "report": {"lib"},
+    "tools": {"report"},
     "python": set(),
     "poplar": set(),
     "examples": set(),
+}
+# Where a folder may see only a part of another.
+ONLY_THROUGH = {
+    ("session", "onnx-import"): "onnx-import/Model.hpp",
+    ("tools", "report"): "report/pages/",
 }
 RESTRICTED = set(MAY_INCLUDE).union(*MAY_INCLUDE.values())
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
@@ -32,7 +37,7 @@ def is_allowed(folder: str, header: str) -> bool:
         return not slash
     if first == "..":
         return False
-    if first == "onnx-import" and folder != first and header != "onnx-import/Model.hpp":
+    if not header.startswith(ONLY_THROUGH.get((folder, first), "")):
         return False
     return first == folder or first not in RESTRICTED or first in MAY_INCLUDE[folder]
 

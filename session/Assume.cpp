@@ -1,8 +1,8 @@
 #include "session/Assume.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
 #include "session/Bind.hpp"
-#include "session/ModelState.hpp"
 #include "session/state/Capacity.hpp"
 #include "session/state/Keep.hpp"
 

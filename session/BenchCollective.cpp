@@ -2,6 +2,7 @@
 #include "compiler/tile/Compile.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Spelling.hpp"
+#include "lib/support/Text.hpp"
 #include "lib/tile/Measure.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "runtime/cuda/Communicator.hpp"
@@ -9,7 +10,6 @@
 #include "runtime/cuda/Probe.hpp"
 #include "session/GpuPlacement.hpp"
 #include "session/Options.hpp"
-#include "session/Text.hpp"
 #include "session/Timings.hpp"
 #include "simulator/SystemSimulator.hpp"
 

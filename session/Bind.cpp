@@ -1,9 +1,9 @@
 #include "session/Bind.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Text.hpp"
 #include "session/Dimensions.hpp"
-#include "session/ModelState.hpp"
-#include "session/Text.hpp"
 
 namespace quadrel::session {
 namespace {

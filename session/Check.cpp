@@ -1,15 +1,15 @@
 // What can be said of a model with no device and no data.
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
 #include "quadrel/Session.hpp"
+#include "report/FoldedNodes.hpp"
 #include "session/Assume.hpp"
 #include "session/Bind.hpp"
 #include "session/Compilers.hpp"
-#include "session/ModelState.hpp"
 #include "session/Options.hpp"
-#include "session/report/FoldedNodes.hpp"
-#include "session/report/Remedies.hpp"
-#include "session/report/Reports.hpp"
+#include "session/Remedies.hpp"
+#include "session/RunReport.hpp"
 
 namespace quadrel {
 namespace {
@@ -23,7 +23,7 @@ Report estimateRun(const Model &model, const SessionOptions &resolved, const Inp
     report.assume(assumption);
   for (const frontend::Segment &segment : run.segments) {
     Report part = estimate(segment.module, resolved, cacheOf(model));
-    listFoldedNodes(segment.function(), part.ops);
+    report::listFoldedNodes(segment.function(), part.ops);
     report.append(std::move(part));
   }
   return report.finish(model, resolved, withShapesOf(inputs, resolved.sizes));

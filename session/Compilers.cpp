@@ -3,12 +3,12 @@
 #include "compiler/cuda/Compile.hpp"
 #include "lib/support/Parallel.hpp"
 #include "lib/tile/Measure.hpp"
+#include "report/Profile.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/GpuPlacement.hpp"
 #include "session/Options.hpp"
 #include "session/Programs.hpp"
-#include "session/report/Profile.hpp"
 #include "simulator/Jit.hpp"
 
 namespace quadrel::session {
@@ -60,7 +60,7 @@ Report estimate(const ir::Module &module, const SessionOptions &options, const C
   compiler::Options compiling = compilerOptions(options);
   compiling.generateCode = false;
   const auto system = systemFor(module, options, compiling, cache);
-  return withProfile(tile::measure(*system), {system});
+  return report::withProfile(tile::measure(*system), {system});
 }
 
 std::string textAfter(compiler::Phase phase, const ir::Module &module,

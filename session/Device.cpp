@@ -1,13 +1,13 @@
 #include "session/Device.hpp"
 
 #include "lib/tile/Measure.hpp"
+#include "report/Profile.hpp"
 #include "runtime/cuda/CudaBuffer.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/Compilers.hpp"
 #include "session/GpuPlacement.hpp"
 #include "session/Options.hpp"
-#include "session/report/Profile.hpp"
 #include "simulator/Buffer.hpp"
 #include "simulator/SystemSimulator.hpp"
 
@@ -29,11 +29,11 @@ public:
     const auto system = systemFor(module, options_, compilerOptions(options_), cache);
     const Report described = tile::describe(*system);
     if (!described.fits())
-      return {.report = [system] { return withProfile(tile::measure(*system), {system}); }};
+      return {.report = [system] { return report::withProfile(tile::measure(*system), {system}); }};
     auto simulator = std::make_unique<simulator::SystemSimulator>(
         system, described, simulator::Options{.cache = cache}, runtime::jobTransport());
     Loaded loaded{.report = [chips = simulator.get(), system] {
-      return withProfile(chips->report(), {system, chips->prices()});
+      return report::withProfile(chips->report(), {system, chips->prices()});
     }};
     loaded.executable = std::move(simulator);
     loaded.hostBytes = described.streamingBytes;

@@ -1,9 +1,9 @@
 #include "session/Dimensions.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Suggest.hpp"
 #include "lib/support/Types.hpp"
-#include "session/ModelState.hpp"
 
 #include <algorithm>
 #include <charconv>

@@ -1,8 +1,8 @@
 #include "session/GpuPlacement.hpp"
 
+#include "lib/support/Text.hpp"
 #include "runtime/cuda/Communicator.hpp"
 #include "session/Options.hpp"
-#include "session/Text.hpp"
 
 #include <fmt/core.h>
 

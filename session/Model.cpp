@@ -1,27 +1,21 @@
 #include "onnx-import/Model.hpp"
+#include "lib/frontend/ModelState.hpp"
 #include "lib/storage/Archive.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Spelling.hpp"
 #include "lib/support/Suggest.hpp"
-#include "session/ModelState.hpp"
-#include "session/Text.hpp"
+#include "lib/support/Text.hpp"
+#include "session/saved/Qdx.hpp"
 
 namespace quadrel {
 namespace {
 
 using Indices = std::map<std::string, size_t>;
 
-void publish(const std::vector<frontend::Port> &from, std::vector<Port> &ports, Indices &indices) {
-  for (const frontend::Port &source : from) {
-    indices.try_emplace(source.name, ports.size());
-    ports.push_back(source);
-  }
-}
-
 size_t indexOf(const Indices &indices, const std::string &name, std::string_view kind) {
   if (const auto found = indices.find(name); found != indices.end())
     return found->second;
-  fail("the model has no {} '{}'{}", kind, name, suggest(name, session::keysOf(indices)));
+  fail("the model has no {} '{}'{}", kind, name, suggest(name, keysOf(indices)));
 }
 
 Data readPort(const std::vector<frontend::Port> &ports, size_t index,
@@ -38,16 +32,6 @@ Model openQdx(const ByteRange &bytes, const std::filesystem::path &path, const s
 }
 
 } // namespace
-
-Model detail::ModelState::wrap(std::shared_ptr<const frontend::FrontEnd> frontEnd, std::string name,
-                               session::Saved saved) {
-  if (name.empty())
-    name = frontEnd->description().graphName;
-  ModelState state{std::move(frontEnd), std::move(name), std::move(saved)};
-  publish(state.frontEnd->inputs(), state.inputs, state.inputIndices);
-  publish(state.frontEnd->outputs(), state.outputs, state.outputIndices);
-  return Model(std::make_shared<const ModelState>(std::move(state)));
-}
 
 Model Model::load(const std::filesystem::path &path) {
   const ByteRange bytes = ByteRange::open(path);
@@ -92,11 +76,6 @@ Data Model::readInput(size_t index, const std::filesystem::path &path) const {
 
 Data Model::readOutput(size_t index, const std::filesystem::path &path) const {
   return readPort(state_->frontEnd->outputs(), index, path, "output");
-}
-
-Cache session::cacheOf(const Model &model) {
-  return {.saved = detail::ModelState::of(model).saved.compiled,
-          .folder = CacheFolder::ofEnvironment()};
 }
 
 } // namespace quadrel

@@ -3,9 +3,9 @@
 #include "lib/support/Fail.hpp"
 #include "lib/support/Spelling.hpp"
 #include "lib/support/Suggest.hpp"
+#include "lib/support/Text.hpp"
 #include "runtime/Transport.hpp"
 #include "runtime/cuda/Probe.hpp"
-#include "session/Text.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -46,7 +46,7 @@ std::string spelledDevice(const std::string &value) {
 size_t choose(std::string_view option, const std::string &value, const Words &choices) {
   const auto found = std::ranges::find(choices, spelled(value));
   if (found == choices.end())
-    fail("{} cannot be '{}'; the choices are {}", option, value, session::join(choices));
+    fail("{} cannot be '{}'; the choices are {}", option, value, join(choices));
   return found - choices.begin();
 }
 
@@ -137,7 +137,7 @@ void SessionOptions::set(const std::string &name, const std::string &value) {
   };
   const auto setter = setters.find(name);
   if (setter == setters.end())
-    fail("there is no option '{}'{}", name, suggest(name, session::keysOf(setters)));
+    fail("there is no option '{}'{}", name, suggest(name, keysOf(setters)));
   setter->second();
 }
 

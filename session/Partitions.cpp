@@ -1,8 +1,8 @@
 #include "session/Partitions.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Text.hpp"
 #include "quadrel/Host.hpp"
-#include "session/Text.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -161,7 +161,7 @@ Axes freeChips(const Target &target, int64_t count, const std::string &partition
   if (first == isTaken.end())
     fail<DeviceError>("partition '{}' needs {} of the {} chips of {} in a row, and they are not "
                       "free: {}",
-                      partition, count, target.devices, target.name, session::join(holders));
+                      partition, count, target.devices, target.name, join(holders));
   Axes chips(count);
   std::iota(chips.begin(), chips.end(), first - isTaken.begin());
   return chips;

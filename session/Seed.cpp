@@ -1,8 +1,8 @@
 // Makes up values for the inputs that a user leaves out.
 
+#include "lib/frontend/ModelState.hpp"
 #include "quadrel/Session.hpp"
 #include "session/Bind.hpp"
-#include "session/ModelState.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -52,7 +52,7 @@ Array seeded(const frontend::Port &port, const Array &placeholder, uint64_t seed
 } // namespace
 
 Inputs seedInputs(const Model &model, const Sizes &sizes, const Inputs &inputs) {
-  const frontend::FrontEnd &frontEnd = session::frontEndOf(model);
+  const frontend::FrontEnd &frontEnd = frontEndOf(model);
   frontEnd.requireSupported();
   Inputs all = session::withPlaceholders(model, sizes, inputs);
   for (auto &[name, data] : all) {

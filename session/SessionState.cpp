@@ -2,12 +2,12 @@
 
 #include "session/SessionState.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 #include "session/Agree.hpp"
 #include "session/Bind.hpp"
 #include "session/Dimensions.hpp"
-#include "session/ModelState.hpp"
 #include "session/Options.hpp"
 #include "session/Partitions.hpp"
 #include "session/RandomSeed.hpp"

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "quadrel/Session.hpp"
+#include "session/RunReport.hpp"
 #include "session/StreamCall.hpp"
-#include "session/report/Reports.hpp"
 #include "session/state/Store.hpp"
 
 namespace quadrel::detail {

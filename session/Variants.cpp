@@ -1,9 +1,9 @@
 #include "session/Variants.hpp"
 
+#include "lib/frontend/ModelState.hpp"
+#include "report/FoldedNodes.hpp"
+#include "report/GpuProfile.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
-#include "session/ModelState.hpp"
-#include "session/report/FoldedNodes.hpp"
-#include "session/report/GpuProfile.hpp"
 
 #include <algorithm>
 #include <unistd.h>
@@ -31,9 +31,9 @@ std::vector<Array> Variant::argumentsFor(const frontend::Bindings &bindings) con
 
 Report Variant::report() {
   Report report = loaded->report();
-  listFoldedNodes(segment.function(), report.ops);
+  report::listFoldedNodes(segment.function(), report.ops);
   if (loaded->profile)
-    report.profile = profileOnDemand([self = shared_from_this()] {
+    report.profile = report::profileOnDemand([self = shared_from_this()] {
       const std::lock_guard lock(self->mutex);
       return self->loaded->profile();
     });

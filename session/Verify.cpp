@@ -2,10 +2,10 @@
 // whole, since its fusion and its plans are what is in doubt. If its results depart, a bisection
 // runs the model up to one node or another, and compares every value that is live there.
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/ir/Extract.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
-#include "session/ModelState.hpp"
 #include "session/SessionState.hpp"
 
 #include <cmath>

@@ -120,9 +120,7 @@ void Simulator::requireChargedBytes() {
         bytes);
 }
 
-Array Simulator::read(size_t output) {
-  return outputs_.at(output);
-}
+Array Simulator::read(size_t output) { return outputs_.at(output); }
 
 void Simulator::stream(const tile::HostStream &stream) {
   for (const tile::HostCopy &copy : stream.copies)

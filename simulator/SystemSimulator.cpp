@@ -144,9 +144,7 @@ void SystemSimulator::sharePrices() {
       price.times = Scalar::at(all, next++).integer();
 }
 
-Array SystemSimulator::read(size_t output) {
-  return outputs_.at(output);
-}
+Array SystemSimulator::read(size_t output) { return outputs_.at(output); }
 
 Report SystemSimulator::report() const {
   Report report = report_;

@@ -1,6 +1,6 @@
 #include "tools/Explore.hpp"
 
-#include "pages/Fill.hpp"
+#include "report/pages/Fill.hpp"
 #include "tools/Console.hpp"
 #include "tools/Files.hpp"
 #include "tools/Metrics.hpp"
@@ -20,7 +20,7 @@ using std::int64_t;
 constexpr int64_t largestSearched = 1 << 30;
 
 constexpr std::string_view sweepPage =
-#include "pages/sweep.inc"
+#include "report/pages/sweep.inc"
     ;
 
 /// Whether the name of some input's dimension passes a test.

@@ -21,19 +21,20 @@ void copyCorner(const GpuArray &from, const GpuArray &to, GpuStream handle) {
   };
   const DevicePointer source = GpuStorage::of(from).address();
   const DevicePointer target = GpuStorage::of(to).address();
-  enqueueInOrder({{from}, {to}}, std::make_shared<BoundBuffers>(), context, stream, [&](FaultRecord *) {
-    if (common != to.shape())
-      stream.fill(target, 0, to.byteSize());
-    forEachRun(inBytes(common),
-               {rowMajorStrides(inBytes(from.shape())), rowMajorStrides(inBytes(to.shape()))},
-               [&](const StridedRun &run) {
-                 const int64_t bytes = run.strides == Axes{1, 1} ? run.count : 1;
-                 for (int64_t at = 0; at < run.count; at += bytes)
-                   stream.copy(target + run.offsets[1] + (at * run.strides[1]),
-                               source + run.offsets[0] + (at * run.strides[0]), bytes);
-               });
-    return nullptr;
-  });
+  enqueueInOrder(
+      {{from}, {to}}, std::make_shared<BoundBuffers>(), context, stream, [&](FaultRecord *) {
+        if (common != to.shape())
+          stream.fill(target, 0, to.byteSize());
+        forEachRun(inBytes(common),
+                   {rowMajorStrides(inBytes(from.shape())), rowMajorStrides(inBytes(to.shape()))},
+                   [&](const StridedRun &run) {
+                     const int64_t bytes = run.strides == Axes{1, 1} ? run.count : 1;
+                     for (int64_t at = 0; at < run.count; at += bytes)
+                       stream.copy(target + run.offsets[1] + (at * run.strides[1]),
+                                   source + run.offsets[0] + (at * run.strides[0]), bytes);
+                   });
+        return nullptr;
+      });
 }
 
 } // namespace quadrel::runtime

@@ -1,8 +1,8 @@
+#include "lib/frontend/ModelState.hpp"
 #include "lib/frontend/ModuleModel.hpp"
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/Extract.hpp"
 #include "lib/ir/Ops.hpp"
-#include "session/ModelState.hpp"
 #include "session/core/Scope.hpp"
 
 #include <algorithm>

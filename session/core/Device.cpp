@@ -1,7 +1,7 @@
 #include "quadrel/core/Device.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/ir/Checks.hpp"
-#include "session/ModelState.hpp"
 #include "session/Options.hpp"
 #include "session/SessionState.hpp"
 
@@ -37,7 +37,7 @@ void checkBuffers(const Model &model, const session::StatePlan &plan,
                   const session::GivenBuffers &buffers) {
   std::map<const runtime::Buffer *, int64_t> uses;
   for (const auto &[input, buffer] : buffers) {
-    if (!session::frontEndOf(model).inputs()[input].isResident)
+    if (!frontEndOf(model).inputs()[input].isResident)
       fail("input '{}' is not resident, so it takes an array and no buffer",
            model.inputs()[input].name);
     ++uses[buffer.get()];
@@ -85,7 +85,7 @@ std::vector<Array> Executable::run(const Inputs &inputs, const Buffers &buffers)
   const std::vector<Data> outputs = state_->session.run(call, inputs, given);
   std::vector<Array> arrays;
   for (size_t i = 0; i < outputs.size(); ++i)
-    if (!session::frontEndOf(model()).outputs()[i].overwrites)
+    if (!frontEndOf(model()).outputs()[i].overwrites)
       arrays.push_back(outputs[i].tensor());
   return arrays;
 }
@@ -116,7 +116,7 @@ Buffer Device::upload(const Array &array) const {
 }
 
 Executable Device::compile(const Model &model) const {
-  for (const frontend::Port &output : session::frontEndOf(model).outputs())
+  for (const frontend::Port &output : frontEndOf(model).outputs())
     if (output.isSequence || output.isOptional)
       fail<Unsupported>("an Executable gives tensors alone, and output '{}' is a {}; use a Session",
                         output.name, output.typeName);

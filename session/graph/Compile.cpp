@@ -4,13 +4,13 @@
 #include "compiler/vertex/Clang.hpp"
 #include "lib/mapped/Clock.hpp"
 #include "lib/support/Spelling.hpp"
+#include "lib/support/Text.hpp"
 #include "quadrel/AtomicFile.hpp"
+#include "report/Profile.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/Options.hpp"
-#include "session/Text.hpp"
 #include "session/graph/Access.hpp"
 #include "session/graph/Compiled.hpp"
-#include "session/report/Profile.hpp"
 
 #include <iostream>
 
@@ -103,11 +103,11 @@ void detail::requireFit(const Report &report) {
   std::vector<std::string> largest;
   largest.reserve(failure.largest.size());
   for (const NamedBytes &part : failure.largest)
-    largest.push_back(fmt::format("'{}' ({})", part.name, session::bytesText(part.bytes)));
+    largest.push_back(fmt::format("'{}' ({})", part.name, bytesText(part.bytes)));
   fail<DoesNotFit>("the graph does not fit {}: tile {} needs {} bytes and has {}; most go to {}",
                    report.target.name, (failure.device * report.target.tiles) + failure.tile,
-                   session::countText(failure.neededBytes),
-                   session::countText(report.target.tileBytes), session::join(largest));
+                   countText(failure.neededBytes), countText(report.target.tileBytes),
+                   join(largest));
 }
 
 Report checkGraph(const Graph &graph, ArrayRef<program::Program> programs, const OptionFlags &) {

@@ -1,6 +1,6 @@
 #include "lib/support/Suggest.hpp"
+#include "lib/support/Text.hpp"
 #include "runtime/cuda/CudaMachine.hpp"
-#include "session/Text.hpp"
 #include "session/graph/Access.hpp"
 #include "session/graph/Compiled.hpp"
 #include "session/graph/Runner.hpp"
@@ -49,8 +49,7 @@ public:
                       const std::function<void(runtime::Machine &, Index, int64_t)> &move) {
     const auto found = handles.find(name);
     if (found == handles.end())
-      fail<StreamError>("there is no {} named '{}'{}", kind, name,
-                        suggest(name, session::keysOf(handles)));
+      fail<StreamError>("there is no {} named '{}'{}", kind, name, suggest(name, keysOf(handles)));
     const int64_t each = executable.exchanges[found->second].hostBytes;
     const int64_t needed = each * executable.replicas;
     int64_t given = begin == nullptr ? 0 : needed;
@@ -105,11 +104,10 @@ void printMemory(std::ostream &stream, const Report &report) {
     for (const int64_t bytes : chip)
       total += bytes;
   const auto line = [&](std::string_view label, int64_t bytes) {
-    stream << fmt::format("  {:<22}{:>15} B\n", label, session::countText(bytes));
+    stream << fmt::format("  {:<22}{:>15} B\n", label, countText(bytes));
   };
   stream << fmt::format("Target:\n  {}: {} x {} tiles of {}\n\nMemory Usage:\n", report.target.name,
-                        report.devices, report.target.tiles,
-                        session::bytesText(report.target.tileBytes));
+                        report.devices, report.target.tiles, bytesText(report.target.tileBytes));
   line("Total for all tiles:", total);
   line("Fullest tile:", report.fullestTileBytes());
   for (const NamedBytes &part : report.fullestTile)
@@ -129,12 +127,12 @@ void printCycles(std::ostream &stream, const Report &report, bool showsSteps) {
                                      {"  link", cycles.link},
                                      {"  streaming", cycles.streaming},
                                      {"  host", cycles.host}})
-    stream << fmt::format("  {:<22}{:>15}\n", label, session::countText(count));
-  stream << fmt::format("  {:<22}{:>15}\n", "Time:", session::secondsText(report.latencySeconds));
+    stream << fmt::format("  {:<22}{:>15}\n", label, countText(count));
+  stream << fmt::format("  {:<22}{:>15}\n", "Time:", secondsText(report.latencySeconds));
   if (showsSteps) {
     stream << fmt::format("\nSteps:\n  {:>15} {:>6}  name\n", "cycles", "tiles");
     for (const OpReport &op : report.ops)
-      stream << fmt::format("  {:>15} {:>6}  {}\n", session::countText(op.cycles.total()),
+      stream << fmt::format("  {:>15} {:>6}  {}\n", countText(op.cycles.total()),
                             op.tiles > 0 ? std::to_string(op.tiles) : "", op.name);
   }
   for (const std::string &assumption : report.assumptions)
@@ -257,7 +255,7 @@ void Engine::printProfileSummary(std::ostream &stream, const OptionFlags &option
   printMemory(stream, state.executable.report);
   if (state.compiled->ordinal) {
     stream << fmt::format("\nExecution, of {} runs on {}:\n  Time: {}\n", state.profiledRuns,
-                          state.compiled->gpu, session::secondsText(state.profiledSeconds));
+                          state.compiled->gpu, secondsText(state.profiledSeconds));
     return;
   }
   const bool hasRun = state.profiledRuns > 0;

@@ -1,13 +1,14 @@
 // Compiles a model ahead, into a .qdx file.
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
 #include "quadrel/Session.hpp"
 #include "session/Assume.hpp"
 #include "session/Bind.hpp"
 #include "session/Compilers.hpp"
 #include "session/Dimensions.hpp"
-#include "session/ModelState.hpp"
 #include "session/Options.hpp"
+#include "session/saved/Qdx.hpp"
 
 namespace quadrel {
 

@@ -17,7 +17,7 @@ constexpr std::string_view compiledPrefix = "compiled/";
 
 } // namespace
 
-std::pair<std::shared_ptr<const frontend::FrontEnd>, Saved>
+std::pair<std::shared_ptr<const frontend::FrontEnd>, frontend::Saved>
 openQdx(const ByteRange &file, const std::filesystem::path &path) {
   const archive::Sections sections = archive::read(file);
   const auto section = [&](const char *name) {
@@ -30,9 +30,9 @@ openQdx(const ByteRange &file, const std::filesystem::path &path) {
   for (const auto &[name, bytes] : sections)
     if (name.starts_with(compiledPrefix))
       (*compiled)[name.substr(compiledPrefix.size())] = bytes.text();
-  Saved saved{.options =
-                  readSettings(section(settingsSection).text(), section(targetSection).text()),
-              .compiled = compiled};
+  frontend::Saved saved{
+      .options = readSettings(section(settingsSection).text(), section(targetSection).text()),
+      .compiled = compiled};
   std::swap(saved.sizes, saved.options.sizes);
   const ByteRange weights = section(weightsSection);
   return {

@@ -1,8 +1,8 @@
 #include "session/state/Plan.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
 #include "session/Dimensions.hpp"
-#include "session/ModelState.hpp"
 
 #include <algorithm>
 #include <bit>

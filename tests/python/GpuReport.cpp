@@ -1,6 +1,6 @@
 // Writes the page or the trace of a run on a GPU, whose kernels' times are made up.
 
-#include "session/report/Profile.hpp"
+#include "report/Profile.hpp"
 
 #include <iostream>
 

@@ -28,7 +28,9 @@ def test_a_saved_module_of_format_1_opens():
     y = np.maximum(x @ ((np.arange(48 * 48, dtype=np.float32).reshape(48, 48) % 7 - 3) / 8), 0)
     for runs in (1, 2):
         found = session.run(["y", "total"], {"x": x, "gain": 2})
-        assert_close(found, [np.pad(8 * y, [(0, 1), (0, 0)], constant_values=-np.inf), runs * y.sum(0)])
+        assert_close(
+            found, [np.pad(8 * y, [(0, 1), (0, 0)], constant_values=-np.inf), runs * y.sum(0)]
+        )
 
 
 def test_a_target_file_of_format_1_opens(command):

@@ -22,7 +22,9 @@ def build(function, *arrays):
 def onnx_op(text, *arrays, **constants):
     inputs = {f"x{i}": array for i, array in enumerate(arrays)}
     ports = ", ".join(f"float{list(array.shape)} {name}" for name, array in inputs.items())
-    return reference(models.parse(f"({ports}) => (float[] y) {{ y = {text} }}", **constants), inputs)[0]
+    return reference(
+        models.parse(f"({ports}) => (float[] y) {{ y = {text} }}", **constants), inputs
+    )[0]
 
 
 def softmax(x):
@@ -84,9 +86,19 @@ def products():
     a, b, z = normal(2, 3, 4, 5), normal(2, 1, 5, 6, seed=1), normal(3, 12, 2)
     spectrum = np.fft.fft(z[..., 0] + 1j * z[..., 1], axis=1)
     return (
-        lambda a, b, z: [a @ b, ops.einsum("bhik,bxkj->ji", [a, b]), ops.fourier(z, 1), ops.fourier(ops.fourier(z, 1), 1, inverse=True)],
+        lambda a, b, z: [
+            a @ b,
+            ops.einsum("bhik,bxkj->ji", [a, b]),
+            ops.fourier(z, 1),
+            ops.fourier(ops.fourier(z, 1), 1, inverse=True),
+        ],
         [a, b, z],
-        [a @ b, np.einsum("bhik,bxkj->ji", a, b), np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32), z],
+        [
+            a @ b,
+            np.einsum("bhik,bxkj->ji", a, b),
+            np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32),
+            z,
+        ],
     )
 
 
@@ -101,7 +113,11 @@ def images():
         onnx_op(f"ConvTranspose<{slides}, group = 2>(x0, x1)", first[0], first[2]),
         onnx_op(f"MaxPool<{slides}, kernel_shape = [3, 2]>(x0)", first[0]),
         onnx_op('Resize<mode = "linear">(x0, , , size)', first[0], size=size),
-        onnx_op('Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x0, , , size)', first[0], size=size),
+        onnx_op(
+            'Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x0, , , size)',
+            first[0],
+            size=size,
+        ),
     ]
     return (
         lambda x, w, back: [
@@ -132,7 +148,11 @@ def attention():
             ops.attention(q, k, v, scale=1, bias=bias, lengths=lengths),
         ],
         [q, k, v, bias, seen, lengths],
-        [attend(scores / 8**0.5, seen), attend(scores / 2 + bias, seen), attend(scores + bias, np.arange(5) < lengths[:, None, None, None])],
+        [
+            attend(scores / 8**0.5, seen),
+            attend(scores / 2 + bias, seen),
+            attend(scores + bias, np.arange(5) < lengths[:, None, None, None]),
+        ],
     )
 
 
@@ -145,12 +165,21 @@ def control():
             (signed,) = ops.branch(ops.rem(i, 2) == 0, lambda: line * ops.sum(x), lambda: -line)
             return ops.dynamic_update(total, signed, i, 0)
 
-        return [*ops.repeat(3, x * 0, row), *ops.while_loop([limit / 50, x], lambda n, _: n < limit, lambda n, y: (n * 2, y + x))]
+        return [
+            *ops.repeat(3, x * 0, row),
+            *ops.while_loop([limit / 50, x], lambda n, _: n < limit, lambda n, y: (n * 2, y + x)),
+        ]
 
-    return function, [x, limit], [x * np.float32([[x.sum()], [-1], [x.sum()], [0]]), np.int32(128), 7 * x]
+    return (
+        function,
+        [x, limit],
+        [x * np.float32([[x.sum()], [-1], [x.sum()], [0]]), np.int32(128), 7 * x],
+    )
 
 
-@pytest.mark.parametrize("case", [pointwise, movement, reductions, products, images, attention, control])
+@pytest.mark.parametrize(
+    "case", [pointwise, movement, reductions, products, images, attention, control]
+)
 def test_ops_when_built_and_when_saved(case, device, tmp_path):
     function, arrays, expected = case()
     model, inputs = build(function, *arrays)
@@ -161,7 +190,9 @@ def test_ops_when_built_and_when_saved(case, device, tmp_path):
 
 
 def test_random_numbers_follow_their_key(device):
-    model, _ = build(lambda key: [ops.random_uniform(key, [4000]), ops.random_normal(key, [4000])], np.uint64(0))
+    model, _ = build(
+        lambda key: [ops.random_uniform(key, [4000]), ops.random_normal(key, [4000])], np.uint64(0)
+    )
     draw = ops.Device(device=device).compile(model)
     (uniform, gaussian), again, other = (draw.run({"x0": key}) for key in (1, 1, 2))
     assert_close(again, [uniform, gaussian])
@@ -187,7 +218,9 @@ def descent(batch=64, width=8):
 
 def start(on):
     shapes = {"w": [8, 1], "velocity": [8, 1], "bias": []}
-    return {name: on.allocate("f32", shape) for name, shape in shapes.items()} | {"rate": on.upload(np.float32(0.1))}
+    return {name: on.allocate("f32", shape) for name, shape in shapes.items()} | {
+        "rate": on.upload(np.float32(0.1))
+    }
 
 
 def batch(seed):
@@ -226,7 +259,11 @@ def test_a_linear_model_trains_with_one_compile(device):
     assert predict.compile_count == 1
 
 
-@pytest.mark.parametrize("options", [{"devices": 2, "shard": "data"}, {"devices": 2, "shard": "tensor"}, {"streaming": "all"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"devices": 2, "shard": "data"}, {"devices": 2, "shard": "tensor"}, {"streaming": "all"}],
+    ids=str,
+)
 def test_training_on_chips_that_shard_or_stream(options):
     train(ops.Device(**options))
 
@@ -257,7 +294,11 @@ def test_updates_see_the_old_values(device):
     builder.update(b, ops.transpose(a, [1, 0]) + b)
     builder.output("old", a)
     on = ops.Device(device=device)
-    step, first, second = on.compile(builder.build()), np.arange(9).reshape(3, 3), np.eye(3, k=1, dtype=np.int64)
+    step, first, second = (
+        on.compile(builder.build()),
+        np.arange(9).reshape(3, 3),
+        np.eye(3, k=1, dtype=np.int64),
+    )
     buffers = {"a": on.upload(first), "b": on.upload(second)}
     for _ in range(3):
         assert_close(step.run(buffers), [first])
@@ -268,7 +309,9 @@ def test_updates_see_the_old_values(device):
 def test_a_constant_is_copied_and_saved(tmp_path):
     table, builder = normal(300, 8), ops.Builder()
     rows = ops.take(builder.constant(table), builder.iota("i32", [2]), 0)
-    builder.output("y", rows * builder.constant([1, 2, 3, 4] * 2, "f32") + builder.full("f32", [], -np.inf))
+    builder.output(
+        "y", rows * builder.constant([1, 2, 3, 4] * 2, "f32") + builder.full("f32", [], -np.inf)
+    )
     builder.output("rows", rows)
     table[:] = 0
     quadrel.compile(builder.build(), tmp_path / "m.qdx")

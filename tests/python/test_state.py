@@ -119,10 +119,14 @@ def test_a_graph_that_a_capacity_could_change_is_compiled_for_each_length(device
     session = quadrel.InferenceSession(model, state=state, device=device)
     values = np.abs(normal(1, 4)) + 1
     for i in range(4):
-        assert_close(session.run(["y"], {"x": values[:, i : i + 1]}), [values[:, : i + 1].min(1)[None]])
+        assert_close(
+            session.run(["y"], {"x": values[:, i : i + 1]}), [values[:, : i + 1].min(1)[None]]
+        )
     checked = quadrel.check(model, state=state, dims={"tokens": 1, "past": 3})
     for report in (session.report(), checked):
-        assert "each length of the state is compiled for" in " ".join(report.to_dict()["assumptions"])
+        assert "each length of the state is compiled for" in " ".join(
+            report.to_dict()["assumptions"]
+        )
 
 
 def test_bench_and_a_change_of_provider_keep_the_state(device):
@@ -231,7 +235,9 @@ def test_state_is_kept_where_data_decides_a_size(device):
             at = NonZero(x)  size = Size(at)  more = Add(count, size) }"""
     )
     session = quadrel.InferenceSession(model, state={"more": "count"}, device=device)
-    totals = [session.run(["more"], {"x": x})[0] for x in ([1, 0, 2, 0], [1, 1, 1, 0], [0, 3, 3, 0])]
+    totals = [
+        session.run(["more"], {"x": x})[0] for x in ([1, 0, 2, 0], [1, 1, 1, 0], [0, 3, 3, 0])
+    ]
     assert totals == [2, 5, 7]
 
 
@@ -243,7 +249,9 @@ def test_state_takes_inputs_that_are_on_the_gpu(device):
         inputs = talk.inputs(tokens)
         y, *present = reference(talk.model, inputs | talk.past)
         talk.past = dict(zip(talk.past, present, strict=True))
-        on_gpu = {name: quadrel.OrtValue.ortvalue_from_numpy(one, "cuda") for name, one in inputs.items()}
+        on_gpu = {
+            name: quadrel.OrtValue.ortvalue_from_numpy(one, "cuda") for name, one in inputs.items()
+        }
         assert_close([talk.session.run(["y"], on_gpu)[0].numpy()], [y])
     talk.say(1, ("y", "present.key"))
 

@@ -1,5 +1,5 @@
-// The reference evaluator: the tests' oracle, the importer's constant folder, and what prepares
-// weights at load. It never stands in for a device.
+// The reference evaluator: the tests' oracle, the importer's constant folder, and what works out
+// the constants that a device does not prepare itself. It never stands in for a device.
 #pragma once
 
 #include "lib/ir/Function.hpp"

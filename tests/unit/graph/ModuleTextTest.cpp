@@ -59,7 +59,9 @@ TEST(ModuleText, RefusesWhatALaterReleaseAddedByName) {
 }
 
 TEST(ModuleText, SurvivesAnyOneValueBeingWrong) {
-  const std::vector<Json> wrong{-1, 0, 1, 3, INT64_MAX, INT64_MIN, 0.5, true, nullptr, "add", "attention", "while", "i8", Json::array()};
+  const std::vector<Json> wrong{
+      -1,   0,       1,     3,           INT64_MAX, INT64_MIN, 0.5,
+      true, nullptr, "add", "attention", "while",   "i8",      Json::array()};
   int64_t refused = 0;
   Random random(0);
   for (uint64_t seed = 0; seed < 40; ++seed) {

@@ -1,10 +1,10 @@
-#include "session/report/Remedies.hpp"
+#include "session/Remedies.hpp"
 
 #include "lib/frontend/Segment.hpp"
 #include "lib/support/Interrupt.hpp"
+#include "lib/support/Text.hpp"
 #include "quadrel/Error.hpp"
 #include "session/Options.hpp"
-#include "session/Text.hpp"
 
 #include <fmt/core.h>
 #include <numeric>

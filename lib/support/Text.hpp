@@ -3,7 +3,7 @@
 
 #include "lib/support/Types.hpp"
 
-namespace quadrel::session {
+namespace quadrel {
 
 /// "624 KiB", "1.5 GiB".
 std::string bytesText(int64_t bytes);
@@ -22,4 +22,4 @@ template <typename Map> std::vector<std::string> keysOf(const Map &map) {
   return keys;
 }
 
-} // namespace quadrel::session
+} // namespace quadrel

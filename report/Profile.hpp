@@ -29,7 +29,7 @@ struct Profile {
 
 } // namespace quadrel::detail
 
-namespace quadrel::session {
+namespace quadrel::report {
 
 inline Report withProfile(Report report, detail::Profile::Segment segment) {
   report.profile =
@@ -37,9 +37,9 @@ inline Report withProfile(Report report, detail::Profile::Segment segment) {
   return report;
 }
 
-} // namespace quadrel::session
+} // namespace quadrel::report
 
-namespace quadrel::session {
+namespace quadrel::report {
 
 /// A step as written. One in a loop stands for all its trips, and one that did not run costs
 /// nothing.
@@ -109,4 +109,4 @@ std::string nameOf(const detail::Profile &profile);
 /// The modules that hold an op, from the outermost.
 std::vector<std::string> scopeOf(const detail::Profile &profile, const OpReport &op);
 
-} // namespace quadrel::session
+} // namespace quadrel::report

@@ -1,9 +1,9 @@
-#include "session/Text.hpp"
+#include "lib/support/Text.hpp"
 
 #include <array>
 #include <fmt/core.h>
 
-namespace quadrel::session {
+namespace quadrel {
 
 std::string bytesText(int64_t bytes) {
   constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB"};
@@ -34,4 +34,4 @@ std::string join(const std::vector<std::string> &parts, std::string_view separat
   return text;
 }
 
-} // namespace quadrel::session
+} // namespace quadrel

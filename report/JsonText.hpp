@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace quadrel::session {
+namespace quadrel::report {
 
 using Json = nlohmann::ordered_json;
 
@@ -11,4 +11,4 @@ inline std::string jsonText(const Json &json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-} // namespace quadrel::session
+} // namespace quadrel::report

@@ -1,15 +1,15 @@
-#include "session/report/Profile.hpp"
+#include "report/Profile.hpp"
 
+#include "lib/frontend/ModelState.hpp"
 #include "lib/support/Parallel.hpp"
 #include "lib/tile/Footprint.hpp"
 #include "lib/tile/Lifetimes.hpp"
-#include "session/ModelState.hpp"
 
 #include <cmath>
 #include <numeric>
 #include <sstream>
 
-namespace quadrel::session {
+namespace quadrel::report {
 namespace {
 
 /// A segment, and where it lies in the run.
@@ -263,4 +263,4 @@ std::vector<std::string> scopeOf(const detail::Profile &profile, const OpReport 
   return scope;
 }
 
-} // namespace quadrel::session
+} // namespace quadrel::report

@@ -1,4 +1,4 @@
-#include "session/report/GpuProfile.hpp"
+#include "report/GpuProfile.hpp"
 
 #include "lib/support/Fail.hpp"
 
@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-namespace quadrel::session {
+namespace quadrel::report {
 
 std::shared_ptr<const detail::Profile> profileOnDemand(std::function<KernelTimes()> measure) {
   struct Memo {
@@ -78,4 +78,4 @@ std::pair<Report, std::vector<StepProfile>> asCycles(Report report, KernelTimes 
   return {std::move(report), std::move(steps)};
 }
 
-} // namespace quadrel::session
+} // namespace quadrel::report

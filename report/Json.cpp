@@ -1,20 +1,20 @@
 // Reports, timings and models as JSON. Scripts read these keys: add to them, never rename one.
 
+#include "lib/frontend/ModelState.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "quadrel/Host.hpp"
 #include "quadrel/Report.hpp"
 #include "quadrel/Timing.hpp"
-#include "session/ModelState.hpp"
-#include "session/report/JsonText.hpp"
+#include "report/JsonText.hpp"
 
 namespace quadrel {
 namespace {
 
-using session::Json;
+using report::Json;
 
 constexpr int formatVersion = 1;
 
-std::string textOf(const Json &json) { return session::jsonText(json, 2) + "\n"; }
+std::string textOf(const Json &json) { return report::jsonText(json, 2) + "\n"; }
 
 Json jsonOf(const Cycles &cycles) {
   return {{"compute", cycles.compute}, {"exchange", cycles.exchange},   {"sync", cycles.sync},

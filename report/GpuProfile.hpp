@@ -1,9 +1,9 @@
 // A run on a GPU, in the terms of the page and the trace.
 #pragma once
 
-#include "session/report/Profile.hpp"
+#include "report/Profile.hpp"
 
-namespace quadrel::session {
+namespace quadrel::report {
 
 using KernelTimes = std::vector<cuda::KernelTime>;
 
@@ -18,4 +18,4 @@ KernelTimes kernelsOf(const detail::Profile &profile);
 /// The time in which none runs is sync.
 std::pair<Report, std::vector<StepProfile>> asCycles(Report report, KernelTimes kernels);
 
-} // namespace quadrel::session
+} // namespace quadrel::report

@@ -1,52 +1,21 @@
-#include "session/report/Reports.hpp"
+#include "session/RunReport.hpp"
 
 #include "lib/support/Fail.hpp"
 #include "lib/tile/Clock.hpp"
+#include "report/Profile.hpp"
 #include "session/Dimensions.hpp"
 #include "session/Options.hpp"
-#include "session/Text.hpp"
-#include "session/report/Profile.hpp"
 
 #include <algorithm>
 
-namespace quadrel {
-
-int64_t Report::fullestTileBytes() const {
-  int64_t most = 0;
-  for (const std::vector<int64_t> &peaks : tilePeakBytes)
-    for (const int64_t peak : peaks)
-      most = std::max(most, peak);
-  return most;
-}
-
-void Report::requireFit() const {
-  if (fits())
-    return;
-  std::vector<std::string> largest;
-  for (const NamedBytes &tensor : failure->largest)
-    largest.push_back(fmt::format("{} ({})", tensor.name, session::bytesText(tensor.bytes)));
-  std::string message = fmt::format(
-      "the model does not fit {}: {} needs {} bytes and has {}, at op '{}'; its largest "
-      "tensors are {}",
-      target.name, session::failingTileOf(*this), session::countText(failure->neededBytes),
-      session::countText(target.tileBytes), failure->op, session::join(largest));
-  for (const std::string &advice : failure->advice)
-    message += "; " + advice;
-  throw DoesNotFit(message);
-}
-
-namespace session {
-
-std::string failingTileOf(const Report &report) {
-  return fmt::format("tile {}", report.failure->tile) +
-         (report.devices > 1 ? fmt::format(" of chip {}", report.failure->device) : "");
-}
+namespace quadrel::session {
 
 void RunReport::append(Report segment) {
   if (segment.profile)
     profiles_.push_back(segment.profile);
   if (segments_++ == 0) {
-    segment.assumptions.insert(segment.assumptions.begin(), total_.assumptions.begin(), total_.assumptions.end());
+    segment.assumptions.insert(segment.assumptions.begin(), total_.assumptions.begin(),
+                               total_.assumptions.end());
     total_ = std::move(segment);
     return;
   }
@@ -88,5 +57,4 @@ Report RunReport::finish(const Model &model, const SessionOptions &options,
   return report;
 }
 
-} // namespace session
-} // namespace quadrel
+} // namespace quadrel::session

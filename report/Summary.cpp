@@ -1,10 +1,10 @@
 // Reports, timings and models as text for people.
 
+#include "lib/frontend/ModelState.hpp"
+#include "lib/support/Text.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "quadrel/Report.hpp"
-#include "session/ModelState.hpp"
-#include "session/Text.hpp"
-#include "session/report/Reports.hpp"
+#include "report/Fit.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -14,7 +14,7 @@
 namespace quadrel {
 namespace {
 
-using namespace session;
+using namespace report;
 using Lines = std::vector<std::string>;
 
 constexpr size_t screenWidth = 88;

@@ -6,9 +6,6 @@
 
 namespace quadrel::session {
 
-/// "tile 7", or "tile 7 of chip 2".
-std::string failingTileOf(const Report &report);
-
 /// Adds up the reports of a run's segments, which use the device one after another.
 class RunReport {
 public:

@@ -1,9 +1,9 @@
-#include "session/report/FoldedNodes.hpp"
+#include "report/FoldedNodes.hpp"
 
 #include <algorithm>
 #include <unordered_map>
 
-namespace quadrel::session {
+namespace quadrel::report {
 
 void listFoldedNodes(const ir::Function &function, std::vector<OpReport> &ops) {
   if (ops.empty())
@@ -39,4 +39,4 @@ void listFoldedNodes(const ir::Function &function, std::vector<OpReport> &ops) {
   }
 }
 
-} // namespace quadrel::session
+} // namespace quadrel::report

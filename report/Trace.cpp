@@ -1,15 +1,15 @@
 // A report's timeline in the Trace Event format: a process for each device, a thread for each
 // track.
 
-#include "session/report/GpuProfile.hpp"
-#include "session/report/JsonText.hpp"
+#include "report/GpuProfile.hpp"
+#include "report/JsonText.hpp"
 
 #include <fmt/core.h>
 
 namespace quadrel {
 namespace {
 
-using namespace session;
+using namespace report;
 
 /// Keeps only text, as a pod has millions of events.
 class Trace {

@@ -1,9 +1,9 @@
 // A report's page. pages/profile.js reads its data, and nothing else should: its form may change in
 // any release.
 
-#include "session/report/GpuProfile.hpp"
-#include "session/report/JsonText.hpp"
-#include "session/report/Template.hpp"
+#include "report/GpuProfile.hpp"
+#include "report/JsonText.hpp"
+#include "report/Template.hpp"
 
 #include <fmt/core.h>
 #include <unordered_map>
@@ -12,7 +12,7 @@
 namespace quadrel {
 namespace {
 
-using namespace session;
+using namespace report;
 
 /// Layers and chips repeat, so their values are written once, and named by their place in a list.
 class Pool {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "quadrel/Report.hpp"
+
+namespace quadrel::report {
+
+/// "tile 7", or "tile 7 of chip 2".
+std::string failingTileOf(const Report &report);
+
+} // namespace quadrel::report
