@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/Options.hpp"
-#include "compiler/tile/Spreading.hpp"
+#include "compiler/shard/Spreading.hpp"
 #include "quadrel/SessionOptions.hpp"
 
 #include <optional>

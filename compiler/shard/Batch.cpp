@@ -11,8 +11,8 @@ using SampleAxes = std::map<TensorId, int64_t>;
 /// The proof looks at each sample in turn, so a larger batch is taken in groups.
 constexpr int64_t mostSamples = 4096;
 
-bool keepsSamplesApart(const TaskGraph &graph, const Task &task, int64_t axis, const Batch &batch,
-                       const SampleAxes &sampleAxes) {
+bool keepsSamplesApart(const Workload &graph, const TaskView &task, int64_t axis,
+                       const Batch &batch, const SampleAxes &sampleAxes) {
   const Axis &info = task.space.axes[axis];
   if (info.role != Role::Parallel || info.extent % batch.rows != 0)
     return false;
@@ -28,14 +28,6 @@ bool keepsSamplesApart(const TaskGraph &graph, const Task &task, int64_t axis, c
   return true;
 }
 
-int64_t likelyRows(const TaskGraph &graph) {
-  std::pair<int64_t, int64_t> largest{0, 1};
-  for (const TaskTensor &tensor : graph.tensors)
-    if (tensor.kind == TaskTensor::Kind::Input && !tensor.frame().empty())
-      largest = std::max(largest, {tensor.info.type.size(), tensor.frame().front()});
-  return largest.second;
-}
-
 Box samplesIn(const Batch &batch, const Shape &shape, int64_t axis, int64_t first, int64_t last) {
   Box box = Box::whole(shape);
   if (batch.size > 1 && axis != Index::none) {
@@ -47,7 +39,7 @@ Box samplesIn(const Batch &batch, const Shape &shape, int64_t axis, int64_t firs
 
 /// The axes along which a task's samples may lie. Those of a task that writes a parameter are also
 /// the axes of that parameter's frame.
-Axes candidatesOf(const TaskGraph &graph, const Task &task, const Batch &batch) {
+Axes candidatesOf(const Workload &graph, const TaskView &task, const Batch &batch) {
   Axes axes = task.space.resultAxes;
   if (!task.writesSubject())
     return axes;
@@ -60,19 +52,19 @@ Axes candidatesOf(const TaskGraph &graph, const Task &task, const Batch &batch) 
 
 /// Finds each task's axis, or returns false. A parameter to which samples are written joins
 /// `parameterAxes`, which earlier tasks have then not been tried with.
-bool findAxes(const TaskGraph &graph, SampleAxes sampleAxes, Batch &batch) {
+bool findAxes(const Workload &graph, SampleAxes sampleAxes, Batch &batch) {
   sampleAxes.insert(batch.parameterAxes.begin(), batch.parameterAxes.end());
   const auto hasSamples = [&](TensorId id) { return sampleAxes.contains(id); };
   batch.axes.clear();
   batch.allowsMicroBatches = true;
-  for (const Task &task : graph.tasks) {
-    if (task.kind == Task::Kind::Control ||
-        (task.kind == Task::Kind::Lookup && hasSamples(task.subject)))
+  for (const TaskView &task : graph.tasks) {
+    if (task.kind == TaskKind::Control ||
+        (task.kind == TaskKind::Lookup && hasSamples(task.subject)))
       return false;
     if (std::ranges::none_of(task.reads, hasSamples) &&
         !(task.writesSubject() && hasSamples(task.subject))) {
       batch.axes.push_back(Index::none);
-      batch.allowsMicroBatches &= task.kind != Task::Kind::Update;
+      batch.allowsMicroBatches &= task.kind != TaskKind::Update;
       continue;
     }
     const Axes candidates = candidatesOf(graph, task, batch);
@@ -92,27 +84,38 @@ bool findAxes(const TaskGraph &graph, SampleAxes sampleAxes, Batch &batch) {
 
 } // namespace
 
-Box Batch::windowOf(const TaskGraph &graph, size_t task, int64_t first, int64_t last) const {
-  return samplesIn(*this, graph.tasks[task].space.extents(), size > 1 ? axes[task] : Index::none,
-                   first, last);
+Box Batch::windowOf(const IterationSpace &space, size_t task, int64_t first, int64_t last) const {
+  return samplesIn(*this, space.extents(), size > 1 ? axes[task] : Index::none, first, last);
 }
 
-Box Batch::partOf(const TaskGraph &graph, TensorId parameter, int64_t first, int64_t last) const {
+Box Batch::partOf(const TaskTensors &tensors, TensorId parameter, int64_t first,
+                  int64_t last) const {
   const auto axis = parameterAxes.find(parameter);
-  return samplesIn(*this, graph.tensors[parameter].frame(),
+  return samplesIn(*this, tensors[parameter].frame(),
                    axis == parameterAxes.end() ? Index::none : axis->second, first, last);
 }
 
-Batch findBatch(const TaskGraph &graph) {
-  const int64_t rows = likelyRows(graph);
+int64_t batchRowsOf(const TaskTensors &tensors) {
+  std::pair<int64_t, int64_t> largest{0, 1};
+  for (const TaskTensor &tensor : tensors)
+    if (tensor.kind == TaskTensor::Kind::Input && !tensor.frame().empty())
+      largest = std::max(largest, {tensor.info.type.size(), tensor.frame().front()});
+  return largest.second;
+}
+
+bool hasBatchRows(const TaskTensor &tensor, int64_t rows) {
+  return tensor.kind == TaskTensor::Kind::Input && !tensor.frame().empty() &&
+         tensor.frame().front() == rows;
+}
+
+Batch findBatch(const Workload &graph) {
+  const int64_t rows = batchRowsOf(graph.tensors);
   if (rows == 1)
     return {};
   Batch batch{.size = ceilDiv(rows, ceilDiv(rows, mostSamples)), .rows = rows};
   SampleAxes sampleAxes;
   for (TensorId id = 0; id < std::ssize(graph.tensors); ++id)
-    if (const TaskTensor &tensor = graph.tensors[id]; tensor.kind == TaskTensor::Kind::Input &&
-                                                      !tensor.frame().empty() &&
-                                                      tensor.frame().front() == rows)
+    if (hasBatchRows(graph.tensors[id], rows))
       sampleAxes[id] = 0;
   // Each round follows samples through one more parameter that is written only from another.
   constexpr int mostRounds = 16;

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "compiler/tile/system/Tasks.hpp"
+#include "compiler/shard/Workload.hpp"
+
+#include <map>
 
 namespace quadrel::compiler {
 
@@ -15,19 +17,25 @@ struct Batch {
   Axes axes;
   /// For each mutable parameter that has samples, the axis of its frame along which they lie.
   std::map<TensorId, int64_t> parameterAxes;
-  /// False if a scatter updates a parameter that the samples share. A chip that took them in turns
-  /// would show later ones the new value too soon.
+  /// False if a scatter updates a parameter that the samples share. A device that took them in
+  /// turns would show later ones the new value too soon.
   bool allowsMicroBatches = true;
 
   /// How many indices a sample has, of an axis along which the samples lie.
   int64_t extentOfSample(int64_t extent) const { return extent / rows * ceilDiv(rows, size); }
   /// A task's window for the samples from `first` up to `last`.
-  Box windowOf(const TaskGraph &graph, size_t task, int64_t first, int64_t last) const;
+  Box windowOf(const IterationSpace &space, size_t task, int64_t first, int64_t last) const;
   /// The part of a parameter that those samples have: all of it, if they share it.
-  Box partOf(const TaskGraph &graph, TensorId parameter, int64_t first, int64_t last) const;
+  Box partOf(const TaskTensors &tensors, TensorId parameter, int64_t first, int64_t last) const;
 };
 
-/// Tries the first axis of the largest input.
-Batch findBatch(const TaskGraph &graph);
+/// The length of the largest input's first axis, which is taken to be the batch; 1 if there is
+/// none.
+int64_t batchRowsOf(const TaskTensors &tensors);
+/// Whether the tensor is an input whose first axis has that length.
+bool hasBatchRows(const TaskTensor &tensor, int64_t rows);
+
+/// Proves, for each task, along which axis the rows of the inputs stay apart.
+Batch findBatch(const Workload &graph);
 
 } // namespace quadrel::compiler

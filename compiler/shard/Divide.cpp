@@ -1,178 +1,262 @@
 #include "compiler/shard/Divide.hpp"
 
+#include "compiler/shard/Proposals.hpp"
+
 namespace quadrel::compiler {
 namespace {
 
 using Kind = TaskTensor::Kind;
 
-Division along(int64_t axis, int64_t extent, int64_t grain, int64_t ways) {
-  const int64_t even = ceilDiv(extent, ways);
-  return {axis, even > grain ? roundUp(even, grain) : even};
-}
+/// What one way has of a tensor, or needs of it.
+struct Part {
+  TensorId tensor = 0;
+  /// The box counts in this shape. It is the tensor's frame, in which an axis that was divided
+  /// period by period has become two: the periods, and the indices of one.
+  Shape frame;
+  Box box;
+};
 
-/// Chooses each division in turn, by what it costs one typical chip, given what that has by then.
+/// Chooses each division in turn, by what it costs one typical way, given what that has by then.
 class Divider {
 public:
-  Divider(const TaskGraph &graph, int64_t ways, bool splitsWeights, Planner &planner)
-      : graph_(graph), planner_(planner), target_(planner.target()), ways_(ways),
-        way_(std::min<int64_t>(1, ways - 1)),
-        weightPrice_(splitsWeights ? target_.clockHz / target_.streamingBytesPerSecond : 0),
-        held_(graph.tensors.size()) {}
+  Divider(const Workload &graph, int64_t ways, bool splitsWeights, const DeviceCosts &costs)
+      : graph_(graph), costs_(costs), traits_(costs.traits()), ways_(ways),
+        way_(std::min<int64_t>(1, ways - 1)), splitsWeights_(splitsWeights),
+        held_(graph.tensors.size()), isScattered_(graph.tensors.size()),
+        proposals_(graph, ways, splitsWeights, costs) {}
 
-  DividedTask divide(const Task &task, const Box &whole) {
-    const Division division = choose(task, whole);
-    const Box window = division.windowOf(whole, way_).value_or(whole);
-    DividedTask divided{division, linkCycles(task, whole, division)};
-    if (task.kind == Task::Kind::Compute)
-      divided.cycles += planner_.roughCycles(windowOf(task.space, window));
-    for (auto &[id, box] : needsOf(task, window, graph_.tensors)) {
-      const TaskTensor &tensor = graph_.tensors[id];
-      const bool stays = tensor.kind == Kind::Weight || tensor.hasHomes();
-      const int64_t bytes = tensor.bytesOf(box);
-      if (!stays)
-        divided.activeBytes += bytes;
-      else if (!held_[id] || !held_[id]->contains(box) ||
-               bytes * 16 > target_.tiles * target_.tileBytes)
-        divided.weightBytes += bytes;
-      if (tensor.kind == Kind::Input && !held_[id])
-        divided.cycles += static_cast<double>(tile::hostCycles(bytes, target_));
-      if (!held_[id] || box.volume() > held_[id]->volume())
-        held_[id] = std::move(box);
-    }
-    for (auto &[id, box] : resultsOf(task, window, graph_.tensors)) {
-      const TaskTensor &tensor = graph_.tensors[id];
-      divided.activeBytes += tensor.bytesOf(box);
-      if (isReduced(task, division))
+  DividedTask divide(size_t index, const Box &whole) {
+    const TaskView &task = graph_.tasks[index];
+    const Division division = choose(index, whole);
+    const Division own = division.windowOf(whole, way_) ? division : Division{.repeated = true};
+    DividedTask divided{division, fetchCycles(task, whole, division) +
+                                      combineCycles(task, whole, division) +
+                                      costs_.workCycles(index, workOf(whole, own))};
+    for (Part &need : needsOf(task, whole, own))
+      read(std::move(need), divided);
+    for (Part &result : resultsOf(task, whole, own)) {
+      const TaskTensor &tensor = graph_.tensors[result.tensor];
+      divided.activeBytes += bytesOf(result);
+      Box &box = result.box;
+      if (isReduced(task, division) && !traits_.usesCollectives)
         box = divideCombining(task.space, box, ways_).windowOf(box, way_).value_or(box);
+      isScattered_[result.tensor] =
+          traits_.usesCollectives && division.axis != Index::none && !isReduced(task, division);
       if (!tensor.outputs.empty())
-        divided.cycles += static_cast<double>(tile::hostCycles(tensor.bytesOf(box), target_));
+        divided.cycles += costs_.hostCycles(bytesOf(result)) + meetingCycles(gatherBytes(result));
       if (division.windowOf(whole, way_))
-        held_[id] = std::move(box);
+        held_[result.tensor] = std::move(result);
     }
+    proposals_.noteDivision(task, division);
     return divided;
   }
 
-  int64_t heldBytes(TensorId id) const {
-    return held_[id] ? graph_.tensors[id].bytesOf(*held_[id]) : 0;
-  }
+  int64_t heldBytes(TensorId id) const { return held_[id] ? bytesOf(*held_[id]) : 0; }
 
 private:
-  static bool isReduced(const Task &task, const Division &division) {
+  static bool isReduced(const TaskView &task, const Division &division) {
     return task.space.reducedAxis() == division.axis;
   }
 
-  /// The more chips trade at once, the more messages share the middle of the ladder.
-  double meetingCycles(int64_t bytes) const {
-    if (bytes == 0)
-      return 0;
-    const double crowding = std::max(1.0, static_cast<double>(ways_) / 8);
-    return static_cast<double>(target_.syncCycles) +
-           (target_.clockHz * (target_.linkLatencySeconds + (crowding * static_cast<double>(bytes) /
-                                                             target_.linkBytesPerSecond)));
+  static int64_t periodsOf(const Box &whole, const Division &division) {
+    return division.axis == Index::none ? 1
+                                        : whole.shape()[division.axis] / division.split.period();
   }
 
-  double linkCycles(const Task &task, const Box &whole, const Division &division) const {
-    const std::optional<Box> window = division.windowOf(whole, way_);
-    if (ways_ == 1 || !window)
+  int64_t bytesOf(const Part &part) const { return graph_.tensors[part.tensor].bytesOf(part.box); }
+
+  /// A window with as much work as the typical way has in all the periods.
+  Box workOf(const Box &whole, const Division &division) const {
+    Box window = division.windowOf(whole, way_).value();
+    if (const int64_t periods = periodsOf(whole, division); periods > 1) {
+      window.low[division.axis] *= periods;
+      window.high[division.axis] *= periods;
+    }
+    return window;
+  }
+
+  std::vector<Part> needsOf(const TaskView &task, const Box &whole,
+                            const Division &division) const {
+    const auto frameOf = [&](TensorId id) -> const Shape & {
+      return held_[id] ? held_[id]->frame : graph_.tensors[id].frame();
+    };
+    std::vector<Part> needs;
+    if (task.kind == TaskKind::Control)
+      for (const TensorId tensor : task.reads)
+        needs.push_back({tensor, frameOf(tensor), Box::whole(frameOf(tensor))});
+    const Box window = division.windowOf(whole, way_).value();
+    const bool isPeriodic = periodsOf(whole, division) > 1;
+    for (size_t i = 0; i < task.space.operandCount(); ++i) {
+      const Access &access = task.space.operand(i);
+      auto [tensor, view] = access.operand;
+      Box read = access.readBox(window);
+      for (size_t dim = 0; isPeriodic && dim < access.dims.size(); ++dim)
+        if (access.dims[dim].axis == division.axis) {
+          view = cut(view, dim, division.split, way_).value_or(view);
+          read.low[dim] = 0;
+          read.high[dim] = view.extent(dim);
+        }
+      if (read.volume() == 0)
+        continue;
+      // A way keeps only its own indices of each period of a weight. A box around those would be
+      // nearly the whole weight, so a box of their size stands for them.
+      if (isPeriodic && graph_.tensors[tensor].kind == Kind::Weight) {
+        view = access.operand.view;
+        read = access.readBox(workOf(whole, division));
+      }
+      needs.push_back({tensor, frameOf(tensor), boundingBox(view, read, frameOf(tensor))});
+    }
+    return needs;
+  }
+
+  std::vector<Part> resultsOf(const TaskView &task, const Box &whole,
+                              const Division &division) const {
+    const Axes &axes = task.space.resultAxes;
+    const int64_t dim = std::ranges::find(axes, division.axis) - axes.begin();
+    const int64_t periods = dim < std::ssize(axes) ? periodsOf(whole, division) : 1;
+    std::vector<Part> parts;
+    for (auto &[tensor, box] :
+         compiler::resultsOf(task, division.windowOf(whole, way_).value(), graph_.tensors)) {
+      Part &part = parts.emplace_back(tensor, graph_.tensors[tensor].frame(), std::move(box));
+      if (periods == 1)
+        continue;
+      part.frame[dim] /= periods;
+      part.frame.insert(part.frame.begin() + dim, periods);
+      part.box.low.insert(part.box.low.begin() + dim, 0);
+      part.box.high.insert(part.box.high.begin() + dim, periods);
+    }
+    return parts;
+  }
+
+  /// What an all-gather would bring to the way that has this part.
+  int64_t gatherBytes(const Part &held) const {
+    if (!isScattered_[held.tensor])
+      return 0;
+    // A single way still makes the call.
+    return std::max<int64_t>(graph_.tensors[held.tensor].info.type.byteSize() - bytesOf(held), 1);
+  }
+
+  /// What the way must receive from the others to meet a need.
+  int64_t missingBytes(const Part &need, bool isDivided) const {
+    const TaskTensor &tensor = graph_.tensors[need.tensor];
+    const std::optional<Part> &held = held_[need.tensor];
+    if (tensor.kind != Kind::Computed)
+      return 0;
+    if (traits_.usesCollectives)
+      return !held || (isDivided && held->box.contains(need.box)) ? 0 : gatherBytes(*held);
+    return ways_ == 1
+               ? 0
+               : bytesOf(need) - (held ? tensor.bytesOf(need.box.intersection(held->box)) : 0);
+  }
+
+  /// Counts what a task reads, which the way has from then on.
+  void read(Part need, DividedTask &divided) {
+    const TaskTensor &tensor = graph_.tensors[need.tensor];
+    std::optional<Part> &held = held_[need.tensor];
+    if (isScattered_[need.tensor] && missingBytes(need, !divided.division.repeated) > 0) {
+      need.box = Box::whole(need.frame);
+      isScattered_[need.tensor] = false;
+      proposals_.noteGathered(need.tensor);
+    }
+    const int64_t bytes = bytesOf(need);
+    if (tensor.kind != Kind::Weight && !tensor.hasHomes())
+      divided.activeBytes += bytes;
+    else if (!held || !held->box.contains(need.box) || bytes > traits_.largeWeightBytes)
+      divided.weightBytes += bytes;
+    if (tensor.kind == Kind::Input && !held)
+      divided.cycles += costs_.hostCycles(bytes);
+    if (!held || need.box.volume() > held->box.volume())
+      held = std::move(need);
+  }
+
+  double meetingCycles(int64_t bytes) const {
+    return bytes == 0 ? 0 : costs_.meetingCycles(bytes, ways_);
+  }
+
+  double fetchCycles(const TaskView &task, const Box &whole, const Division &division) const {
+    if (!division.windowOf(whole, way_))
       return 0;
     int64_t bytes = 0;
-    for (const auto &[id, box] : needsOf(task, *window, graph_.tensors))
-      if (const TaskTensor &tensor = graph_.tensors[id]; tensor.kind == Kind::Computed)
-        bytes +=
-            tensor.bytesOf(box) - (held_[id] ? tensor.bytesOf(box.intersection(*held_[id])) : 0);
-    double cycles = meetingCycles(bytes);
-    if (isReduced(task, division))
-      cycles += meetingCycles(resultsOf(task, whole, graph_.tensors).front().box.volume() *
-                              sizeOf(task.space.partialType) * (ways_ - 1) / ways_);
-    return cycles;
+    for (const Part &need : needsOf(task, whole, division))
+      bytes += missingBytes(need, !division.repeated);
+    return meetingCycles(bytes);
   }
 
-  double costOf(const Task &task, const Box &whole, const Division &division, double cycles) const {
-    const Box window = division.windowOf(whole, way_).value();
-    double cost =
-        linkCycles(task, whole, division) +
-        (cycles * static_cast<double>(window.volume()) / static_cast<double>(whole.volume()));
-    for (const auto &[id, box] : needsOf(task, window, graph_.tensors)) {
-      const TaskTensor &tensor = graph_.tensors[id];
-      const auto bytes = static_cast<double>(tensor.bytesOf(box));
-      if (tensor.kind == Kind::Input)
-        cost += bytes * target_.clockHz / target_.hostBytesPerSecond;
-      else if (tensor.kind != Kind::Computed)
-        cost += bytes * weightPrice_;
+  /// Each way receives the others' partial results for its share. An all-reduce then gathers the
+  /// shares too.
+  double combineCycles(const TaskView &task, const Box &whole, const Division &division) const {
+    if (!isReduced(task, division))
+      return 0;
+    const int64_t bytes = task.space.resultBox(whole).volume() * sizeOf(task.space.partialType);
+    return meetingCycles(bytes * (ways_ - 1) / ways_ * (traits_.usesCollectives ? 2 : 1));
+  }
+
+  double costOf(const TaskView &task, const Box &whole, const Division &division,
+                double cycles) const {
+    double cost = fetchCycles(task, whole, division);
+    // An all-reduce is not counted, for it spares the all-gather that a divided result needs later.
+    if (!traits_.usesCollectives)
+      cost += combineCycles(task, whole, division);
+    cost += cycles * static_cast<double>(workOf(whole, division).volume()) /
+            static_cast<double>(whole.volume());
+    for (const Part &need : needsOf(task, whole, division)) {
+      const auto bytes = static_cast<double>(bytesOf(need));
+      if (const Kind kind = graph_.tensors[need.tensor].kind; kind == Kind::Input)
+        cost += bytes * traits_.inputByteCycles;
+      else if (kind != Kind::Computed && splitsWeights_)
+        cost += bytes * traits_.weightByteCycles;
     }
-    return cost;
+    if (division.axis == Index::none)
+      return cost;
+    // The typical way's part may be the short last one, which is not what the others wait for.
+    return cost * (static_cast<double>(division.split.width(0)) /
+                   static_cast<double>(division.split.width(way_)));
   }
 
-  Division choose(const Task &task, const Box &whole) const {
-    if (ways_ == 1 || task.kind != Task::Kind::Compute)
-      return {};
-    const double cycles = planner_.roughCycles(windowOf(task.space, whole));
-    Division best{.repeated = true};
-    double least = costOf(task, whole, best, cycles);
-    for (int64_t axis = 0; axis < std::ssize(task.space.axes); ++axis) {
-      const Axis &info = task.space.axes[axis];
-      const int64_t extent = whole.high[axis] - whole.low[axis];
-      if (extent == 1 || info.role == Role::Indivisible ||
-          (info.role == Role::Reduced && task.space.scratchBytes))
-        continue;
-      const Division division = along(axis, extent, info.grain, ways_);
-      // The typical chip's part may be the short last one, which is not what the others wait for.
-      const double shortfall =
-          static_cast<double>(division.block) /
-          static_cast<double>(std::min(division.block, extent - division.block));
-      if (const double cost = costOf(task, whole, division, cycles) * shortfall; cost < least) {
-        least = cost;
-        best = division;
-      }
-    }
-    return best;
+  Division choose(size_t index, const Box &whole) const {
+    const std::vector<Division> proposed = proposals_.of(index, whole);
+    if (proposed.size() == 1)
+      return proposed.front();
+    const double cycles = costs_.workCycles(index, whole);
+    std::vector<double> prices;
+    prices.reserve(proposed.size());
+    for (const Division &division : proposed)
+      prices.push_back(costOf(graph_.tasks[index], whole, division, cycles));
+    return proposed[std::ranges::min_element(prices) - prices.begin()];
   }
 
-  const TaskGraph &graph_;
-  Planner &planner_;
-  const Target &target_;
+  const Workload &graph_;
+  const DeviceCosts &costs_;
+  const DeviceTraits &traits_;
   int64_t ways_;
   int64_t way_;
-  /// Cycles for each byte of a weight: memory is worth what streaming it would cost.
-  double weightPrice_;
-  std::vector<std::optional<Box>> held_;
+  bool splitsWeights_;
+  std::vector<std::optional<Part>> held_;
+  /// Whether a tensor is in parts that no all-gather has joined yet.
+  std::vector<bool> isScattered_;
+  Proposals proposals_;
 };
 
 } // namespace
 
-std::optional<Box> Division::windowOf(const Box &whole, int64_t way) const {
-  if (axis == Index::none)
-    return way == 0 || repeated ? std::optional(whole) : std::nullopt;
-  Box window = whole.part(axis, block, way);
-  return window.volume() > 0 ? std::optional(std::move(window)) : std::nullopt;
-}
-
-Division divideCombining(const Space &space, const Box &result, int64_t ways) {
-  const Shape shape = result.shape();
-  auto found = std::ranges::find_if(shape, [&](int64_t extent) { return extent >= ways; });
-  if (found == shape.end())
-    found = std::ranges::max_element(shape);
-  const int64_t dim = found - shape.begin();
-  return along(dim, *found, space.axes[space.resultAxes[dim]].grain, ways);
-}
-
-std::vector<DividedTask> divide(const TaskGraph &graph, const Batch &batch, int64_t samples,
-                                int64_t ways, bool splitsWeights, Planner &planner) {
+std::vector<DividedTask> divide(const Workload &graph, const Batch &batch, int64_t samples,
+                                int64_t ways, bool splitsWeights, const DeviceCosts &costs) {
   Axes lastReader(graph.tensors.size(), -1);
   for (int64_t task = 0; task < std::ssize(graph.tasks); ++task)
     for (const TensorId tensor : graph.tasks[task].reads)
       lastReader[tensor] = task;
 
-  Divider divider(graph, ways, splitsWeights, planner);
+  Divider divider(graph, ways, splitsWeights, costs);
   std::vector<DividedTask> divided;
   Axes changes(graph.tasks.size() + 1);
   int64_t earlier = 0;
   for (size_t task = 0; task < graph.tasks.size(); ++task) {
-    divided.push_back(divider.divide(graph.tasks[task], batch.windowOf(graph, task, 0, samples)));
+    divided.push_back(
+        divider.divide(task, batch.windowOf(graph.tasks[task].space, task, 0, samples)));
     // A parameter that nothing reads stays with the task that writes it.
-    if (const Task &own = graph.tasks[task]; own.writesSubject() && lastReader[own.subject] < 0)
+    if (const TaskView &own = graph.tasks[task]; own.writesSubject() && lastReader[own.subject] < 0)
       divided.back().weightBytes +=
-          graph.tensors[own.subject].bytesOf(batch.partOf(graph, own.subject, 0, samples));
+          graph.tensors[own.subject].bytesOf(batch.partOf(graph.tensors, own.subject, 0, samples));
     divided.back().earlierBytes = earlier += changes[task];
     for (const TensorId tensor : graph.tasks[task].results)
       if (lastReader[tensor] >= 0) {

@@ -1,25 +1,12 @@
-// Tensor parallelism: how the chips of a stage divide each task.
+// Tensor parallelism: how the devices of a stage divide each task.
 #pragma once
 
 #include "compiler/shard/Batch.hpp"
-#include "compiler/tile/plan/Planner.hpp"
+#include "compiler/shard/DeviceCosts.hpp"
 
 namespace quadrel::compiler {
 
-struct Division {
-  /// Each way takes `block` indices of this axis. With none, the first way does all the task, and
-  /// if it is `repeated` so does every other.
-  int64_t axis = Index::none;
-  int64_t block = 0;
-  bool repeated = false;
-
-  std::optional<Box> windowOf(const Box &whole, int64_t way) const;
-};
-
-/// How the ways divide the combining of a space's partial results, within a box of its results.
-Division divideCombining(const Space &space, const Box &result, int64_t ways);
-
-/// A task's division, and estimates for one of its chips.
+/// A task's division, and estimates for one of its devices.
 struct DividedTask {
   Division division;
   /// With the wait for other ways and for the host.
@@ -31,9 +18,9 @@ struct DividedTask {
   int64_t earlierBytes = 0;
 };
 
-/// For that many samples of the batch. Unless it `splitsWeights`, a weight on every chip is no
-/// cost.
-std::vector<DividedTask> divide(const TaskGraph &graph, const Batch &batch, int64_t samples,
-                                int64_t ways, bool splitsWeights, Planner &planner);
+/// For that many samples of the batch. Unless it `splitsWeights`, a weight on every device is no
+/// cost, and devices that use collectives start with a share of the inputs' rows each.
+std::vector<DividedTask> divide(const Workload &graph, const Batch &batch, int64_t samples,
+                                int64_t ways, bool splitsWeights, const DeviceCosts &costs);
 
 } // namespace quadrel::compiler

@@ -5,19 +5,10 @@
 
 namespace quadrel::compiler {
 
-/// What the stages are priced with. Bytes are for one chip.
-struct StageLimits {
-  int64_t weightBytes = 0;
-  int64_t activeBytes = 0;
-  /// Cycles for each byte that is beyond a limit, and for each that goes to the next stage.
-  double overflowCycles = 0;
-  double linkCycles = 0;
-};
-
 struct Staging {
   /// By task.
   Axes stageOf;
-  /// By stage, for one of its chips.
+  /// By stage, for one of its devices.
   std::vector<double> cycles;
   Axes weightBytes;
 };

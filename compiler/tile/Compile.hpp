@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/Options.hpp"
-#include "compiler/tile/Spreading.hpp"
+#include "compiler/shard/Spreading.hpp"
 #include "lib/ir/Module.hpp"
 #include "lib/tile/System.hpp"
 

@@ -1,27 +1,10 @@
 // The programs of all the chips that run one function.
 #pragma once
 
+#include "lib/support/Sharding.hpp"
 #include "lib/tile/Program.hpp"
 
 namespace quadrel::tile {
-
-/// Chip `(share * stages + stage) * ways + way` has one way of one stage, for one share of the
-/// batch.
-struct Sharding {
-  /// Runs of ops that follow one another.
-  int64_t stages = 1;
-  /// The chips that divide each op of a stage.
-  int64_t ways = 1;
-  /// Groups of chips that divide the batch, each with all the weights.
-  int64_t shares = 1;
-  /// The parts in which a share goes down its stages.
-  int64_t microBatches = 1;
-  /// Copies of all that, which take whole runs in turn. Only the first is compiled and simulated.
-  int64_t replicas = 1;
-
-  int64_t chips() const { return stages * ways * shares; }
-  auto operator<=>(const Sharding &) const = default;
-};
 
 struct System {
   /// Its `devices` are those on offer, of which some may stay idle.

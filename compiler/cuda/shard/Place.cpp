@@ -1,69 +1,69 @@
 #include "compiler/cuda/shard/Place.hpp"
 
+#include "compiler/cuda/shard/GpuCosts.hpp"
 #include "compiler/kernel/InPlace.hpp"
+#include "compiler/shard/Ranking.hpp"
 #include "lib/support/Fail.hpp"
-
-#include <set>
 
 namespace quadrel::compiler::gpu {
 namespace {
 
-// Rough figures for NCCL over NVLink, and for PCIe 4. They only rank the ways to shard.
-constexpr double transferSeconds = 10e-6;
-constexpr double linkBytesPerSecond = 200e9;
-constexpr double hostBytesPerSecond = 25e9;
+/// A plan that gives all the shards to one kind of parallelism.
+struct PurePlan : ShardPlan {
+  Shard kind = Shard::Auto;
+};
 
-Placed placeAs(Shard kind, KernelProgram program, const Placement &placement) {
-  const int64_t batch = batchOf(program);
+PurePlan choosePlan(Sharder &sharder, int64_t rows, const Placement &placement) {
   const int64_t shards = placement.shards;
-  if (kind == Shard::Pipeline) {
-    const int64_t microBatches = std::min(batch, shards);
-    return {stageOfRank(std::move(program), microBatches, placement),
-            {.sharding = "pipeline", .shards = shards, .microBatches = microBatches}};
-  }
-  if (kind == Shard::Data && batch < shards)
+  if (placement.shard == Shard::Data && rows < shards)
     fail("data parallelism splits the inputs' first axis, and a batch of {} is too small for {} "
          "devices; use a larger batch, or shard 'pipeline' or 'tensor'",
-         batch, shards);
-  return {programOfRank(split(std::move(program), kind, shards), placement),
-          {.sharding = kind == Shard::Data ? "data" : "tensor", .shards = shards}};
+         rows, shards);
+  const auto may = [&](Shard kind) {
+    return placement.shard == kind || placement.shard == Shard::Auto;
+  };
+  std::vector<PurePlan> plans;
+  // Shares of the batch are ways, which may gather for an op that mixes samples.
+  if (may(Shard::Data) && rows >= shards)
+    plans.push_back({sharder.plan({.ways = shards}, false), Shard::Data});
+  if (may(Shard::Tensor))
+    plans.push_back({sharder.plan({.ways = shards}), Shard::Tensor});
+  // Stages are expected to overlap only where the samples are proven to stay apart.
+  if (may(Shard::Pipeline))
+    plans.push_back(
+        {sharder.plan({.stages = shards, .microBatches = std::min(sharder.batch().size, shards)}),
+         Shard::Pipeline});
+  return rankPlans(std::move(plans)).front();
 }
 
-/// A run's time, judged by one rank's share.
-double secondsOf(const Placed &placed, int64_t ranks, int64_t memoryBytes) {
-  const KernelProgram &kernels = placed.program.kernels;
-  double seconds = 0;
-  std::set<TensorId> weights;
-  int64_t weightBytes = 0;
-  for (const Step &step : kernels.main.steps) {
-    seconds += gpu::secondsOf(kernels, step);
-    forEachOperand(step, [&](const Operand &read) {
-      if (kernels.tensors[read.tensor].prepared && weights.insert(read.tensor).second)
-        weightBytes += kernels.tensors[read.tensor].type.byteSize();
-    });
-  }
-  for (const auto &[result, transfer] : placed.program.transfers) {
-    const int64_t bytes =
-        kernels.tensors[transfer.from < 0 ? result : transfer.from].type.byteSize();
-    const int passes = transfer.kind == cuda::Transfer::Kind::AllReduce ? 2 : 1;
-    seconds +=
-        transferSeconds +
-        (passes * std::max(bytes, kernels.tensors[result].type.byteSize()) / linkBytesPerSecond);
-  }
-  // A pipeline fills and drains.
-  if (const auto turns = static_cast<double>(placed.arrangement.microBatches); turns > 0)
-    seconds *= (turns + ranks - 1) / turns;
-  return seconds + (std::max<int64_t>(weightBytes - memoryBytes, 0) / hostBytesPerSecond);
+std::vector<std::optional<Cut>> cutsOf(const KernelProgram &program, const Workload &workload,
+                                       const ShardPlan &plan) {
+  std::vector<std::optional<Cut>> cuts(plan.divisions.size());
+  for (size_t step = 0; step < cuts.size(); ++step)
+    if (plan.divisions[step].axis != Index::none)
+      cuts[step] = cutOf(std::get<Kernel>(program.main.steps[step]), workload.tasks[step].space,
+                         plan.divisions[step]);
+  return cuts;
 }
 
-Shard fastest(const KernelProgram &program, Placement placement, int64_t memoryBytes) {
-  placement.rank = 0;
-  std::multimap<double, Shard> times;
-  for (const Shard kind : {Shard::Data, Shard::Tensor, Shard::Pipeline})
-    if (kind != Shard::Data || batchOf(program) >= placement.shards)
-      times.emplace(secondsOf(placeAs(kind, program, placement), placement.ranks, memoryBytes),
-                    kind);
-  return times.begin()->second;
+Placed placeSharded(const KernelProgram &program, const Placement &placement, int64_t memoryBytes) {
+  const int64_t shards = placement.shards;
+  const GpuCosts costs(program, memoryBytes / ceilDiv(shards, placement.ranks));
+  const Workload &workload = costs.workload();
+  const Spreading spreading;
+  Sharder sharder(workload, spreading, shards, costs);
+  const int64_t rows = batchRowsOf(workload.tensors);
+  const PurePlan plan = choosePlan(sharder, rows, placement);
+  if (plan.kind != Shard::Pipeline)
+    return {programOfRank(split(program, cutsOf(program, workload, plan), shards), placement),
+            {.sharding = plan.kind == Shard::Data ? "data" : "tensor", .shards = shards}};
+
+  // Micro-batches are shares of the batch that all lie on the same cards.
+  const int64_t microBatches = std::min(rows, shards);
+  const auto cuts = cutsOf(program, workload, sharder.plan({.ways = microBatches}, false));
+  return {stageOfRank(split(program, cuts, microBatches), microBatches, plan.staging.stageOf,
+                      placement),
+          {.sharding = "pipeline", .shards = shards, .microBatches = microBatches}};
 }
 
 } // namespace
@@ -71,11 +71,8 @@ Shard fastest(const KernelProgram &program, Placement placement, int64_t memoryB
 Placed place(KernelProgram program, const Placement &placement, int64_t memoryBytes) {
   if (placement.shards == 1 && !placement.usesNccl)
     return {{std::move(program)}};
-  const Shard kind =
-      placement.shard == Shard::Auto
-          ? fastest(program, placement, placement.weightBudget.value_or(memoryBytes >> 30 << 30))
-          : placement.shard;
-  Placed placed = placeAs(kind, std::move(program), placement);
+  Placed placed =
+      placeSharded(program, placement, placement.weightBudget.value_or(memoryBytes >> 30 << 30));
   updateInPlace(placed.program.kernels, placed.program.standIns());
   return placed;
 }

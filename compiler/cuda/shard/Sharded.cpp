@@ -22,10 +22,6 @@ std::set<TensorId> RankProgram::standIns() const {
   return results;
 }
 
-bool mayHaveBatch(const Port &input) {
-  return input.role == ir::ParameterRole::Input && input.operand && input.type.rank() > 0;
-}
-
 bool updatesInPart(const KernelProgram &program, const Step &step,
                    const std::set<TensorId> &parameters) {
   const auto *kernel = std::get_if<Kernel>(&step);
@@ -33,31 +29,6 @@ bool updatesInPart(const KernelProgram &program, const Step &step,
          std::ranges::any_of(resultsOf(step), [&](TensorId result) {
            return parameters.contains(ownerOf(program, result));
          });
-}
-
-int64_t batchOf(const KernelProgram &program) {
-  std::map<int64_t, int64_t> bytes{{1, 0}};
-  for (const Port &port : program.inputs)
-    if (mayHaveBatch(port))
-      bytes[port.type.shape[0]] += port.type.byteSize();
-  return std::ranges::max_element(bytes, {}, [](const auto &entry) { return entry.second; })->first;
-}
-
-double secondsOf(const KernelProgram &program, const Step &step) {
-  constexpr double launchSeconds = 2e-6;
-  constexpr double bytesPerSecond = 2e12;
-  double bytes = 0;
-  forEachOperand(step, [&](const Operand &operand) {
-    const TensorType &type = program.tensors[operand.tensor].type;
-    bytes += std::min(type.size(), elementCount(operand.view.shape())) * sizeOf(type.dtype);
-  });
-  double arithmetic = 0;
-  if (const auto *kernel = std::get_if<Kernel>(&step)) {
-    const double macsPerSecond = isHalf(kernel->anchorType) ? 250e12 : 20e12;
-    bytes += elementCount(kernel->shape) * sizeOf(kernel->anchorType);
-    arithmetic = multiplyAddsOf(*kernel) / macsPerSecond;
-  }
-  return launchSeconds + std::max(arithmetic, bytes / bytesPerSecond);
 }
 
 } // namespace quadrel::compiler::gpu

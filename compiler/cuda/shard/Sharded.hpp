@@ -1,10 +1,10 @@
-// A kernel program on its way from one device to several: split() deals its work to shards, then
-// programOfRank() or stageOfRank() keeps what one process runs.
+// A kernel program on its way from one device to several: split() cuts it as the sharder chose,
+// then programOfRank() or stageOfRank() keeps what one process runs.
 #pragma once
 
 #include "compiler/cuda/Placement.hpp"
 #include "compiler/cuda/Steps.hpp"
-#include "compiler/cuda/shard/Split.hpp"
+#include "compiler/cuda/shard/Cut.hpp"
 #include "lib/cuda/Program.hpp"
 
 #include <map>
@@ -45,27 +45,22 @@ struct RankProgram {
   std::set<TensorId> standIns() const;
 };
 
-/// A resident or mutable parameter says nothing of the batch.
-bool mayHaveBatch(const Port &input);
 /// Whether a step is a scatter, a branch or a loop that works in place on one of `parameters`.
 /// Every rank holds those whole and does such a step itself, so that only the updates travel.
 bool updatesInPart(const KernelProgram &program, const Step &step,
                    const std::set<TensorId> &parameters);
 
-/// The leading extent that most of the inputs' bytes have.
-int64_t batchOf(const KernelProgram &program);
-
-/// Tensor: products are split along their weights. Data: the batch is split, and must be at least
-/// `shards`. Other kernels follow their operands; what cannot, gathers them and is done whole.
-ShardedProgram split(KernelProgram program, Shard kind, int64_t shards);
+/// `cuts` is by step. A step with none is done whole. An operand whose parts are not those that a
+/// cut reads is gathered first.
+ShardedProgram split(KernelProgram program, const std::vector<std::optional<Cut>> &cuts,
+                     int64_t shards);
 
 /// The shards of one rank. Those of a collective that share the card meet in our own kernels.
 RankProgram programOfRank(ShardedProgram program, const Placement &placement);
 
-/// One rank's stages of a pipeline, through which the batch passes in `microBatches` parts.
-RankProgram stageOfRank(KernelProgram program, int64_t microBatches, const Placement &placement);
-
-/// A rough time on a data-centre GPU, the same on every rank.
-double secondsOf(const KernelProgram &program, const Step &step);
+/// One rank's stages of a pipeline. The program's shards are its micro-batches, and `stages` is by
+/// the steps of the unsplit program.
+RankProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes &stages,
+                        const Placement &placement);
 
 } // namespace quadrel::compiler::gpu

@@ -19,17 +19,6 @@ struct Staged {
   int64_t turn = 0;
 };
 
-/// Each step's stage, so that the stages take about as long as each other.
-Axes stagesOf(const KernelProgram &program, int64_t stages) {
-  std::vector<double> ends{0};
-  for (const Step &step : program.main.steps)
-    ends.push_back(ends.back() + secondsOf(program, step));
-  Axes chosen;
-  for (size_t i = 1; i < ends.size(); ++i)
-    chosen.push_back(static_cast<int64_t>((ends[i - 1] + ends[i]) / 2 / ends.back() * stages));
-  return chosen;
-}
-
 /// Lets each micro-batch go as far as it can before the next one starts.
 void orderByTurn(const KernelProgram &program, std::vector<Staged> &steps) {
   std::map<TensorId, int64_t> neededBy;
@@ -72,10 +61,8 @@ void shareOutputs(RankProgram &program, const std::map<TensorId, int64_t> &maker
 
 } // namespace
 
-RankProgram stageOfRank(KernelProgram program, int64_t microBatches, const Placement &placement) {
-  const Axes stages = stagesOf(program, placement.shards);
-  // Micro-batches are shards of the data that all lie on the same cards.
-  ShardedProgram sharded = split(std::move(program), Shard::Data, microBatches);
+RankProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes &stages,
+                        const Placement &placement) {
   RankProgram own{std::move(sharded.frame)};
   std::vector<Step> &main = own.kernels.main.steps;
   const std::set<TensorId> bound = boundTensorsOf(own.kernels);

@@ -1,7 +1,5 @@
 #include "compiler/tile/plan/Describe.hpp"
 
-#include <fmt/core.h>
-
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -13,14 +11,13 @@ using ir::Pointwise;
 using tile::elementCycles;
 using tile::streamCycles;
 
-/// Makes `space` reduce its one input, which has all its axes, along `axis`.
-void setReduction(Space &space, int64_t axis, DType result, ir::Combine combine,
-                  const Target &target) {
+/// The vertex of a space that reduces its one input, which has all its axes.
+void describeReduction(Space &space, const Target &target) {
   const DType operand = space.inputs[0].type;
-  space.axes[axis].role = Role::Reduced;
-  space.resultAxes.erase(space.resultAxes.begin() + axis);
-  space.combine = combine;
-  space.heldType = space.partialType = result;
+  const DType result = space.partialType;
+  const ir::Combine combine = space.combine;
+  const int64_t axis = space.reducedAxis().value();
+  space.heldType = result;
   const double each = combineCycles(combine, operand, target);
   space.work = [each](const Shape &block) { return vectorWork(elementCount(block), each); };
   space.call = [=](const Shape &block, bool accumulate) {
@@ -46,110 +43,84 @@ double passCycles(int count, std::initializer_list<Pointwise> ops, DType type,
 
 class Describer {
 public:
-  Describer(const Kernel &kernel, const Surroundings &around)
-      : kernel_(kernel), around_(around), target_(around.target) {}
+  Describer(Space &space, const Kernel &kernel, const Surroundings &around)
+      : space_(space), kernel_(kernel), around_(around), target_(around.target) {}
 
-  Space operator()(const Elementwise &) const {
-    return parallelSpace(kernel_.shape, vectorGrain(around_.typeOf(kernel_.results[0]), target_));
+  void operator()(const Elementwise &) { setGrain(around_.typeOf(kernel_.results[0])); }
+
+  void operator()(const Assemble &op) {
+    setGrain(kernel_.anchorType);
+    space_.heldType = kernel_.anchorType;
+    space_.background = op.fill;
   }
 
-  Space operator()(const Assemble &op) const {
-    Space space = parallelSpace(kernel_.shape, vectorGrain(kernel_.anchorType, target_));
-    space.heldType = kernel_.anchorType;
-    space.background = op.fill;
-    for (size_t piece = 0; piece < kernel_.inputs.size(); ++piece) {
-      Access &access = space.inputs.emplace_back(input(piece, space.resultAxes));
-      for (size_t dim = 0; dim < access.dims.size(); ++dim)
-        access.dims[dim].origin = -op.origins[piece][dim];
-    }
-    return space;
+  void operator()(const ir::Contract &) { describeContract(space_, around_); }
+  void operator()(const ir::Convolve &op) { describeConvolve(space_, op, around_); }
+  void operator()(const ir::Pool &op) { describePool(space_, op, around_); }
+  void operator()(const ir::Gather &) { describeGather(space_, around_); }
+  void operator()(const ir::Scatter &op) { describeScatter(space_, op, around_); }
+  void operator()(const ir::Attention &op) { describeAttention(space_, op, around_); }
+
+  void operator()(const ir::Reduce &) {
+    setGrain(inputType());
+    describeReduction(space_, target_);
+    if (space_.axes[2].extent == 1)
+      space_.axes[1].grain = space_.axes[2].grain;
+    space_.flops = elementCount(space_.extents());
   }
 
-  Space operator()(const ir::Contract &) const { return describeContract(kernel_, around_); }
-  Space operator()(const ir::Convolve &op) const { return describeConvolve(kernel_, op, around_); }
-  Space operator()(const ir::Pool &op) const { return describePool(kernel_, op, around_); }
-
-  Space operator()(const ir::Reduce &op) const {
-    Space space = overFirstInput();
-    setReduction(space, 1, accumulatorOf(typeOf(0)), op.combine, target_);
-    if (space.axes[2].extent == 1)
-      space.axes[1].grain = space.axes[2].grain;
-    space.flops = elementCount(space.extents());
-    return space;
+  void operator()(const ir::ArgReduce &op) {
+    lines({LineCodelet::Kind::ArgReduce, inputType(), DType::I64, op.combine, op.last},
+          lookupCycles);
   }
 
-  Space operator()(const ir::ArgReduce &op) const {
-    Space space = lines({LineCodelet::Kind::ArgReduce, typeOf(0), DType::I64, op.combine, op.last},
-                        lookupCycles);
-    space.resultAxes = {0, 2};
-    return space;
-  }
-
-  Space operator()(const ir::Scan &op) const {
+  void operator()(const ir::Scan &op) {
     // Each element waits for the one before, so nothing is vectorised.
-    const DType type = typeOf(0);
-    return lines({LineCodelet::Kind::Scan, type, accumulatorOf(type), op.combine},
-                 lookupCycles + combineCycles(op.combine, type, target_));
+    const DType type = inputType();
+    lines({LineCodelet::Kind::Scan, type, accumulatorOf(type), op.combine},
+          lookupCycles + combineCycles(op.combine, type, target_));
   }
 
-  Space operator()(const ir::Sort &op) const {
+  void operator()(const ir::Sort &op) {
     const int comparisons = std::bit_width(static_cast<uint64_t>(kernel_.shape[1]));
-    return lines({LineCodelet::Kind::Sort, typeOf(0), DType::I64, ir::Combine::Sum, op.descending},
-                 2 * lookupCycles * comparisons);
+    lines({LineCodelet::Kind::Sort, inputType(), DType::I64, ir::Combine::Sum, op.descending},
+          2 * lookupCycles * comparisons);
   }
 
-  Space operator()(const ir::Softmax &) const {
-    const DType type = typeOf(0);
-    return lines({LineCodelet::Kind::Softmax, type, accumulatorOf(type)},
-                 softmaxCycles(type, target_));
+  void operator()(const ir::Softmax &) {
+    const DType type = inputType();
+    lines({LineCodelet::Kind::Softmax, type, accumulatorOf(type)}, softmaxCycles(type, target_));
   }
 
-  Space operator()(const ir::Norm &op) const {
-    const DType type = typeOf(0);
+  void operator()(const ir::Norm &op) {
+    const DType type = inputType();
     const double each = op.centred ? passCycles(3,
                                                 {Pointwise::Add, Pointwise::Sub, Pointwise::Mul,
                                                  Pointwise::Sub, Pointwise::Mul},
                                                 type, target_)
                                    : passCycles(2, {Pointwise::Mul, Pointwise::Mul}, type, target_);
-    return lines({LineCodelet::Kind::Norm, type, accumulatorOf(type), ir::Combine::Sum, op.centred},
-                 each, op.epsilon);
-  }
-
-  Space operator()(const ir::Gather &) const { return describeGather(kernel_, around_); }
-  Space operator()(const ir::Scatter &op) const { return describeScatter(kernel_, op, around_); }
-
-  Space operator()(const ir::Attention &op) const {
-    return describeAttention(kernel_, op, around_);
+    lines({LineCodelet::Kind::Norm, type, accumulatorOf(type), ir::Combine::Sum, op.centred}, each,
+          op.epsilon);
   }
 
 private:
-  DType typeOf(size_t index) const { return around_.typeOf(kernel_.inputs[index].tensor); }
+  DType inputType() const { return space_.inputs[0].type; }
+  void setGrain(DType type) { space_.axes.back().grain = vectorGrain(type, target_); }
 
-  Access input(size_t index, const Axes &axes) const {
-    return accessOf(kernel_.inputs[index], typeOf(index), axes);
-  }
-
-  Space overFirstInput() const {
-    Space space = parallelSpace(kernel_.inputs[0].view.shape(), vectorGrain(typeOf(0), target_));
-    space.inputs = {input(0, space.resultAxes)};
-    return space;
-  }
-
-  Space lines(LineCodelet codelet, double each, double epsilon = 0) const {
-    Space space = overFirstInput();
-    space.axes[1].role = Role::Indivisible;
-    space.heldType = codelet.result;
-    space.work = [each](const Shape &block) { return vectorWork(elementCount(block), each); };
-    space.call = [=](const Shape &block, bool) {
+  void lines(LineCodelet codelet, double each, double epsilon = 0) {
+    setGrain(inputType());
+    space_.heldType = codelet.result;
+    space_.work = [each](const Shape &block) { return vectorWork(elementCount(block), each); };
+    space_.call = [=](const Shape &block, bool) {
       const LineArguments<int64_t> arguments{.outer = block[0],
                                              .length = block[1],
                                              .inner = block.size() > 2 ? block[2] : 1,
                                              .epsilon = std::bit_cast<int64_t>(epsilon)};
       return Call{codelet, {}, flatten(arguments)};
     };
-    return space;
   }
 
+  Space &space_;
   const Kernel &kernel_;
   const Surroundings &around_;
   const Target &target_;
@@ -174,16 +145,6 @@ double bodyCycles(const ScalarBody &body, const Target &target) {
 
 } // namespace
 
-Space parallelSpace(const Shape &shape, int64_t grain) {
-  Space space;
-  for (const int64_t extent : shape) {
-    space.resultAxes.push_back(std::ssize(space.axes));
-    space.axes.push_back({fmt::format("d{}", space.axes.size()), extent});
-  }
-  space.axes.back().grain = grain;
-  return space;
-}
-
 double combineCycles(ir::Combine combine, DType type, const Target &target) {
   const bool compares = combine == ir::Combine::Min || combine == ir::Combine::Max;
   return passCycles(1, {compares ? Pointwise::Max : Pointwise::Add}, type, target);
@@ -205,13 +166,12 @@ int64_t vectorGrain(DType type, const Target &target) {
 }
 
 Space describe(const Kernel &kernel, const Surroundings &around) {
-  Space space = std::visit(Describer(kernel, around), kernel.anchor);
+  Space space{iterationSpaceOf(kernel, around.typeOf, around.reshape)};
+  std::visit(Describer(space, kernel, around), kernel.anchor);
+  std::ranges::for_each(space.extras, &Access::dropBroadcasts);
   Epilogue &epilogue = space.epilogue;
   epilogue.body = kernel.body;
   epilogue.elementCycles = bodyCycles(kernel.body, around.target);
-  for (const Operand &extra : kernel.extras)
-    epilogue.extras.push_back(accessOf(around.reshape(extra, space.resultShape()),
-                                       around.typeOf(extra.tensor), space.resultAxes, true));
   for (const TensorId result : kernel.results)
     epilogue.resultTypes.push_back(around.typeOf(result));
   space.flops +=
@@ -224,8 +184,9 @@ Space describeCombining(const Space &first, TensorId partials, int64_t count,
                         const Target &target) {
   Shape shape = first.resultShape();
   shape.insert(shape.begin(), count);
-  Space space = parallelSpace(shape, vectorGrain(first.epilogue.resultTypes.front(), target));
-  space.axes[0].name = "partials";
+  Space space{parallelSpace(shape)};
+  space.axes[0] = {"partials", count, Role::Reduced};
+  space.axes.back().grain = vectorGrain(first.epilogue.resultTypes.front(), target);
   for (size_t dim = 1; dim < shape.size(); ++dim) {
     const Axis &axis = first.axes[first.resultAxes[dim - 1]];
     space.axes[dim].origin = axis.origin;
@@ -234,10 +195,14 @@ Space describeCombining(const Space &first, TensorId partials, int64_t count,
 
   space.inputs = {
       accessOf({partials, View::contiguous(shape)}, first.partialType, space.resultAxes)};
-  setReduction(space, 0, first.partialType, first.combine, target);
+  space.resultAxes.erase(space.resultAxes.begin());
+  space.combine = first.combine;
+  space.partialType = first.partialType;
+  describeReduction(space, target);
   space.heldType = first.heldType;
   space.epilogue = first.epilogue;
-  for (Access &extra : space.epilogue.extras)
+  space.extras = first.extras;
+  for (Access &extra : space.extras)
     for (size_t dim = 0; dim < extra.dims.size(); ++dim)
       if (extra.dims[dim].axis != Index::none)
         extra.dims[dim].axis = space.resultAxes[dim];
@@ -254,7 +219,7 @@ Call epilogueCall(const Space &space, const Shape &block) {
     codelet.inputs.push_back({*space.heldType});
     strides.push_back(rowMajorStrides(extents));
   }
-  for (const Access &extra : space.epilogue.extras) {
+  for (const Access &extra : space.extras) {
     codelet.inputs.push_back({extra.type});
     strides.push_back(extra.strides(block));
   }

@@ -9,9 +9,8 @@ struct Surroundings {
   const Target &target;
   /// The type of partial sums of f16 products.
   DType partials = DType::F32;
-  std::function<DType(TensorId)> typeOf;
-  /// The operand under another shape; through a copy, if no view can express that.
-  std::function<Operand(const Operand &, const Shape &)> reshape;
+  TypeOfTensor typeOf;
+  ReshapeOperand reshape;
 };
 
 Space describe(const Kernel &kernel, const Surroundings &around);
@@ -24,19 +23,18 @@ Space describeCombining(const Space &first, TensorId partials, int64_t count, co
 /// one, the extras, then the results.
 Call epilogueCall(const Space &space, const Shape &block);
 
-// The ops that use the matrix unit or slide a window. Their epilogues are left to describe().
-Space describeContract(const Kernel &kernel, const Surroundings &around);
-Space describeConvolve(const Kernel &kernel, const ir::Convolve &op, const Surroundings &around);
-Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Surroundings &around);
-Space describePool(const Kernel &kernel, const ir::Pool &op, const Surroundings &around);
+// Each of these adds an anchor's vertex and its costs to the kernel's iteration space, and puts the
+// operands in the order that the vertex reads them. First, the ops that use the matrix unit or
+// slide a window.
+void describeContract(Space &space, const Surroundings &around);
+void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around);
+void describeAttention(Space &space, const ir::Attention &op, const Surroundings &around);
+void describePool(Space &space, const ir::Pool &op, const Surroundings &around);
 
-// The ops whose addresses depend on data, likewise. Indexed.hpp has their forms that leave the
-// table where it lies.
-Space describeGather(const Kernel &kernel, const Surroundings &around);
-Space describeScatter(const Kernel &kernel, const ir::Scatter &op, const Surroundings &around);
-
-/// A space of parallel axes, which are those of its results. The last has the grain.
-Space parallelSpace(const Shape &shape, int64_t grain);
+// The ops whose addresses depend on data. Indexed.hpp has their forms that leave the table where it
+// lies.
+void describeGather(Space &space, const Surroundings &around);
+void describeScatter(Space &space, const ir::Scatter &op, const Surroundings &around);
 
 /// An estimate for the scalar loops that load an index, test it, and move one element.
 constexpr double lookupCycles = 4;

@@ -1,7 +1,5 @@
 #include "compiler/tile/plan/Describe.hpp"
 
-#include <fmt/core.h>
-
 #include <bit>
 
 namespace quadrel::compiler {
@@ -58,25 +56,24 @@ private:
 /// The batch and spatial axes of an op that slides a window. They come first in its space.
 class Sliding {
 public:
-  Sliding(const Kernel &kernel, std::vector<ir::Window> window)
-      : window_(std::move(window)), rows_(kernel.shape.begin(), kernel.shape.end() - 1),
-        image_(kernel.inputs[0]) {
-    // A stride under a window of one would bring in rows that are never read.
+  /// A stride under a window of one would bring in rows that are never read, so it becomes a part
+  /// of the image's view.
+  Sliding(Space &space, std::vector<ir::Window> window) : window_(std::move(window)) {
+    Access &image = space.inputs[0];
     for (size_t i = 0; i < window_.size(); ++i) {
       ir::Window &axis = window_[i];
       if (axis.size != 1 || axis.padLow != 0 || axis.padHigh != 0)
         continue;
-      if (const auto view = image_.view.sliced(i + 1, 0, rows_[i + 1], axis.stride)) {
-        image_.view = *view;
-        axis.stride = 1;
+      if (auto view = image.operand.view.sliced(i + 1, 0, space.axes[i + 1].extent, axis.stride)) {
+        image.operand.view = std::move(*view);
+        image.dims[i + 1].scale = axis.stride = 1;
       }
     }
   }
 
-  int64_t rowRank() const { return std::ssize(rows_); }
+  int64_t rowRank() const { return tapRank() + 1; }
   int64_t tapRank() const { return std::ssize(window_); }
   const ir::Window &last() const { return window_.back(); }
-  const Operand &image() const { return image_; }
 
   int64_t taps() const {
     int64_t count = 1;
@@ -90,30 +87,6 @@ public:
     for (int64_t axis = 0; axis < rowRank(); ++axis)
       count *= block[axis];
     return count;
-  }
-
-  /// A space of the rows and then `channels`, whose first input is the image. That has the rows and
-  /// then `imageAxes`.
-  Space space(const std::vector<Axis> &channels, const Operand &image, const Axes &imageAxes,
-              Scalar fill) const {
-    Space space;
-    Axes axes;
-    for (int64_t axis = 0; axis < rowRank(); ++axis) {
-      space.axes.push_back({axis == 0 ? "batch" : fmt::format("field{}", axis - 1), rows_[axis]});
-      axes.push_back(axis);
-    }
-    space.axes.insert(space.axes.end(), channels.begin(), channels.end());
-    for (size_t axis = 0; axis < space.axes.size(); ++axis)
-      if (space.axes[axis].role == Role::Parallel)
-        space.resultAxes.push_back(axis);
-    axes.insert(axes.end(), imageAxes.begin(), imageAxes.end());
-    Access &access = space.inputs.emplace_back(accessOf(image, fill.type, axes));
-    for (int64_t i = 0; i < tapRank(); ++i) {
-      access.dims[i + 1] = {i + 1, window_[i].stride, window_[i].span(), -window_[i].padLow};
-      if (window_[i].padLow > 0 || window_[i].padHigh > 0)
-        access.fill = fill;
-    }
-    return space;
   }
 
   /// The loops over a block's rows, and over the taps, with their strides in the image.
@@ -132,26 +105,21 @@ public:
 
 private:
   std::vector<ir::Window> window_;
-  Shape rows_;
-  Operand image_;
 };
 
-/// Pooling, and with `weights` of shape [taps, channels], a depthwise convolution.
-Space describeChannelwise(const Kernel &kernel, const Sliding &sliding, ir::Combine combine,
-                          const std::optional<Operand> &weights, const Surroundings &around) {
-  const DType type = kernel.anchorType;
-  const int64_t channel = sliding.rowRank();
-  Space space = sliding.space(
-      {{"channels", kernel.shape.back(), Role::Parallel, vectorGrain(type, around.target)}},
-      sliding.image(), {channel}, ir::identityOf(combine, type));
-  if (weights)
-    space.inputs.push_back(accessOf(*weights, type, {Index::none, channel}));
+/// Pooling, and with weights as a second input, a depthwise convolution.
+void describeChannelwise(Space &space, const Sliding &sliding, ir::Combine combine,
+                         const Surroundings &around) {
+  const DType type = space.inputs[0].type;
+  const bool hasWeights = space.inputs.size() > 1;
+  space.axes.back().grain = vectorGrain(type, around.target);
+  if (hasWeights)
+    space.inputs[1].transpose({1, 0});
   space.heldType = combine == ir::Combine::Max ? type : accumulatorOf(type);
-  space.flops = elementCount(kernel.shape) * sliding.taps() * (weights ? 2 : 1);
+  space.flops = elementCount(space.extents()) * sliding.taps() * (hasWeights ? 2 : 1);
   const double each = sliding.taps() * combineCycles(combine, type, around.target);
   space.work = [each](const Shape &block) { return vectorWork(elementCount(block), each); };
-  const WindowCodelet codelet{type, *space.heldType, combine, weights.has_value(),
-                              sliding.tapRank()};
+  const WindowCodelet codelet{type, *space.heldType, combine, hasWeights, sliding.tapRank()};
   space.call = [=, image = space.inputs[0]](const Shape &block, bool) {
     const Shape strides = image.strides(block);
     const WindowArguments<int64_t> arguments{.channels = block.back(),
@@ -159,22 +127,15 @@ Space describeChannelwise(const Kernel &kernel, const Sliding &sliding, ir::Comb
                                              .taps = sliding.tapLoops(strides)};
     return Call{codelet, {}, flatten(arguments)};
   };
-  return space;
 }
 
 } // namespace
 
-Space describeContract(const Kernel &kernel, const Surroundings &around) {
-  const DType type = kernel.anchorType;
+void describeContract(Space &space, const Surroundings &around) {
+  const DType type = space.inputs[0].type;
   const ProductUnit unit(type, around);
-  Space space;
-  space.axes = {{"batch", kernel.shape[0]},
-                {"m", kernel.shape[1]},
-                {"n", kernel.shape[2], Role::Parallel, unit.outputGrain()},
-                {"k", kernel.inputs[0].view.extent(2), Role::Reduced, unit.inputGrain()}};
-  space.resultAxes = {0, 1, 2};
-  space.inputs = {accessOf(kernel.inputs[0], type, {0, 1, 3}),
-                  accessOf(kernel.inputs[1], type, {0, 3, 2})};
+  space.axes[2].grain = unit.outputGrain();
+  space.axes[3].grain = unit.inputGrain();
   space.heldType = space.partialType = unit.partial();
   space.flops = 2 * elementCount(space.extents());
   // Either operand can be the one that the matrix unit holds, but the left one gives the result
@@ -199,36 +160,23 @@ Space describeContract(const Kernel &kernel, const Surroundings &around) {
                                              .rows = {{m, k}}};
     return Call{codelet, {3}, flatten(arguments)};
   };
-  return space;
 }
 
-Space describeConvolve(const Kernel &kernel, const ir::Convolve &op, const Surroundings &around) {
-  const DType type = kernel.anchorType;
-  const Sliding sliding(kernel, op.window);
-  const int64_t inputs = kernel.inputs[1].view.shape().back();
-  const int64_t outputs = kernel.shape.back() / op.groups;
-  Operand weights = around.reshape(kernel.inputs[1], {op.groups, outputs, sliding.taps(), inputs});
-  weights.view = weights.view.transposed({0, 2, 3, 1});
-  if (inputs == 1 && outputs == 1) {
-    weights.view.axes = {weights.view.axes[1], weights.view.axes[0]};
-    return describeChannelwise(kernel, sliding, ir::Combine::Sum, weights, around);
-  }
+void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around) {
+  const Sliding sliding(space, op.window);
+  if (!space.reducedAxis())
+    return describeChannelwise(space, sliding, ir::Combine::Sum, around);
 
+  const DType type = space.inputs[0].type;
   const ProductUnit unit(type, around);
   const int64_t group = sliding.rowRank();
   const int64_t out = group + 1;
   const int64_t in = group + 2;
-  Shape grouped = sliding.image().view.shape();
-  grouped.back() = op.groups;
-  grouped.push_back(inputs);
-  Space space =
-      sliding.space({{"groups", op.groups},
-                     {"outputs", outputs, Role::Parallel, unit.outputGrain()},
-                     {"inputs", inputs, Role::Reduced, unit.inputGrain()}},
-                    around.reshape(sliding.image(), grouped), {group, in}, Scalar{type, 0});
-  space.inputs.push_back(accessOf(weights, type, {group, Index::none, in, out}));
+  space.axes[out].grain = unit.outputGrain();
+  space.axes[in].grain = unit.inputGrain();
+  space.inputs[1].transpose({0, 2, 3, 1});
   space.heldType = space.partialType = unit.partial();
-  space.flops = 2 * elementCount(kernel.shape) * sliding.taps() * inputs;
+  space.flops = 2 * elementCount(space.extents()) * sliding.taps();
   space.work = [=](const Shape &block) {
     // Neighbouring pixels lie side by side, so the last window axis can extend the channels.
     const int64_t joined =
@@ -253,52 +201,32 @@ Space describeConvolve(const Kernel &kernel, const ir::Convolve &op, const Surro
                                              .taps = sliding.tapLoops(strides)};
     return Call{codelet, {in}, flatten(arguments)};
   };
-  return space;
 }
 
-Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Surroundings &around) {
+void describeAttention(Space &space, const ir::Attention &op, const Surroundings &around) {
   enum Name : std::uint8_t { B, S, G, R, T, E };
-  const DType type = kernel.anchorType;
+  const DType type = space.inputs[0].type;
   const DType wide = accumulatorOf(type);
   Surroundings exact = around;
   exact.partials = DType::F32;
   const ProductUnit unit(type, exact);
-  const Shape key = kernel.inputs[1].view.shape();
-  const int64_t depth = key[3];
-  Space space;
-  space.axes = {{"batch", key[0]},
-                {"queries", kernel.shape[1]},
-                {"groups", key[2]},
-                {"heads", kernel.shape[2] / key[2]},
-                {"keys", key[1], Role::Reduced, unit.inputGrain()},
-                {"values", kernel.shape[3], Role::Indivisible}};
+  const int64_t depth = space.inputs[1].operand.view.extent(3);
   const Shape all = space.extents();
-  const auto transposed = [&](size_t input, const Axes &order) {
-    return Operand{kernel.inputs[input].tensor, kernel.inputs[input].view.transposed(order)};
-  };
-  space.resultAxes = {B, S, G, R, E};
-  space.inputs = {
-      accessOf(around.reshape(kernel.inputs[0], {all[B], all[S], all[G], all[R], depth}), type,
-               {B, S, G, R, Index::none}),
-      accessOf(transposed(1, {0, 2, 3, 1}), type, {B, G, Index::none, T}),
-      accessOf(transposed(2, {0, 2, 1, 3}), type, {B, G, T, E})};
+  space.axes[T].grain = unit.inputGrain();
+  space.inputs[1].transpose({0, 2, 3, 1});
+  space.inputs[2].transpose({0, 2, 1, 3});
+  std::ranges::for_each(std::span(space.inputs).subspan(3), &Access::dropBroadcasts);
   AttentionCodelet codelet{.operand = type,
                            .causal = op.causal,
                            .zeroMaskedRows = op.zeroMaskedRows,
                            .zeroNaNRows = op.zeroNaNRows,
                            .addsFill = op.addsFill,
                            .hasLengths = op.hasLengths};
-  for (const Operand &input :
-       std::span(kernel.inputs).subspan(3, op.adjustments(kernel.inputs.size()))) {
-    const DType own = around.typeOf(input.tensor);
-    space.inputs.push_back(accessOf(around.reshape(input, {all[B], all[G], all[R], all[S], all[T]}),
-                                    own, {B, G, R, S, T}, true));
-    (own == DType::Bool ? codelet.mask : codelet.bias) = {
-        own, space.inputs.back().dims.back().axis == Index::none};
-  }
-  if (op.hasLengths)
-    space.inputs.push_back(accessOf(kernel.inputs.back(), DType::I32, {B}, true));
-  space.heldType = space.partialType = wide;
+  for (const Access &input :
+       std::span(space.inputs).subspan(3, op.adjustments(space.inputs.size())))
+    (input.type == DType::Bool ? codelet.mask : codelet.bias) = {
+        input.type, input.dims.back().axis == Index::none};
+  space.heldType = wide;
   space.flops = 2 * all[B] * all[S] * all[G] * all[R] * all[T] * (depth + all[E]);
   space.scratchBytes = [wide](const Shape &block) {
     return block[S] * (block[T] + (2 * block[B] * block[G] * block[R])) * sizeOf(wide);
@@ -334,11 +262,10 @@ Space describeAttention(const Kernel &kernel, const ir::Attention &op, const Sur
                                                 .lengthStrides = stridesIf(codelet.hasLengths)};
     return Call{codelet, {S, T}, flatten(arguments)};
   };
-  return space;
 }
 
-Space describePool(const Kernel &kernel, const ir::Pool &op, const Surroundings &around) {
-  return describeChannelwise(kernel, Sliding(kernel, op.window), op.combine, std::nullopt, around);
+void describePool(Space &space, const ir::Pool &op, const Surroundings &around) {
+  describeChannelwise(space, Sliding(space, op.window), op.combine, around);
 }
 
 } // namespace quadrel::compiler

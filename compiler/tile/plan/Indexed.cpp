@@ -29,12 +29,6 @@ struct Indexing {
   bool isTableAxis(int64_t axis) const { return axis >= first && axis < end; }
 };
 
-Access inputOf(const Kernel &kernel, size_t index, const Axes &axes, bool broadcasts,
-               const Surroundings &around) {
-  const Operand &operand = kernel.inputs[index];
-  return accessOf(operand, around.typeOf(operand.tensor), axes, broadcasts);
-}
-
 /// For blocks of rank 3. Each shape has the strides of one buffer.
 Arguments argumentsForLines(const Shape &extents, const Shape &table, const Shape &indices,
                             const Shape &values, int64_t length) {
@@ -120,16 +114,13 @@ Axes allAxes(const Shape &shape) {
 
 // Each tile selects from its part of the table. All but one of the partial results are zero, so the
 // greatest of their bits is the element.
-Space describeGather(const Kernel &kernel, const Surroundings &around) {
-  const int64_t length = kernel.inputs[0].view.extent(1);
-  Space space = parallelSpace(kernel.shape, vectorGrain(kernel.anchorType, around.target));
-  space.axes.push_back({"table", length, Role::Reduced});
-  space.inputs = {inputOf(kernel, 0, {0, 3, 2}, true, around),
-                  inputOf(kernel, 1, {0, 1, 2}, true, around)};
+void describeGather(Space &space, const Surroundings &around) {
   const DType type = space.inputs[0].type;
+  const int64_t length = space.axes[3].extent;
+  space.axes[2].grain = vectorGrain(type, around.target);
+  std::ranges::for_each(space.inputs, &Access::dropBroadcasts);
+  space.heldType = type;
   space.partialType = unsignedOfSize(sizeOf(type));
-  space.heldType = kernel.anchorType;
-  space.combine = ir::Combine::Max;
   const bool byRows =
       space.inputs[1].dims[2].axis == Index::none && space.inputs[0].dims[2].axis != Index::none;
   const double each = byRows ? tile::streamCycles(type, around.target) : lookupCycles;
@@ -145,30 +136,25 @@ Space describeGather(const Kernel &kernel, const Surroundings &around) {
     arguments.accumulate = int64_t{accumulate};
     return Call{codelet, {3}, flatten(arguments)};
   };
-  return space;
 }
 
-// Each tile sees every update of its lines, and keeps those that fall in its part.
-Space describeScatter(const Kernel &kernel, const ir::Scatter &op, const Surroundings &around) {
-  const DType type = around.typeOf(kernel.inputs[0].tensor);
-  Space space = parallelSpace(kernel.shape, vectorGrain(type, around.target));
-  const Axes lines{0, Index::none, 2};
-  space.inputs = {inputOf(kernel, 0, {0, 1, 2}, false, around),
-                  inputOf(kernel, 1, lines, true, around), inputOf(kernel, 2, lines, true, around)};
+void describeScatter(Space &space, const ir::Scatter &op, const Surroundings &around) {
+  const DType type = space.inputs[0].type;
+  const int64_t updates = space.inputs[1].operand.view.extent(1);
+  space.axes[2].grain = vectorGrain(type, around.target);
+  std::ranges::for_each(std::span(space.inputs).subspan(1), &Access::dropBroadcasts);
   space.heldType = op.combine == ir::Combine::Replace ? type : accumulatorOf(type);
-  const int64_t updates = kernel.inputs[1].view.extent(1);
   space.work = [=, copy = tile::streamCycles(type, around.target)](const Shape &block) {
     return vectorWork(block[0] * block[2], (block[1] * copy) + (updates * lookupCycles));
   };
   const ScatterCodelet codelet{type, *space.heldType, op.combine, {space.inputs[1].type}};
-  space.call = [=, inputs = space.inputs, length = kernel.shape[1]](const Shape &block, bool) {
+  space.call = [=, inputs = space.inputs, length = space.axes[1].extent](const Shape &block, bool) {
     Arguments arguments =
         argumentsForLines({block[0], updates, block[2]}, rowMajorStrides(block),
                           inputs[1].strides(block), inputs[2].strides(block), length);
     arguments.tableElements = elementCount(block);
     return Call{codelet, {1}, flatten(arguments)};
   };
-  return space;
 }
 
 Space describeInPlace(const Kernel &kernel, const Shape &frame, const Surroundings &around) {
@@ -176,13 +162,14 @@ Space describeInPlace(const Kernel &kernel, const Shape &frame, const Surroundin
   const int64_t rank = std::ssize(frame);
   Shape extents = frame;
   extents.insert(extents.end(), {indexing.before, kernel.inputs[1].view.extent(1), indexing.after});
-  Space space = parallelSpace(extents, 1);
+  Space space{parallelSpace(extents)};
   Axes &axes = space.resultAxes = allAxes(frame);
   axes.insert(axes.erase(axes.begin() + indexing.first, axes.begin() + indexing.end),
               {rank, rank + 1, rank + 2});
   for (const Operand &operand : std::span(kernel.inputs).subspan(1))
     space.inputs.push_back(accessOf(around.reshape(operand, space.resultShape()),
-                                    around.typeOf(operand.tensor), axes, true));
+                                    around.typeOf(operand.tensor), axes));
+  std::ranges::for_each(space.inputs, &Access::dropBroadcasts);
 
   const DType type = around.typeOf(kernel.inputs[0].tensor);
   const auto *scatter = std::get_if<ir::Scatter>(&kernel.anchor);
@@ -230,6 +217,7 @@ Space describeMerging(Space scatter, TensorId old, const Target &target) {
   space.inputs.push_back(
       accessOf({old, View::contiguous(space.resultShape())}, type, space.resultAxes));
   space.heldType = type;
+  space.extras.clear();
   space.epilogue = {.body = {{{.type = type}}, {0}}, .resultTypes = {type}};
   space.work = {};
   space.call = {};

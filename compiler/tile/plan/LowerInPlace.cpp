@@ -10,7 +10,7 @@ namespace {
 int64_t operandBytes(const Space &space, const tile::Layout &grid) {
   int64_t bytes = 0;
   for (size_t i = 0; i < space.operandCount(); ++i)
-    bytes += space.operand(i).layout(grid).blockElements() * sizeOf(space.operand(i).type);
+    bytes += operandLayout(space.operand(i), grid).blockElements() * sizeOf(space.operand(i).type);
   return bytes;
 }
 
@@ -206,7 +206,7 @@ bool KernelLowering::mapInPlace(const Kernel &kernel) {
       placements_.takeOver(result, placements_.info(result).reuses.value(), {*home});
   }
   lowerPiece(space, layout, layout, piece);
-  for (const Access &extra : space.epilogue.extras)
+  for (const Access &extra : space.extras)
     placements_.finishRead(extra.operand.tensor);
   report_->flops = space.flops;
   notePlan(*report_, layout);

@@ -171,7 +171,7 @@ void KernelLowering::lowerPiece(const Space &space, const Plan &plan, tile::Layo
       std::vector<tile::BufferId> buffers;
       if (piece.held)
         buffers.push_back(*piece.held);
-      for (const Access &extra : space.epilogue.extras)
+      for (const Access &extra : space.extras)
         buffers.push_back(fetch(space, extra, plan, step));
       buffers.insert(buffers.end(), piece.results.begin(), piece.results.end());
       const int64_t elements = placements_.layoutOf(piece.results.front()).blockElements();
@@ -188,7 +188,7 @@ tile::BufferId KernelLowering::fetch(const Space &space, const Access &access, c
 }
 
 tile::BufferId KernelLowering::fetch(const Access &access, bool pin, Builder::Superstep &step) {
-  const tile::Layout layout = access.layout(step.grid);
+  const tile::Layout layout = operandLayout(access, step.grid);
   const Placements::Source source = placements_.place(access.operand, layout, pin);
   const bool fills = access.fill && reachesOutside(layout);
   if (source.buffers.size() == 1 && !fills && placements_.isAligned(source.buffers[0]) &&
@@ -211,7 +211,7 @@ void KernelLowering::assemble(const Space &space, tile::BufferId to, Builder::Su
     Axes origin;
     for (const Index &index : input.dims)
       origin.push_back(-index.origin);
-    const tile::Layout layout = input.layout(step.grid);
+    const tile::Layout layout = operandLayout(input, step.grid);
     exchange(placements_.place(input.operand, layout, false), layout, to, input.type, origin, step);
   }
 }

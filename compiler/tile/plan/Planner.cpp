@@ -87,7 +87,7 @@ Cut cutOf(const Plan &plan) {
 bool canPin(const Space &space, const Access &access, const Plan &plan, int64_t pinnedBytes) {
   if (pinnedBytes == 0 || isSerial(plan) || access.fill)
     return false;
-  const tile::Layout layout = access.layout(space.locate(plan));
+  const tile::Layout layout = operandLayout(access, space.locate(plan));
   for (size_t dim = 0; dim < layout.axes.size(); ++dim) {
     const tile::Split &split = layout.axes[dim];
     const Index &index = access.dims[dim];
@@ -120,7 +120,7 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
   double receiving = 0;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Access &access = space.operand(i);
-    const tile::Layout layout = access.layout(grid);
+    const tile::Layout layout = operandLayout(access, grid);
     const int64_t size = sizeOf(access.type);
     const int64_t bytes = layout.blockElements() * size;
     if (i >= space.inputs.size() && partials > 1) {

@@ -2,25 +2,12 @@
 
 namespace quadrel::compiler {
 
-Shape Access::strides(const Shape &block) const {
-  Shape result(dims.size());
-  int64_t stride = 1;
-  for (size_t dim = dims.size(); dim-- > 0;) {
-    const Index &index = dims[dim];
-    const bool whole = index.axis == Index::none;
-    const int64_t extent = whole ? operand.view.extent(dim) : index.span(block[index.axis]);
-    result[dim] = whole && extent == 1 ? 0 : stride;
-    stride *= extent;
-  }
-  return result;
-}
-
-tile::Layout Access::layout(const tile::Layout &grid) const {
+tile::Layout operandLayout(const Access &access, const tile::Layout &grid) {
   tile::Layout result;
   std::vector<bool> indexed(grid.axes.size());
-  for (size_t dim = 0; dim < dims.size(); ++dim) {
-    const Index &index = dims[dim];
-    const int64_t size = operand.view.extent(dim);
+  for (size_t dim = 0; dim < access.dims.size(); ++dim) {
+    const Index &index = access.dims[dim];
+    const int64_t size = access.operand.view.extent(dim);
     if (index.axis == Index::none) {
       result.axes.push_back(tile::Split::of(size, size));
       continue;
@@ -48,32 +35,9 @@ bool Space::finishesInPlace() const {
   return heldType && sizeOf(*heldType) == sizeOf(epilogue.resultTypes.front());
 }
 
-const Access &Space::operand(size_t index) const {
-  return index < inputs.size() ? inputs[index] : epilogue.extras[index - inputs.size()];
-}
-
-std::optional<int64_t> Space::reducedAxis() const {
-  const auto found = std::ranges::find(axes, Role::Reduced, &Axis::role);
-  return found == axes.end() ? std::nullopt : std::optional<int64_t>(found - axes.begin());
-}
-
 int64_t Space::partialsOn(const tile::Layout &grid) const {
   const auto reduced = reducedAxis();
   return reduced ? grid.axes[*reduced].parts : 1;
-}
-
-Shape Space::extents() const {
-  Shape result;
-  for (const Axis &axis : axes)
-    result.push_back(axis.extent);
-  return result;
-}
-
-Shape Space::resultShape() const {
-  Shape result;
-  for (const int64_t axis : resultAxes)
-    result.push_back(axes[axis].extent);
-  return result;
 }
 
 tile::Layout Space::locate(tile::Layout grid) const {
@@ -96,15 +60,14 @@ tile::Layout Space::resultLayout(const tile::Layout &grid) const {
   return result;
 }
 
-Access accessOf(Operand operand, DType type, const Axes &axes, bool broadcasts) {
-  Access access{std::move(operand), type};
-  for (size_t dim = 0; dim < axes.size(); ++dim) {
-    const bool shrinks = broadcasts && access.operand.view.stride(dim) == 0;
-    if (shrinks)
-      access.operand.view.axes[dim].clear();
-    access.dims.push_back({shrinks ? Index::none : axes[dim]});
+Space windowOf(Space space, const Box &window) {
+  for (size_t i = 0; i < space.axes.size(); ++i) {
+    Axis &axis = space.axes[i];
+    axis.whole = axis.extent;
+    axis.origin = window.low[i];
+    axis.extent = window.high[i] - window.low[i];
   }
-  return access;
+  return space;
 }
 
 } // namespace quadrel::compiler

@@ -101,7 +101,7 @@ private:
     row.axes[0] = {.size = frame_[0], .origin = chunk, .limit = chunk + 1};
     const tile::BufferId received = builder_.temporary("chunk", sizeOf(DType::F32), row);
     const tile::BufferId index =
-        builder_.temporary("index", sizeOf(DType::I32), adding_.inputs[0].layout(grid_));
+        builder_.temporary("index", sizeOf(DType::I32), operandLayout(adding_.inputs[0], grid_));
     step.fills.push_back({index, static_cast<uint64_t>(chunk)});
     step.vertices.push_back({0,
                              {vector_, index, received},

@@ -35,7 +35,7 @@ std::int32_t ChipMemory::streamedHome(TensorId parameter, const Box &window) con
 
 void ChipMemory::sendOut(const Access &access, const Box &window, std::vector<RemoteMove> &moves) {
   const auto &[tensor, view] = access.operand;
-  const Box box = readBoxOf(access, window);
+  const Box box = access.readBox(window);
   const auto remote = static_cast<std::int32_t>(remotes_.size());
   remotes_.push_back({tile::Remote::Kind::Indexed, placements_.info(tensor).name, access.type,
                       box.locate(tile::Layout::whole(box.shape()), view.shape())});
@@ -116,7 +116,7 @@ void ChipMemory::update(const Job &job, KernelLowering &kernels, int64_t op, OpR
   if (space.combine != ir::Combine::Replace) {
     const std::string &name = tensors_[parameter].info.name;
     const TensorId old = placements_.addTensor(type, name + " (old)");
-    const Box box = resultBoxOf(space, job.window);
+    const Box box = space.resultBox(job.window);
     const tile::Layout layout =
         box.locate(placements_.spreadLayout(box.shape(), box.shape(), type.dtype), type.shape);
     fetchRows(table, job, axis, placements_.info(old), placements_.define(old, layout), op);

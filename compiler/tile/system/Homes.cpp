@@ -88,7 +88,7 @@ private:
     const int64_t turns = hasSamples(parameter) ? scheme_.sharding.microBatches : 1;
     for (int64_t turn = 0; turn < turns; ++turn) {
       const Box whole =
-          scheme_.batch.partOf(graph_, parameter, scheme_.firstSampleOf(firstPass + turn),
+          scheme_.batch.partOf(graph_.tensors, parameter, scheme_.firstSampleOf(firstPass + turn),
                                scheme_.firstSampleOf(firstPass + turn + 1));
       Boxes &boxes = reads_[{parameter, turn}];
       if (boxes.empty())

@@ -270,7 +270,7 @@ private:
   }
 
   const Scheme &scheme_;
-  const tile::Sharding &sharding_;
+  const Sharding &sharding_;
   const Budget &budget_;
   const Target &target_;
   TaskTensors tensors_;

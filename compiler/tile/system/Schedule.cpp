@@ -34,7 +34,7 @@ public:
         relay();
       const bool hasSamples = scheme_.batch.size > 1 && scheme_.batch.axes[index_] != Index::none;
       writesOutputs_ = hasSamples || first == 0;
-      const Box window = scheme_.batch.windowOf(*scheme_.graph, index_, first, last);
+      const Box window = scheme_.batch.windowOf(task.space, index_, first, last);
       // Every micro-batch must see the old value of a parameter that they share.
       if (!task.writesSubject())
         place(task, window, scheme_.divisions[index_]);
@@ -63,7 +63,7 @@ private:
       if (task.kind != Task::Kind::Compute || task.results.size() != 1)
         continue;
       const TensorId result = task.results.front();
-      const Box window = scheme_.batch.windowOf(*scheme_.graph, index, first, last);
+      const Box window = scheme_.batch.windowOf(task.space, index, first, last);
       if (readers[result].size() == 1 && readers[result].front()->kind == Task::Kind::Compute &&
           tensors_[result].outputs.empty() &&
           std::ranges::none_of(task.reads,
@@ -187,8 +187,9 @@ private:
     Task &first = schedule_.halves.emplace_back(task);
     first.space.resultAxes.insert(first.space.resultAxes.begin(), std::ssize(first.space.axes));
     first.space.axes.push_back({"part", parts});
+    first.space.extras.clear();
     first.space.epilogue = {.body = {{{.type = type}}, {0}}, .resultTypes = {type}};
-    first.reads = readsOf(first.space);
+    first.reads = first.space.reads();
     first.results = {partials};
     tensors_.push_back({.info = {{type, first.space.resultShape()},
                                  tensors_[task.results.front()].info.name + " (partials)"},
@@ -197,7 +198,7 @@ private:
 
     Task &second = schedule_.halves.emplace_back(task);
     second.space = describeCombining(task.space, partials, parts, target_);
-    second.reads = readsOf(second.space);
+    second.reads = second.space.reads();
     Box window = resultsOf(task, whole, tensors_).front().box;
     if (division.axis == reduced)
       division = divideCombining(task.space, window, ways_);
@@ -236,7 +237,7 @@ private:
   std::vector<Box> partsToRelay(TensorId tensor, const Box &box) const {
     if (!streams_)
       return {box};
-    const Space plain{.axes = std::vector<Axis>(box.low.size())};
+    const Space plain{parallelSpace(box.shape())};
     return slicesOf(box, sliceExtents(plain, box, sliceBytes_, [&](const Box &part) {
                       return tensors_[tensor].bytesOf(part);
                     }));
@@ -273,7 +274,7 @@ private:
     // A scatter that combines also holds the old elements, and the merged ones.
     const bool merges = scatters && task.space.combine != ir::Combine::Replace;
     Shape extents = sliceExtents(task.space, window, sliceBytes_, [&](const Box &slice) {
-      const int64_t values = tensors_[task.subject].bytesOf(resultBoxOf(task.space, slice));
+      const int64_t values = tensors_[task.subject].bytesOf(task.space.resultBox(slice));
       return sliceBytesOf(task, slice) + (merges ? 2 * values : 0);
     });
     if (merges) {

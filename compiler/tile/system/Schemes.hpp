@@ -1,9 +1,10 @@
-// The ways to spread a program over chips and Streaming Memory, ranked by estimates.
+// The sharder's plans for chips, each with a way to share out a tile's memory.
 #pragma once
 
-#include "compiler/shard/Stages.hpp"
-#include "compiler/tile/Spreading.hpp"
+#include "compiler/shard/Ranking.hpp"
 #include "compiler/tile/plan/LowerProgram.hpp"
+#include "compiler/tile/plan/Planner.hpp"
+#include "compiler/tile/system/Tasks.hpp"
 #include "lib/tile/System.hpp"
 
 namespace quadrel::compiler {
@@ -27,23 +28,10 @@ struct Budget {
   std::optional<Budget> leaner(int64_t weightBytes, int64_t excess) const;
 };
 
-struct Scheme {
+struct Scheme : ShardPlan {
   const TaskGraph *graph = nullptr;
-  Batch batch;
-  tile::Sharding sharding;
-  std::vector<Division> divisions;
-  Staging staging;
   /// The first to try.
   Budget budget;
-  /// In cycles: a run's latency, or the time between runs.
-  double cost = 0;
-  /// The share of a chip that it is thought to fill.
-  double fullness = 0;
-
-  /// Each micro-batch of each share is a pass, which has the samples from this one to the next's.
-  int64_t firstSampleOf(int64_t pass) const {
-    return pass * batch.size / (sharding.shares * sharding.microBatches);
-  }
 };
 
 /// Those that are thought to fit, best first; or else the one that comes nearest. `streamed` is the

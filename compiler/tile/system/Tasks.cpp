@@ -14,7 +14,7 @@ using Kind = TaskTensor::Kind;
 
 template <typename Visit> void forEachAccess(Space &space, const Visit &visit) {
   std::ranges::for_each(space.inputs, visit);
-  std::ranges::for_each(space.epilogue.extras, visit);
+  std::ranges::for_each(space.extras, visit);
 }
 
 class GraphBuilder {
@@ -27,9 +27,7 @@ public:
                 }} {}
 
   TaskGraph build() {
-    for (const TensorInfo &info : program_.tensors)
-      graph_.tensors.push_back(
-          {info, info.prepared ? Kind::Weight : Kind::Computed, View::contiguous(info.type.shape)});
+    graph_.tensors = taskTensorsOf(program_);
     for (int64_t port = 0; port < std::ssize(program_.inputs); ++port)
       addParameter(port);
     for (const Step &step : program_.main.steps)
@@ -49,16 +47,12 @@ private:
 
   void addParameter(int64_t number) {
     const Port &port = program_.inputs[number];
-    const bool isInput = port.role == ir::ParameterRole::Input;
-    if (isInput && !port.operand)
+    if (port.role == ir::ParameterRole::Input)
       return;
     const TensorId id = port.operand ? port.operand->tensor : addTensor(port.type, port.name);
     TaskTensor &tensor = graph_.tensors[id];
     tensor.port = number;
-    tensor.kind = Kind::Input;
-    if (isInput)
-      return;
-    tensor.kind = port.role == ir::ParameterRole::Mutable ? Kind::Mutable : Kind::Resident;
+    tensor.kind = TaskTensor::kindOf(port.role);
     tensor.info.type.shape = atLeastVector(port.type.shape);
     graph_.parameters.push_back(id);
     parameterOf_[number] = id;
@@ -80,7 +74,7 @@ private:
   Task taskOf(const Kernel &kernel) {
     Task task{
         .space = describe(kernel, around_), .results = kernel.results, .sources = kernel.sources};
-    task.reads = readsOf(task.space);
+    task.reads = task.space.reads();
     for (const TensorId result : kernel.results)
       graph_.tensors[result].info.type.shape = task.space.resultShape();
     return task;
@@ -139,7 +133,7 @@ private:
     for (Access &input : task.space.inputs)
       if (graph_.tensors[input.operand.tensor].hasHomes())
         input.operand = densely(input.operand, input.operand.view.shape());
-    task.reads = readsOf(task.space);
+    task.reads = task.space.reads();
     graph_.tasks.push_back(std::move(task));
     aliases_[kernel.results.front()] = parameter;
   }
@@ -298,68 +292,6 @@ private:
 TaskGraph tasksOf(const KernelProgram &program, const Target &target, const Options &options,
                   bool lookups) {
   return GraphBuilder(program, target, options.partials, lookups).build();
-}
-
-std::vector<TensorId> readsOf(const Space &space) {
-  std::set<TensorId> reads;
-  for (size_t i = 0; i < space.operandCount(); ++i)
-    reads.insert(space.operand(i).operand.tensor);
-  return {reads.begin(), reads.end()};
-}
-
-Space windowOf(Space space, const Box &window) {
-  for (size_t i = 0; i < space.axes.size(); ++i) {
-    Axis &axis = space.axes[i];
-    axis.whole = axis.extent;
-    axis.origin = window.low[i];
-    axis.extent = window.high[i] - window.low[i];
-  }
-  return space;
-}
-
-Box readBoxOf(const Access &access, const Box &window) {
-  Box read = Box::whole(access.operand.view.shape());
-  for (size_t dim = 0; dim < access.dims.size(); ++dim)
-    if (const Index &index = access.dims[dim]; index.axis != Index::none) {
-      read.low[dim] = std::max<int64_t>(index.origin + (window.low[index.axis] * index.scale), 0);
-      read.high[dim] = std::min(read.high[dim], index.origin + index.span(window.high[index.axis]));
-    }
-  return read;
-}
-
-std::vector<TensorBox> needsOf(const Task &task, const Box &window, const TaskTensors &tensors) {
-  std::vector<TensorBox> needs;
-  if (task.kind == Task::Kind::Control) {
-    for (const TensorId tensor : task.reads)
-      needs.push_back({tensor, Box::whole(tensors[tensor].frame())});
-    return needs;
-  }
-  for (size_t i = 0; i < task.space.operandCount(); ++i) {
-    const Access &access = task.space.operand(i);
-    const auto &[tensor, view] = access.operand;
-    if (const Box read = readBoxOf(access, window); read.volume() > 0)
-      needs.push_back({tensor, boundingBox(view, read, tensors[tensor].frame())});
-  }
-  return needs;
-}
-
-Box resultBoxOf(const Space &space, const Box &window) {
-  Box box;
-  for (const int64_t axis : space.resultAxes) {
-    box.low.push_back(window.low[axis]);
-    box.high.push_back(window.high[axis]);
-  }
-  return box;
-}
-
-std::vector<TensorBox> resultsOf(const Task &task, const Box &window, const TaskTensors &tensors) {
-  const Box box = resultBoxOf(task.space, window);
-  std::vector<TensorBox> results;
-  results.reserve(task.results.size());
-  for (const TensorId tensor : task.results)
-    results.push_back(
-        {tensor, task.kind == Task::Kind::Control ? Box::whole(tensors[tensor].frame()) : box});
-  return results;
 }
 
 } // namespace quadrel::compiler

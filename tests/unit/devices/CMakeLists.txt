@@ -12,9 +12,8 @@ function(quadrel_device_test name)
 endfunction()
 
 quadrel_device_test(kernels SOURCES Kernels.cpp Interpreter.cpp KernelCountTest.cpp InPlaceTest.cpp
-                    KernelAxesTest.cpp
                     USES quadrel_graph)
-quadrel_device_test(shards SOURCES Shards.cpp Interpreter.cpp USES quadrel_cuda_compiler)
+quadrel_device_test(shards SOURCES Shards.cpp Interpreter.cpp CutTest.cpp USES quadrel_cuda_compiler)
 quadrel_device_test(simulator SOURCES Simulator.cpp USES quadrel_tile quadrel_simulator)
 quadrel_device_test(system SOURCES System.cpp USES quadrel_tile quadrel_simulator)
 quadrel_device_test(cuda SOURCES Cuda.cpp USES quadrel_cuda_compiler quadrel_cuda_runtime)

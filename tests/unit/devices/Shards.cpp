@@ -3,6 +3,7 @@
 
 #include "compiler/cuda/shard/Place.hpp"
 #include "compiler/graph/Frontend.hpp"
+#include "compiler/shard/Batch.hpp"
 #include "lib/ir/Ops.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Bytes.hpp"
@@ -126,7 +127,7 @@ public:
 class Job final : public runtime::Executable {
 public:
   Job(const KernelProgram &whole, Placement placement) : network_(placement.ranks) {
-    if (placement.shard == Shard::Data && gpu::batchOf(whole) < placement.shards)
+    if (placement.shard == Shard::Data && batchRowsOf(taskTensorsOf(whole)) < placement.shards)
       placement.shard = Shard::Auto;
     for (; placement.rank < placement.ranks; ++placement.rank) {
       gpu::RankProgram own = gpu::place(whole, placement, int64_t{1} << 40).program;
@@ -262,7 +263,7 @@ TEST(Shards, OnlyTheUpdatesOfACacheTravel) {
   b.update(cache, next);
   b.output(linear(b, ir::matmul(x, ir::transpose(next, {0, 2, 1})), 8), {});
   const KernelProgram whole = lower(b.built().module());
-  EXPECT_EQ(gpu::batchOf(whole), 4);
+  EXPECT_EQ(batchRowsOf(taskTensorsOf(whole)), 4);
   for (const Shard shard : {Shard::Data, Shard::Tensor, Shard::Pipeline})
     for (int64_t rank = 0; rank < 2; ++rank) {
       const gpu::RankProgram own =

@@ -1,7 +1,7 @@
 // What the axes of a kernel claim, against the kernel itself: a part of it, cut along an axis that
 // is called parallel, must give that part of its result.
 
-#include "compiler/kernel/KernelAxes.hpp"
+#include "compiler/cuda/shard/Cut.hpp"
 #include "compiler/graph/Frontend.hpp"
 #include "compiler/kernel/Steps.hpp"
 #include "tests/support/RandomGraph.hpp"
@@ -40,39 +40,45 @@ Array run(Kernel kernel, const std::vector<Array> &arrays, const std::vector<Vie
 int64_t checkAxes(const KernelProgram &program, const Kernel &kernel, Random &random) {
   std::vector<Array> arrays;
   std::vector<View> views;
+  std::vector<Operand> inputs;
   for (const Operand &input : kernel.inputs) {
     arrays.push_back(random.array({program.tensors[input.tensor].type.dtype, input.view.shape()}));
     views.push_back(View::contiguous(input.view.shape()));
+    inputs.push_back({static_cast<TensorId>(inputs.size()), views.back()});
   }
+  const Kernel dense = plainKernel(kernel.anchor, inputs, {kernel.anchorType, kernel.shape}, 0);
+  const IterationSpace space = iterationSpaceOf(
+      dense, [&](TensorId input) { return arrays[input].type(); },
+      [](const Operand &operand, const Shape &shape) {
+        return Operand{operand.tensor, View::contiguous(shape)};
+      });
   int64_t cuts = 0;
-  for (const KernelAxis &axis : axesOf(kernel)) {
-    int64_t parts = axis.extent;
-    for (size_t i = 0; i < views.size(); ++i)
-      if (axis.inInputs[i])
-        parts = std::min(parts, views[i].extent(*axis.inInputs[i]));
-    if (axis.kind != AxisKind::Parallel || parts == 1)
+  for (const int64_t axis : space.resultAxes) {
+    const int64_t extent = space.axes[axis].extent;
+    if (extent == 1)
       continue;
-    const auto withoutFirstPart = [&](const View &view, int64_t along) {
-      const int64_t part = view.extent(along) / parts;
-      return *view.sliced(along, part, view.extent(along) - part, 1);
-    };
-    std::vector<View> cut = views;
-    for (size_t i = 0; i < views.size(); ++i)
-      if (axis.inInputs[i])
-        cut[i] = withoutFirstPart(views[i], *axis.inInputs[i]);
-    const View wanted = withoutFirstPart(View::contiguous(kernel.shape), *axis.inResult);
-    Kernel part = kernel;
-    part.shape = wanted.shape();
-    EXPECT_EQ(differences(run(part, arrays, cut, View::contiguous(part.shape)),
-                          run(kernel, arrays, views, wanted), {}),
+    const int64_t period = extent % 2 == 0 && extent > 2 ? extent / 2 : extent;
+    const std::optional<gpu::Cut> cut = gpu::cutOf(dense, space, {axis, {{0, 1, period}}});
+    if (!cut)
+      continue;
+    std::vector<View> parts;
+    parts.reserve(views.size());
+    for (const gpu::CutOperand &operand : cut->operands)
+      parts.push_back(operand.views[1]);
+    const auto &[dim, split] = cut->result.value();
+    const View wanted = compiler::cut(View::contiguous(kernel.shape), dim, split, 1).value();
+    Kernel part = dense;
+    part.shape = cut->shapeOf(kernel.shape, 1);
+    EXPECT_EQ(differences(run(part, arrays, parts, View::contiguous(part.shape)),
+                          run(dense, arrays, views, wanted), {}),
               "")
-        << "anchor " << kernel.anchor.index() << ", axis " << *axis.inResult;
+        << "anchor " << kernel.anchor.index() << ", axis " << axis;
     ++cuts;
   }
   return cuts;
 }
 
-TEST(KernelAxes, APartAlongAParallelAxisGivesThatPartOfTheResult) {
+TEST(Cut, APartAlongAParallelAxisGivesThatPartOfTheResult) {
   const auto always = [](const ir::Op &, const std::vector<TensorType> &) { return true; };
   std::set<size_t> anchorsCut;
   for (uint64_t seed = 0; seed < 120; ++seed) {

@@ -7,14 +7,17 @@
 
 #include "compiler/kernel/View.hpp"
 
-namespace quadrel::compiler::gpu {
+namespace quadrel::compiler {
 
 struct Split {
-  /// They rise strictly, from 0 to the period.
+  /// They rise from 0 to the period. Only blocks() leaves a shard with nothing.
   Axes bounds;
 
   /// Nearly equal shares, in whole grains. There must be a grain for each shard.
   static Split even(int64_t period, int64_t shards, int64_t grain = 1);
+
+  /// Equal blocks, of whole grains where they are larger than one. The last may be short or empty.
+  static Split blocks(int64_t period, int64_t shards, int64_t grain);
 
   int64_t shards() const { return std::ssize(bounds) - 1; }
   int64_t period() const { return bounds.back(); }
@@ -36,4 +39,4 @@ std::optional<View> withinPart(View view, const Split &ofTensor, int64_t shard);
 std::optional<Split> splitOfAxis(const View &view, int64_t axis, const Split &ofTensor);
 std::optional<Split> splitOfTensor(const View &view, int64_t axis, const Split &ofAxis);
 
-} // namespace quadrel::compiler::gpu
+} // namespace quadrel::compiler

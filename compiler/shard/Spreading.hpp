@@ -6,7 +6,7 @@
 
 namespace quadrel::compiler {
 
-/// How a program may go beyond the SRAM of one chip.
+/// How a program may go beyond the memory of one device.
 struct Spreading {
   enum class Shard : std::uint8_t { Auto, Pipeline, Tensor, Data };
   enum class Streaming : std::uint8_t { Auto, Off, All };

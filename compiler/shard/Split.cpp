@@ -1,11 +1,20 @@
-#include "compiler/cuda/shard/Split.hpp"
+#include "compiler/shard/Split.hpp"
 
-namespace quadrel::compiler::gpu {
+namespace quadrel::compiler {
 
 Split Split::even(int64_t period, int64_t shards, int64_t grain) {
   Split split;
   for (int64_t shard = 0; shard <= shards; ++shard)
     split.bounds.push_back(ceilDiv(period / grain * shard, shards) * grain);
+  return split;
+}
+
+Split Split::blocks(int64_t period, int64_t shards, int64_t grain) {
+  const int64_t even = ceilDiv(period, shards);
+  const int64_t block = even > grain ? roundUp(even, grain) : even;
+  Split split;
+  for (int64_t shard = 0; shard <= shards; ++shard)
+    split.bounds.push_back(std::min(shard * block, period));
   return split;
 }
 
@@ -85,4 +94,4 @@ std::optional<Split> splitOfTensor(const View &view, int64_t axis, const Split &
   return std::nullopt;
 }
 
-} // namespace quadrel::compiler::gpu
+} // namespace quadrel::compiler
