@@ -13,17 +13,11 @@ namespace {
 
 cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Options &options,
                              int64_t breadth, const Placement &placement) {
-  const std::set<TensorId> tables = gpu::tablesOf(placed.program.kernels);
-  const std::set<TensorId> standIns = placed.program.standIns();
-  for (auto &[result, transfer] : placed.program.transfers)
-    if (transfer.from >= 0)
-      transfer.from = ownerOf(placed.program.kernels, transfer.from);
-  cuda::Program program =
-      gpu::generate(std::move(placed.program.kernels), gpu, options, breadth, standIns);
+  const std::set<TensorId> tables = gpu::tablesOf(placed.program);
+  cuda::Program program = gpu::generate(std::move(placed.program), gpu, options, breadth);
   program.arrangement = placed.arrangement;
-  gpu::replaceStandIns(program, std::move(placed.program.transfers));
   gpu::streamWeights(program, tables, placement);
-  if (placement.usesNccl || program.arrangement.hostBytes > 0)
+  if (program.arrangement.hostBytes > 0)
     gpu::orderSteps(program);
   gpu::planPreparation(program);
   return program;

@@ -11,6 +11,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace quadrel::compiler::gpu {
@@ -36,7 +37,8 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
                    return kernel.shape.size() == 2 ? rowCandidates(context, kernel)
                                                    : only(imageNormKernels(context, kernel));
                  },
-                 [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); }},
+                 [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); },
+                 [&](const Communicate &) { return Candidates(); }},
       kernel.anchor);
 }
 
@@ -44,6 +46,7 @@ std::string nameOf(const Kernel &kernel) {
   std::string name(
       std::visit(Overloaded{[](const Elementwise &) { return std::string_view("map"); },
                             [](const Assemble &) { return std::string_view("assemble"); },
+                            [](const Communicate &) { return std::string_view("communicate"); },
                             [](const auto &op) { return ir::nameOf(op); }},
                  kernel.anchor));
   for (const Operand &input :
@@ -51,6 +54,15 @@ std::string nameOf(const Kernel &kernel) {
     name += " " + quadrel::toString(input.view.shape());
   name += " -> " + toString(TensorType{kernel.anchorType, kernel.shape});
   return kernel.sources.empty() ? name : fmt::format("{} ({})", name, kernel.sources.front());
+}
+
+cuda::Transfer transferOf(const Kernel &kernel, const Communicate &call) {
+  using enum cuda::Transfer::Kind;
+  // In the order of Communicate::Kind.
+  constexpr std::array kinds{AllReduce, AllGather, Broadcast, Send, Receive};
+  return {kinds[static_cast<size_t>(call.kind)],
+          kernel.inputs.empty() ? -1 : kernel.inputs.front().tensor, kernel.results.front(),
+          call.peer};
 }
 
 class Generator {
@@ -98,6 +110,8 @@ private:
   }
 
   void add(const Kernel &kernel, cuda::Block &to) {
+    if (const auto *call = std::get_if<Communicate>(&kernel.anchor))
+      return to.push_back({transferOf(kernel, *call)});
     context_.tf32 = options_.precision == Precision::TF32 && !keepsF32(kernel);
     cuda::Task task{nameOf(kernel), candidatesOf(context_, kernel), {}, kernel.results};
     addOrigins(kernel, task);
@@ -198,12 +212,12 @@ void addUnreadParameters(KernelProgram &kernels) {
 } // namespace
 
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
-                       int64_t breadth, const std::set<TensorId> &standIns) {
+                       int64_t breadth) {
   addUnreadParameters(kernels);
-  keepNormsChannelsLast(kernels, standIns);
+  keepNormsChannelsLast(kernels);
   arrangeOperands(kernels);
   Context context(kernels, gpu, breadth);
-  context.inlined = inlineProducers(kernels, standIns);
+  context.inlined = inlineProducers(kernels);
   mergeSharedTensors(kernels, context.inlined);
   cuda::Program &program = context.program;
   Generator generator(context, options);

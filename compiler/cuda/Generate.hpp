@@ -6,9 +6,8 @@
 
 namespace quadrel::compiler::gpu {
 
-/// Turns each kernel into a task, and plans the arena and the order. One that writes a tensor of
-/// `standIns` keeps a task of its own, and its operands are stored.
+/// Turns each kernel into a task or a transfer, and plans the arena and the order.
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
-                       int64_t breadth, const std::set<TensorId> &standIns);
+                       int64_t breadth);
 
 } // namespace quadrel::compiler::gpu

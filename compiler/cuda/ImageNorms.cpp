@@ -84,10 +84,10 @@ std::optional<View> followed(const View &view, const Image &image) {
 
 class Restater {
 public:
-  Restater(KernelProgram &program, const std::set<TensorId> &standIns) : program_(program) {
+  explicit Restater(KernelProgram &program) : program_(program) {
     for (Step &step : program.main.steps) {
       auto *kernel = std::get_if<Kernel>(&step);
-      if (kernel == nullptr || standIns.contains(kernel->results[0])) {
+      if (kernel == nullptr || communicationOf(step) != nullptr) {
         forEachOperand(step, [&](const Operand &read) { fixed_.insert(read.tensor); });
         continue;
       }
@@ -148,8 +148,8 @@ private:
 
 } // namespace
 
-void keepNormsChannelsLast(KernelProgram &program, const std::set<TensorId> &standIns) {
-  Restater restater(program, standIns);
+void keepNormsChannelsLast(KernelProgram &program) {
+  Restater restater(program);
   for (Step &step : program.main.steps)
     if (auto *kernel = std::get_if<Kernel>(&step))
       if (const std::optional<Image> image = imageOf(*kernel))

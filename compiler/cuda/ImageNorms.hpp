@@ -4,13 +4,11 @@
 
 #include "compiler/kernel/Kernel.hpp"
 
-#include <set>
-
 namespace quadrel::compiler::gpu {
 
 /// Restates each large such Norm as one from [images, pixels, groups, channels in a group] to
 /// [images, pixels, channels], over axes 1 and 3, if its readers then need no more transposes than
-/// before. Kernels that write one of `standIns` read their operands as they are.
-void keepNormsChannelsLast(KernelProgram &program, const std::set<TensorId> &standIns);
+/// before.
+void keepNormsChannelsLast(KernelProgram &program);
 
 } // namespace quadrel::compiler::gpu

@@ -49,9 +49,8 @@ bool isConversion(const Kernel &kernel) {
 
 class Inliner {
 public:
-  Inliner(KernelProgram &program, const std::set<TensorId> &standIns)
-      : program_(program), standIns_(standIns), uses_(program.tensors.size()),
-        bound_(boundTensorsOf(program)) {
+  explicit Inliner(KernelProgram &program)
+      : program_(program), uses_(program.tensors.size()), bound_(boundTensorsOf(program)) {
     for (const Step &step : program.main.steps)
       forEachOperand(step, [&](const Operand &read) { ++uses_[read.tensor]; });
     for (const Port &port : program.outputs)
@@ -158,8 +157,6 @@ private:
   }
 
   void rewrite(const Kernel &kernel, std::map<TensorId, const Kernel *> &producers) {
-    if (standIns_.contains(kernel.results[0]))
-      return;
     for (const auto *operands : {&kernel.inputs, &kernel.extras})
       for (const Operand &operand : *operands)
         if (const auto producer = producers.find(operand.tensor);
@@ -173,7 +170,6 @@ private:
   }
 
   const KernelProgram &program_;
-  const std::set<TensorId> &standIns_;
   std::vector<size_t> uses_;
   /// The resident and mutable parameters.
   std::set<TensorId> bound_;
@@ -182,8 +178,8 @@ private:
 
 } // namespace
 
-InlinedTensors inlineProducers(KernelProgram &program, const std::set<TensorId> &standIns) {
-  Inliner inliner(program, standIns);
+InlinedTensors inlineProducers(KernelProgram &program) {
+  Inliner inliner(program);
   inliner.rewrite(program.main);
   return std::move(inliner.inlined);
 }

@@ -3,7 +3,6 @@
 #include "compiler/kernel/Kernel.hpp"
 
 #include <map>
-#include <set>
 
 namespace quadrel::compiler::gpu {
 
@@ -11,8 +10,7 @@ namespace quadrel::compiler::gpu {
 using InlinedTensors = std::map<TensorId, Kernel>;
 
 /// Removes each Elementwise, Assemble or Gather kernel whose one reader can compute its elements as
-/// it reads them: a cast before a pad, the two concats of a roll, the taps of a resize. Kernels
-/// that write one of `standIns` take no part.
-InlinedTensors inlineProducers(KernelProgram &program, const std::set<TensorId> &standIns);
+/// it reads them: a cast before a pad, the two concats of a roll, the taps of a resize.
+InlinedTensors inlineProducers(KernelProgram &program);
 
 } // namespace quadrel::compiler::gpu

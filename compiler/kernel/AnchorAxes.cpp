@@ -128,6 +128,15 @@ public:
     return space;
   }
 
+  IterationSpace operator()(const Communicate &) const {
+    IterationSpace space = parallelSpace(kernel_.shape);
+    for (Axis &axis : space.axes)
+      axis.role = Role::Indivisible;
+    if (!kernel_.inputs.empty())
+      space.inputs = {input(0, Axes(shapeOf(0).size(), none))};
+    return space;
+  }
+
 private:
   Shape shapeOf(size_t index) const { return kernel_.inputs[index].view.shape(); }
 

@@ -76,7 +76,6 @@ std::string nodeOf(const Step &step) {
 /// What the planners of all blocks share.
 struct Analysis {
   KernelProgram &program;
-  const std::set<TensorId> &pinned;
   Lineages lineages{program};
 };
 
@@ -172,9 +171,7 @@ private:
     placed_.push_back(std::move(steps_[step]));
   }
 
-  bool isPinned(size_t step) const {
-    return analysis_.pinned.contains(resultsOf(steps_[step]).front());
-  }
+  bool isPinned(size_t step) const { return communicationOf(steps_[step]) != nullptr; }
 
   /// Places every other read of the claimed tensor before `step`, if that is possible.
   bool grant(const Claim &claim, size_t step) {
@@ -306,7 +303,7 @@ private:
 
 } // namespace
 
-void updateInPlace(KernelProgram &program, const std::set<TensorId> &pinned) {
+void updateInPlace(KernelProgram &program) {
   for (TensorInfo &tensor : program.tensors)
     tensor.reuses.reset();
   std::vector<Yield> outputs;
@@ -318,7 +315,7 @@ void updateInPlace(KernelProgram &program, const std::set<TensorId> &pinned) {
     if (parameter != nullptr && parameter->operand)
       yield.destination = parameter->operand->tensor;
   }
-  Analysis analysis{program, pinned};
+  Analysis analysis{program};
   BlockPlanner(analysis, program.main).run(outputs);
 }
 

@@ -80,6 +80,16 @@ struct Assemble {
   std::optional<Scalar> fill;
 };
 
+/// A call between the processes that each run one part of a sharded program. It has no fused work.
+/// Its input is the whole of a tensor, and is missing where this process only receives. Its result
+/// lies in memory of its own, and that of a Send holds nothing. Such calls keep their order.
+struct Communicate {
+  enum class Kind : std::uint8_t { AllReduce, AllGather, Broadcast, Send, Receive };
+  Kind kind = Kind::AllReduce;
+  /// The other process, or the root of a broadcast.
+  int64_t peer = 0;
+};
+
 /// What a kernel computes before its body. The ops mean what Primitives.hpp says, on these shapes.
 /// `axis` and `axes` are always 1.
 ///
@@ -92,7 +102,7 @@ struct Assemble {
 ///   Softmax, Norm      [A, R]                          -> [A, R]
 using Anchor = std::variant<Elementwise, Assemble, ir::Contract, ir::Convolve, ir::Pool, ir::Reduce,
                             ir::ArgReduce, ir::Scan, ir::Sort, ir::Gather, ir::Scatter, ir::Softmax,
-                            ir::Norm, ir::Attention>;
+                            ir::Norm, ir::Attention, Communicate>;
 
 /// An anchor op, then pointwise work on each element of its result.
 struct Kernel {

@@ -54,6 +54,11 @@ bool isPlainScatter(const Kernel &kernel) {
          kernel.body.instructions.size() == 1;
 }
 
+const Communicate *communicationOf(const Step &step) {
+  const auto *kernel = std::get_if<Kernel>(&step);
+  return kernel == nullptr ? nullptr : std::get_if<Communicate>(&kernel->anchor);
+}
+
 TensorId ownerOf(const KernelProgram &program, TensorId tensor) {
   while (const std::optional<TensorId> reused = program.tensors[tensor].reuses)
     tensor = *reused;

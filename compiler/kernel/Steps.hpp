@@ -18,6 +18,8 @@ const std::vector<TensorId> &resultsOf(const Step &step);
 bool readsWhole(const KernelProgram &program, const Operand &operand);
 /// Whether the kernel is a Scatter with no fused work.
 bool isPlainScatter(const Kernel &kernel);
+/// Null unless the step is a kernel with that anchor.
+const Communicate *communicationOf(const Step &step);
 /// The tensor whose memory this one lies in: the end of its chain of `reuses`, perhaps itself.
 TensorId ownerOf(const KernelProgram &program, TensorId tensor);
 /// The tensors of the resident and mutable parameters.

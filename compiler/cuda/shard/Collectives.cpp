@@ -7,7 +7,7 @@
 namespace quadrel::compiler::gpu {
 namespace {
 
-using Kind = cuda::Transfer::Kind;
+using Kind = Communicate::Kind;
 
 void addSum(KernelProgram &program, std::span<const TensorId> parts, TensorId result) {
   if (parts.size() > mostOperands) {
@@ -49,8 +49,8 @@ void addJoin(KernelProgram &program, const std::vector<Operand> &pieces, int64_t
   program.main.steps.emplace_back(std::move(kernel));
 }
 
-void addAllReduce(RankProgram &program, const Collective &collective, const Placement &placement) {
-  KernelProgram &kernels = program.kernels;
+void addAllReduce(KernelProgram &kernels, const Collective &collective,
+                  const Placement &placement) {
   const std::span own(collective.parts.begin() + placement.firstShardOf(placement.rank),
                       collective.parts.begin() + placement.firstShardOf(placement.rank + 1));
   if (!placement.usesNccl)
@@ -58,11 +58,11 @@ void addAllReduce(RankProgram &program, const Collective &collective, const Plac
   TensorId sum = own.front();
   if (own.size() > 1)
     addSum(kernels, own, sum = addTensor(kernels, kernels.tensors[collective.whole]));
-  program.add({Kind::AllReduce, sum, collective.whole});
+  addCommunication(kernels, {Kind::AllReduce}, sum, collective.whole);
 }
 
-void addAllGather(RankProgram &program, const Collective &collective, const Placement &placement) {
-  KernelProgram &kernels = program.kernels;
+void addAllGather(KernelProgram &kernels, const Collective &collective,
+                  const Placement &placement) {
   const Split &split = *collective.split;
   const TensorInfo whole = kernels.tensors[collective.whole];
   const int64_t rows = whole.type.size() / split.period();
@@ -83,9 +83,9 @@ void addAllGather(RankProgram &program, const Collective &collective, const Plac
     if (pieces.front().view.extent(1) != widest)
       addJoin(kernels, pieces, widest, sent = addMatrices(1));
     if (rows == 1 && widest * placement.ranks == split.period())
-      return program.add({Kind::AllGather, sent, collective.whole});
+      return addCommunication(kernels, {Kind::AllGather}, sent, collective.whole);
     const TensorId received = addMatrices(placement.ranks);
-    program.add({Kind::AllGather, sent, received});
+    addCommunication(kernels, {Kind::AllGather}, sent, received);
     pieces.clear();
     for (int64_t rank = 0; rank < placement.ranks; ++rank) {
       pieces.push_back({received, *View::contiguous({rows, widest}).sliced(1, 0, widths[rank], 1)});
@@ -97,17 +97,18 @@ void addAllGather(RankProgram &program, const Collective &collective, const Plac
 
 } // namespace
 
-void addCollective(RankProgram &program, const Collective &collective, const Placement &placement) {
+void addCollective(KernelProgram &program, const Collective &collective,
+                   const Placement &placement) {
   (collective.split ? addAllGather : addAllReduce)(program, collective, placement);
 }
 
-RankProgram programOfRank(ShardedProgram program, const Placement &placement) {
-  RankProgram own{std::move(program.frame)};
+KernelProgram programOfRank(ShardedProgram program, const Placement &placement) {
+  KernelProgram own = std::move(program.frame);
   for (ShardStep &step : program.steps) {
     if (const auto *collective = std::get_if<Collective>(&step.action))
       addCollective(own, *collective, placement);
     else if (!step.shard || placement.rankOf(*step.shard) == placement.rank)
-      own.kernels.main.steps.push_back(std::get<Step>(std::move(step.action)));
+      own.main.steps.push_back(std::get<Step>(std::move(step.action)));
   }
   return own;
 }

@@ -5,6 +5,7 @@
 namespace quadrel::compiler::gpu {
 
 /// Appends this rank's share of a collective.
-void addCollective(RankProgram &program, const Collective &collective, const Placement &placement);
+void addCollective(KernelProgram &program, const Collective &collective,
+                   const Placement &placement);
 
 } // namespace quadrel::compiler::gpu

@@ -98,6 +98,14 @@ double GpuCosts::meetingCycles(int64_t bytes, int64_t /*ways*/) const {
   return transferNanoseconds + (static_cast<double>(bytes) / linkBytesPerNanosecond);
 }
 
+double GpuCosts::pipelineCycles(int64_t stages) const {
+  int64_t outputBytes = 0;
+  for (const Port &output : program_.outputs)
+    outputBytes += output.overwrites ? 0 : output.type.byteSize();
+  return (static_cast<double>(stages - 1) * transferNanoseconds) +
+         meetingCycles(outputBytes, stages);
+}
+
 StageLimits GpuCosts::stageLimits(const Sharding & /*sharding*/, int64_t activeBytes) const {
   return {.weightBytes = memoryBytes_,
           .activeBytes = activeBytes,

@@ -25,6 +25,9 @@ public:
   int64_t usableBytes(const Sharding & /*sharding*/) const override { return memoryBytes_; }
   StageLimits stageLimits(const Sharding &sharding, int64_t activeBytes) const override;
 
+  /// What a pipeline takes beyond its stages: the start of each send, and the outputs' broadcast.
+  double pipelineCycles(int64_t stages) const;
+
 private:
   struct Task {
     IterationSpace space;

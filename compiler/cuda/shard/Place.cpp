@@ -13,7 +13,8 @@ struct PurePlan : ShardPlan {
   Shard kind = Shard::Auto;
 };
 
-PurePlan choosePlan(Sharder &sharder, int64_t rows, const Placement &placement) {
+PurePlan choosePlan(Sharder &sharder, const GpuCosts &costs, int64_t rows,
+                    const Placement &placement) {
   const int64_t shards = placement.shards;
   if (placement.shard == Shard::Data && rows < shards)
     fail("data parallelism splits the inputs' first axis, and a batch of {} is too small for {} "
@@ -29,10 +30,12 @@ PurePlan choosePlan(Sharder &sharder, int64_t rows, const Placement &placement) 
   if (may(Shard::Tensor))
     plans.push_back({sharder.plan({.ways = shards}), Shard::Tensor});
   // Stages are expected to overlap only where the samples are proven to stay apart.
-  if (may(Shard::Pipeline))
-    plans.push_back(
-        {sharder.plan({.stages = shards, .microBatches = std::min(sharder.batch().size, shards)}),
-         Shard::Pipeline});
+  if (may(Shard::Pipeline)) {
+    ShardPlan plan =
+        sharder.plan({.stages = shards, .microBatches = std::min(sharder.batch().size, shards)});
+    plan.cost += costs.pipelineCycles(plan.sharding.stages);
+    plans.push_back({std::move(plan), Shard::Pipeline});
+  }
   return rankPlans(std::move(plans)).front();
 }
 
@@ -53,7 +56,7 @@ Placed placeSharded(const KernelProgram &program, const Placement &placement, in
   const Spreading spreading;
   Sharder sharder(workload, spreading, shards, costs);
   const int64_t rows = batchRowsOf(workload.tensors);
-  const PurePlan plan = choosePlan(sharder, rows, placement);
+  const PurePlan plan = choosePlan(sharder, costs, rows, placement);
   if (plan.kind != Shard::Pipeline)
     return {programOfRank(split(program, cutsOf(program, workload, plan), shards), placement),
             {.sharding = plan.kind == Shard::Data ? "data" : "tensor", .shards = shards}};
@@ -70,14 +73,14 @@ Placed placeSharded(const KernelProgram &program, const Placement &placement, in
 
 Placed place(KernelProgram program, const Placement &placement, int64_t memoryBytes) {
   if (placement.shards == 1 && !placement.usesNccl)
-    return {{std::move(program)}};
+    return {std::move(program)};
   Placed placed =
       placeSharded(program, placement, placement.weightBudget.value_or(memoryBytes >> 30 << 30));
-  updateInPlace(placed.program.kernels, placed.program.standIns());
+  updateInPlace(placed.program);
   return placed;
 }
 
-RankProgram allReduceOfRank(int64_t size, const Placement &placement) {
+KernelProgram allReduceOfRank(int64_t size, const Placement &placement) {
   const TensorType type{DType::F32, {size}};
   KernelProgram frame{.preparation = std::make_shared<ir::Function>()};
   Collective collective;
@@ -90,14 +93,6 @@ RankProgram allReduceOfRank(int64_t size, const Placement &placement) {
   collective.whole = addTensor(frame, {type, "sum"});
   frame.outputs.push_back({"sum", type, Operand{collective.whole, View::contiguous({size})}});
   return programOfRank({std::move(frame), {{collective}}}, placement);
-}
-
-void replaceStandIns(cuda::Program &program, std::map<TensorId, cuda::Transfer> transfers) {
-  for (cuda::Step &step : program.main)
-    if (const auto *task = std::get_if<cuda::Task>(&step.action))
-      // A later task with the same result updates it in place.
-      if (const auto found = transfers.extract(task->results.front()))
-        step.action = found.mapped();
 }
 
 } // namespace quadrel::compiler::gpu

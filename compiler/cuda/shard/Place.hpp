@@ -1,12 +1,13 @@
 #pragma once
 
 #include "compiler/cuda/shard/Sharded.hpp"
+#include "lib/cuda/Program.hpp"
 
 namespace quadrel::compiler::gpu {
 
 /// One rank's part of a program, and how the whole is laid out.
 struct Placed {
-  RankProgram program;
+  KernelProgram program;
   cuda::Arrangement arrangement;
 };
 
@@ -15,9 +16,6 @@ struct Placed {
 Placed place(KernelProgram program, const Placement &placement, int64_t memoryBytes);
 
 /// A program that sums one f32 input of `size` elements from each shard, as its output.
-RankProgram allReduceOfRank(int64_t size, const Placement &placement);
-
-/// Puts each transfer in the place of its stand-in.
-void replaceStandIns(cuda::Program &program, std::map<TensorId, cuda::Transfer> transfers);
+KernelProgram allReduceOfRank(int64_t size, const Placement &placement);
 
 } // namespace quadrel::compiler::gpu

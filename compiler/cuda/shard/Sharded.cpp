@@ -3,23 +3,17 @@
 #include <algorithm>
 
 namespace quadrel::compiler::gpu {
-void RankProgram::add(cuda::Transfer transfer) {
-  if (transfer.to < 0)
-    transfer.to = addTensor(kernels, {{kernels.tensors[transfer.from].type.dtype, {1}}, "receipt"});
-  TensorType &type = kernels.tensors[transfer.to].type;
-  type.shape = {type.size()};
-  const size_t reads = transfer.from < 0 ? 0 : 1;
-  kernels.main.steps.emplace_back(plainKernel(
-      Assemble{std::vector(reads, Axes{0}), Scalar{type.dtype}},
-      std::vector(reads, Operand{transfer.from, View::contiguous({1})}), type, transfer.to));
-  transfers.emplace(transfer.to, transfer);
-}
 
-std::set<TensorId> RankProgram::standIns() const {
-  std::set<TensorId> results;
-  for (const auto &[result, transfer] : transfers)
-    results.insert(result);
-  return results;
+void addCommunication(KernelProgram &program, Communicate call, std::optional<TensorId> from,
+                      std::optional<TensorId> to) {
+  std::vector<Operand> inputs;
+  if (from)
+    inputs.push_back({*from, View::contiguous({program.tensors[*from].type.size()})});
+  if (!to)
+    to = addTensor(program, {{program.tensors[from.value()].type.dtype, {1}}, "receipt"});
+  TensorType &type = program.tensors[*to].type;
+  type.shape = {type.size()};
+  program.main.steps.emplace_back(plainKernel(call, std::move(inputs), type, *to));
 }
 
 bool updatesInPart(const KernelProgram &program, const Step &step,

@@ -5,9 +5,6 @@
 #include "compiler/cuda/Placement.hpp"
 #include "compiler/cuda/Steps.hpp"
 #include "compiler/cuda/shard/Cut.hpp"
-#include "lib/cuda/Program.hpp"
-
-#include <map>
 
 namespace quadrel::compiler::gpu {
 
@@ -33,17 +30,9 @@ struct ShardedProgram {
   std::vector<ShardStep> steps;
 };
 
-/// What one process runs.
-struct RankProgram {
-  KernelProgram kernels;
-  /// By result. In `kernels`, each is a stand-in that touches the same tensors.
-  std::map<TensorId, cuda::Transfer> transfers;
-
-  /// Appends a transfer, whose `from` or `to` is -1 where this rank has none.
-  void add(cuda::Transfer transfer);
-  /// The results of the stand-ins.
-  std::set<TensorId> standIns() const;
-};
+/// Appends a call, whose `from` or `to` is none where this rank has none.
+void addCommunication(KernelProgram &program, Communicate call, std::optional<TensorId> from,
+                      std::optional<TensorId> to);
 
 /// Whether a step is a scatter, a branch or a loop that works in place on one of `parameters`.
 /// Every rank holds those whole and does such a step itself, so that only the updates travel.
@@ -56,11 +45,11 @@ ShardedProgram split(KernelProgram program, const std::vector<std::optional<Cut>
                      int64_t shards);
 
 /// The shards of one rank. Those of a collective that share the card meet in our own kernels.
-RankProgram programOfRank(ShardedProgram program, const Placement &placement);
+KernelProgram programOfRank(ShardedProgram program, const Placement &placement);
 
 /// One rank's stages of a pipeline. The program's shards are its micro-batches, and `stages` is by
 /// the steps of the unsplit program.
-RankProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes &stages,
-                        const Placement &placement);
+KernelProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes &stages,
+                          const Placement &placement);
 
 } // namespace quadrel::compiler::gpu

@@ -2,6 +2,7 @@
 #include "lib/ir/Ops.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace quadrel::compiler::gpu {

@@ -3,13 +3,14 @@
 #include "compiler/cuda/shard/Collectives.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
 namespace quadrel::compiler::gpu {
 namespace {
 
-using Kind = cuda::Transfer::Kind;
+using Kind = Communicate::Kind;
 
 struct Staged {
   Step step;
@@ -44,16 +45,17 @@ void orderByTurn(const KernelProgram &program, std::vector<Staged> &steps) {
 }
 
 /// Every rank ends a run with all the outputs.
-void shareOutputs(RankProgram &program, const std::map<TensorId, int64_t> &makers, int64_t rank) {
+void shareOutputs(KernelProgram &program, const std::map<TensorId, int64_t> &makers, int64_t rank) {
   std::map<TensorId, TensorId> copies;
-  for (Port &port : program.kernels.outputs) {
+  for (Port &port : program.outputs) {
     if (!port.operand || !makers.contains(port.operand->tensor))
       continue;
     const TensorId tensor = port.operand->tensor;
     if (!copies.contains(tensor)) {
       const int64_t root = makers.at(tensor);
-      copies[tensor] = addTensor(program.kernels, program.kernels.tensors[tensor]);
-      program.add({Kind::Broadcast, root == rank ? tensor : -1, copies[tensor], root});
+      copies[tensor] = addTensor(program, program.tensors[tensor]);
+      addCommunication(program, {Kind::Broadcast, root},
+                       root == rank ? std::optional(tensor) : std::nullopt, copies[tensor]);
     }
     port.operand->tensor = copies[tensor];
   }
@@ -61,11 +63,11 @@ void shareOutputs(RankProgram &program, const std::map<TensorId, int64_t> &maker
 
 } // namespace
 
-RankProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes &stages,
-                        const Placement &placement) {
-  RankProgram own{std::move(sharded.frame)};
-  std::vector<Step> &main = own.kernels.main.steps;
-  const std::set<TensorId> bound = boundTensorsOf(own.kernels);
+KernelProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes &stages,
+                          const Placement &placement) {
+  KernelProgram own = std::move(sharded.frame);
+  std::vector<Step> &main = own.main.steps;
+  const std::set<TensorId> bound = boundTensorsOf(own);
   std::vector<Staged> steps;
   for (ShardStep &step : sharded.steps) {
     if (const auto *collective = std::get_if<Collective>(&step.action))
@@ -74,12 +76,12 @@ RankProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes
       main.push_back(std::get<Step>(std::move(step.action)));
     for (Step &made : std::exchange(main, {})) {
       std::optional<int64_t> rank;
-      if (!updatesInPart(own.kernels, made, bound))
+      if (!updatesInPart(own, made, bound))
         rank = placement.rankOf(stages[step.origin]);
       steps.push_back({std::move(made), rank, step.shard.value_or(microBatches)});
     }
   }
-  orderByTurn(own.kernels, steps);
+  orderByTurn(own, steps);
 
   std::map<TensorId, std::set<int64_t>> readers;
   for (const Staged &staged : steps)
@@ -98,9 +100,9 @@ RankProgram stageOfRank(ShardedProgram sharded, int64_t microBatches, const Axes
       makers[result] = *staged.rank;
       for (const int64_t reader : readers[result]) {
         if (staged.rank == placement.rank && reader != placement.rank)
-          own.add({Kind::Send, result, -1, reader});
+          addCommunication(own, {Kind::Send, reader}, result, std::nullopt);
         if (staged.rank != placement.rank && reader == placement.rank)
-          own.add({Kind::Receive, -1, result, *staged.rank});
+          addCommunication(own, {Kind::Receive, *staged.rank}, std::nullopt, result);
       }
     }
   }

@@ -1,5 +1,7 @@
 #include "compiler/tile/plan/Describe.hpp"
 
+#include "lib/support/Fail.hpp"
+
 #include <bit>
 #include <cmath>
 #include <numeric>
@@ -60,6 +62,10 @@ public:
   void operator()(const ir::Gather &) { describeGather(space_, around_); }
   void operator()(const ir::Scatter &op) { describeScatter(space_, op, around_); }
   void operator()(const ir::Attention &op) { describeAttention(space_, op, around_); }
+
+  void operator()(const Communicate &) {
+    fail<Error>("chips meet by the messages that their schedule adds, and not in a kernel");
+  }
 
   void operator()(const ir::Reduce &) {
     setGrain(inputType());

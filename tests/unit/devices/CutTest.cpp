@@ -89,8 +89,8 @@ TEST(Cut, APartAlongAParallelAxisGivesThatPartOfTheResult) {
           kernel != nullptr && !kernel->inputs.empty() && checkAxes(program, *kernel, random) > 0)
         anchorsCut.insert(kernel->anchor.index());
   }
-  // Elementwise has no anchor to run.
-  EXPECT_EQ(anchorsCut.size(), std::variant_size_v<Anchor> - 1);
+  // Elementwise has no anchor to run, and no module gives a Communicate.
+  EXPECT_EQ(anchorsCut.size(), std::variant_size_v<Anchor> - 2);
 }
 
 } // namespace

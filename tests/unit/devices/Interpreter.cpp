@@ -88,6 +88,7 @@ template <typename Op> void checkCanonical(const Op &op, const Arrays &inputs) {
 Array computeAnchor(const Kernel &kernel, Arrays inputs) {
   const TensorType wide{accumulatorOf(kernel.anchorType), kernel.shape};
   return std::visit(Overloaded{[](const Elementwise &) { return Array(); },
+                               [](const Communicate &) { return Array(); },
                                [&](const Assemble &op) {
                                  return widen(
                                      assemble(op, inputs, {kernel.anchorType, wide.shape}));
@@ -115,8 +116,8 @@ Array computeApply(const ScalarBody &body, const Instruction &step, const Arrays
 
 class Interpreter final : public runtime::Executable {
 public:
-  Interpreter(KernelProgram program, Substitute substitute)
-      : program_(std::move(program)), substitute_(std::move(substitute)),
+  Interpreter(KernelProgram program, Communicator communicator)
+      : program_(std::move(program)), communicator_(std::move(communicator)),
         loaded_(program_.tensors.size()) {
     for (size_t id = 0; id < loaded_.size(); ++id) {
       const TensorInfo &tensor = program_.tensors[id];
@@ -248,8 +249,8 @@ private:
   }
 
   void run(const Kernel &kernel) {
-    if (const auto given = substitute_ ? substitute_(kernel.results[0], tensors_) : std::nullopt)
-      return store(kernel.results, {*given});
+    if (const auto *call = std::get_if<Communicate>(&kernel.anchor))
+      return communicate(kernel, *call);
     const Array anchor = computeAnchor(kernel, load(kernel.inputs));
     const Arrays extras = load(kernel.extras);
     Arrays values;
@@ -271,6 +272,14 @@ private:
     store(kernel.results, results);
   }
 
+  void communicate(const Kernel &kernel, const Communicate &call) {
+    const TensorInfo &result = program_.tensors[kernel.results.at(0)];
+    require(!result.reuses && (kernel.inputs.empty() || readsWhole(program_, kernel.inputs[0])),
+            "a call moves a whole tensor to memory of its own");
+    const Array from = kernel.inputs.empty() ? Array() : load(kernel.inputs[0]);
+    store(kernel.results, {communicator_(call, from, result.type)});
+  }
+
   void checkInPlace(const Kernel &kernel) const {
     const bool scatters = std::holds_alternative<ir::Scatter>(kernel.anchor);
     for (const TensorId result : kernel.results) {
@@ -288,7 +297,7 @@ private:
   }
 
   KernelProgram program_;
-  Substitute substitute_;
+  Communicator communicator_;
   /// Weights and inputs.
   std::vector<std::optional<Array>> loaded_;
   std::vector<std::optional<Array>> tensors_;
@@ -299,8 +308,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<runtime::Executable> interpret(KernelProgram program, Substitute substitute) {
-  return std::make_unique<Interpreter>(std::move(program), std::move(substitute));
+std::unique_ptr<runtime::Executable> interpret(KernelProgram program, Communicator communicator) {
+  return std::make_unique<Interpreter>(std::move(program), std::move(communicator));
 }
 
 } // namespace quadrel::test

@@ -5,12 +5,13 @@
 
 namespace quadrel::test {
 
-/// May give the result of a kernel in its stead, from the tensors so far.
-using Substitute = std::function<std::optional<Array>(
-    compiler::TensorId result, const std::vector<std::optional<Array>> &tensors)>;
+/// Makes a call to the other processes, and gives a result of that type. `from` is empty where this
+/// process only receives.
+using Communicator = std::function<Array(const compiler::Communicate &call, const Array &from,
+                                         const TensorType &to)>;
 
 /// Runs a program with the reference evaluator, and throws where it breaks Kernel.hpp's contract.
 std::unique_ptr<runtime::Executable> interpret(compiler::KernelProgram program,
-                                               Substitute substitute = {});
+                                               Communicator communicator = {});
 
 } // namespace quadrel::test

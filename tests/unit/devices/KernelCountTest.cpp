@@ -19,6 +19,7 @@ std::string nameOf(const Kernel &kernel) {
                                         (op.masked ? "+mask" : "") +
                                         (op.hasLengths ? "+lengths" : "");
                                },
+                               [](const Communicate &) { return std::string("communicate"); },
                                [](const auto &op) { return std::string(ir::nameOf(op)); }},
                     kernel.anchor);
 }

@@ -22,14 +22,13 @@ namespace quadrel::test {
 namespace {
 
 using namespace compiler;
-using Kind = cuda::Transfer::Kind;
+using Kind = Communicate::Kind;
 
 class Network {
 public:
   explicit Network(int64_t ranks) : ranks_(ranks) {}
 
-  Array carry(int64_t rank, const cuda::Transfer &transfer, const Array &from,
-              const TensorType &to) {
+  Array carry(int64_t rank, const Communicate &transfer, const Array &from, const TensorType &to) {
     if (transfer.kind == Kind::Send) {
       send(rank, transfer.peer, {transfer.kind, from});
       return {to.dtype, to.shape};
@@ -80,7 +79,7 @@ private:
     return all;
   }
 
-  static Array combine(const cuda::Transfer &transfer, const std::vector<Array> &all) {
+  static Array combine(const Communicate &transfer, const std::vector<Array> &all) {
     if (transfer.kind == Kind::Broadcast)
       return all[transfer.peer];
     ir::Function function;
@@ -130,20 +129,8 @@ public:
     if (placement.shard == Shard::Data && batchRowsOf(taskTensorsOf(whole)) < placement.shards)
       placement.shard = Shard::Auto;
     for (; placement.rank < placement.ranks; ++placement.rank) {
-      gpu::RankProgram own = gpu::place(whole, placement, int64_t{1} << 40).program;
-      const auto carry =
-          [this, own, rank = placement.rank](
-              TensorId result,
-              const std::vector<std::optional<Array>> &tensors) -> std::optional<Array> {
-        const auto found = own.transfers.find(result);
-        if (found == own.transfers.end())
-          return std::nullopt;
-        const cuda::Transfer &transfer = found->second;
-        return network_.carry(rank, transfer,
-                              transfer.from < 0 ? Array() : tensors[transfer.from].value(),
-                              own.kernels.tensors[result].type);
-      };
-      ranks_.push_back(interpret(std::move(own.kernels), carry));
+      ranks_.push_back(interpret(gpu::place(whole, placement, int64_t{1} << 40).program,
+                                 std::bind_front(&Network::carry, &network_, placement.rank)));
     }
   }
 
@@ -210,16 +197,15 @@ KernelProgram transformerLayer() {
   return lower({b.built().function});
 }
 
-gpu::RankProgram secondOfFour(Shard shard) {
+KernelProgram secondOfFour(Shard shard) {
   return gpu::place(transformerLayer(), {shard, 4, 4, 1, true}, int64_t{1} << 40).program;
 }
 
-std::vector<Kind> callsOf(const gpu::RankProgram &program) {
+std::vector<Kind> callsOf(const KernelProgram &program) {
   std::vector<Kind> calls;
-  for (const Step &step : program.kernels.main.steps)
-    if (const auto found = program.transfers.find(std::get<Kernel>(step).results[0]);
-        found != program.transfers.end())
-      calls.push_back(found->second.kind);
+  for (const Step &step : program.main.steps)
+    if (const Communicate *call = communicationOf(step))
+      calls.push_back(call->kind);
   return calls;
 }
 
@@ -234,10 +220,43 @@ int64_t weightElementsOf(const KernelProgram &program) {
 }
 
 TEST(Shards, ATensorParallelLayerHasTwoAllReducesAndAShareOfTheWeights) {
-  const gpu::RankProgram program = secondOfFour(Shard::Tensor);
+  const KernelProgram program = secondOfFour(Shard::Tensor);
   EXPECT_EQ(callsOf(program), (std::vector{Kind::AllReduce, Kind::AllReduce}));
   // The two biases that follow an all-reduce are whole.
-  EXPECT_EQ(weightElementsOf(program.kernels), (12 * 64 * 64 / 4) + (7 * 64 / 4) + (2 * 64));
+  EXPECT_EQ(weightElementsOf(program), (12 * 64 * 64 / 4) + (7 * 64 / 4) + (2 * 64));
+}
+
+TEST(Shards, HeadsThatDoNotDivideStillTakeTwoAllReduces) {
+  for (int64_t rank = 0; rank < 3; ++rank)
+    EXPECT_EQ(callsOf(gpu::place(transformerLayer(), {Shard::Tensor, 3, 3, rank, true}, 1).program),
+              (std::vector{Kind::AllReduce, Kind::AllReduce}));
+}
+
+TEST(Shards, ABatchIsFollowedWhereItIsNotTheFirstAxis) {
+  CaseBuilder b;
+  const ir::Value x = ir::transpose(b.input({DType::F32, {4, 9, 64}}), {1, 0, 2});
+  b.output(linear(b, ir::norm(linear(b, ir::norm(x, -1, {1e-5}), 64), -1, {1e-5}), 8), {});
+  const KernelProgram own =
+      gpu::place(lower({b.built().function}), {Shard::Data, 2, 2, 0, true}, 1).program;
+  EXPECT_EQ(callsOf(own), std::vector{Kind::AllGather});
+  for (const Step &step : own.main.steps)
+    if (const auto &kernel = std::get<Kernel>(step);
+        std::holds_alternative<ir::Contract>(kernel.anchor))
+      EXPECT_EQ(kernel.shape[0] * kernel.shape[1], 9 * 2);
+}
+
+TEST(Shards, AutoSharesTheBatchUnlessTheWeightsWouldStream) {
+  CaseBuilder b;
+  b.output(linear(b,
+                  ir::map(ir::Pointwise::Gelu, {linear(b, b.input({DType::F32, {2, 512}}), 2048)}),
+                  512),
+           {});
+  const KernelProgram whole = lower({b.built().function});
+  const auto chosen = [](const KernelProgram &program, int64_t budget) {
+    return gpu::place(program, {Shard::Auto, 2, 2, 0, true, true, budget}, 0).arrangement.sharding;
+  };
+  EXPECT_EQ(chosen(transformerLayer(), 1 << 30), "data");
+  EXPECT_NE(chosen(whole, 5 << 20), "data");
 }
 
 TEST(Shards, DataParallelShardsMeetOnlyAtTheEnd) {
@@ -266,14 +285,17 @@ TEST(Shards, OnlyTheUpdatesOfACacheTravel) {
   EXPECT_EQ(batchRowsOf(taskTensorsOf(whole)), 4);
   for (const Shard shard : {Shard::Data, Shard::Tensor, Shard::Pipeline})
     for (int64_t rank = 0; rank < 2; ++rank) {
-      const gpu::RankProgram own =
+      const KernelProgram kernels =
           gpu::place(whole, {shard, 2, 2, rank, true}, int64_t{1} << 40).program;
-      const KernelProgram &kernels = own.kernels;
       EXPECT_EQ(ownerOf(kernels, kernels.outputs[0].operand->tensor),
                 kernels.inputs[1].operand->tensor);
-      EXPECT_FALSE(own.transfers.empty());
-      for (const auto &[result, transfer] : own.transfers)
-        EXPECT_LE(kernels.tensors[transfer.from < 0 ? result : transfer.from].type.size(), 4 * 500);
+      EXPECT_FALSE(callsOf(kernels).empty());
+      for (const Step &step : kernels.main.steps)
+        if (communicationOf(step) != nullptr) {
+          const auto &call = std::get<Kernel>(step);
+          const TensorId moved = call.inputs.empty() ? call.results[0] : call.inputs[0].tensor;
+          EXPECT_LE(kernels.tensors[moved].type.size(), 4 * 500);
+        }
     }
 }
 
