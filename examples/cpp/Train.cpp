@@ -19,9 +19,9 @@ Model descent() {
   const Value y = builder.input("y", DType::F32, {samples, 1});
   const Value w = builder.resident("w", DType::F32, {features, 1});
   const Value error = matmul(x, w) - y;
-  builder.output("loss", mean(error * error));
-  const Value gradient = matmul(transpose(x, {1, 0}), error) * 2 / samples;
-  builder.update(w, w - (0.1 * gradient));
+  const Value loss = mean(error * error);
+  builder.output("loss", loss);
+  builder.update(w, w - (0.1 * grad(loss, {w})[0]));
   return builder.build();
 }
 

@@ -6,4 +6,5 @@
 #include "quadrel/core/Builder.hpp"
 #include "quadrel/core/Device.hpp"
 #include "quadrel/core/Functions.hpp"
+#include "quadrel/core/Gradients.hpp"
 #include "quadrel/core/Pointwise.hpp"

@@ -35,14 +35,6 @@ Value multiplyHeads(Value a, Value b) {
   return reshape(matmul(rows, b), {shape[0], shape[1], shape[2], b.shape()[3]});
 }
 
-/// How many keys each sample has, as [B, 1, 1, 1].
-Value keyCounts(Value lengths, int64_t keys) {
-  lengths = reshape(lengths, {lengths.shape()[0], 1, 1, 1});
-  const Value all = scalarLike(lengths, keys);
-  return select(map(Pointwise::Lt, {scalarLike(lengths, 0), lengths}),
-                map(Pointwise::Min, {lengths, all}), all);
-}
-
 /// Where a query sees a key, or none if it sees them all.
 std::optional<Value> visibleKeys(const Attention &op, const std::vector<Value> &operands,
                                  const std::optional<Value> &counts) {
@@ -83,7 +75,16 @@ Value scaledProducts(double scale, Value q, Value k) {
   return scale == early ? products : times(products, scale / early);
 }
 
-Value decomposeAttention(const Attention &op, const std::vector<Value> &operands) {
+} // namespace
+
+Value keyCounts(Value lengths, int64_t keys) {
+  lengths = reshape(lengths, {lengths.shape()[0], 1, 1, 1});
+  const Value all = scalarLike(lengths, keys);
+  return select(map(Pointwise::Lt, {scalarLike(lengths, 0), lengths}),
+                map(Pointwise::Min, {lengths, all}), all);
+}
+
+AttentionSteps decomposeAttention(const Attention &op, const std::vector<Value> &operands) {
   Value scores = scaledProducts(op.scale, operands[0], operands[1]);
   const int64_t keys = operands[1].shape()[1];
   const std::optional<Value> counts =
@@ -108,10 +109,9 @@ Value decomposeAttention(const Attention &op, const std::vector<Value> &operands
         map(Pointwise::Eq, {reduce(Combine::Max, scores, {-1}), scalarLike(scores, minusInfinity)});
     weights = select(masked, scalarLike(weights, 0), weights);
   }
-  return transpose(multiplyHeads(weights, transpose(operands[2], {0, 2, 1, 3})), {0, 2, 1, 3});
+  return {scores, weights,
+          transpose(multiplyHeads(weights, transpose(operands[2], {0, 2, 1, 3})), {0, 2, 1, 3})};
 }
-
-} // namespace
 
 bool isComposite(const Op &op) {
   return std::holds_alternative<Softmax>(op) || std::holds_alternative<Norm>(op) ||
@@ -124,7 +124,7 @@ Value decompose(const Op &composite, const std::vector<Value> &operands) {
   if (const auto *op = std::get_if<Norm>(&composite))
     return decomposeNorm(*op, operands[0]);
   if (const auto *op = std::get_if<Attention>(&composite))
-    return decomposeAttention(*op, operands);
+    return decomposeAttention(*op, operands).result;
   fail<Error>("{} is a primitive, and has no decomposition", nameOf(composite));
 }
 

@@ -10,4 +10,15 @@ bool isComposite(const Op &op);
 /// Softmax; the others contain primitives alone.
 Value decompose(const Op &composite, const std::vector<Value> &operands);
 
+/// Attention's result, and what goes into and comes out of its softmax.
+struct AttentionSteps {
+  Value scores;
+  Value weights;
+  Value result;
+};
+AttentionSteps decomposeAttention(const Attention &op, const std::vector<Value> &operands);
+
+/// How many of that many keys each sample has under attention's `lengths`, as [B, 1, 1, 1].
+Value keyCounts(Value lengths, int64_t keys);
+
 } // namespace quadrel::ir

@@ -71,4 +71,28 @@ std::shared_ptr<Function> extract(const Function &whole, const std::vector<Value
   return part;
 }
 
+std::vector<Value> inlined(Function &function, const Function &body,
+                           const std::vector<Value> &arguments) {
+  const std::string source = function.source();
+  std::vector<ValueId> copies;
+  const auto copyOf = [&](ValueId id) {
+    return Value{&function, {copies[id.node].node, copies[id.node].result + id.result}};
+  };
+  for (const Node &node : body.nodes()) {
+    std::vector<Value> operands;
+    operands.reserve(node.operands.size());
+    for (const ValueId operand : node.operands)
+      operands.push_back(copyOf(operand));
+    function.setSource(node.source);
+    const auto *parameter = std::get_if<Parameter>(&node.op);
+    copies.push_back(parameter != nullptr ? arguments[parameter->index].id
+                                          : function.append(node.op, operands, node.results).id);
+  }
+  function.setSource(source);
+  std::vector<Value> outputs;
+  for (const Function::Output &output : body.outputs())
+    outputs.push_back(copyOf(output.value));
+  return outputs;
+}
+
 } // namespace quadrel::ir

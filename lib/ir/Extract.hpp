@@ -1,4 +1,4 @@
-// Cuts a function out of a larger one.
+// Cuts a function out of a larger one, or pastes one in.
 #pragma once
 
 #include "lib/ir/Function.hpp"
@@ -12,5 +12,9 @@ std::vector<bool> neededLeaves(const Function &whole, const std::vector<ValueId>
 /// The function from `parameters` to `outputs`, with only the nodes that it needs.
 std::shared_ptr<Function> extract(const Function &whole, const std::vector<ValueId> &parameters,
                                   const std::vector<Function::Output> &outputs);
+
+/// Copies the nodes of `body` into `function`, and gives its outputs there.
+std::vector<Value> inlined(Function &function, const Function &body,
+                           const std::vector<Value> &arguments);
 
 } // namespace quadrel::ir

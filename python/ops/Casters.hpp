@@ -4,6 +4,7 @@
 #include "Support.hpp"
 #include "quadrel/core/Device.hpp"
 #include "quadrel/core/Functions.hpp"
+#include "quadrel/core/Gradients.hpp"
 #include "quadrel/core/Pointwise.hpp"
 
 #include <pybind11/functional.h>

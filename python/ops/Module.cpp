@@ -156,6 +156,15 @@ void bindComposites(py::module_ &module) {
       "bias"_a = py::none(), "mask"_a = py::none(), "lengths"_a = py::none());
   module.def("random_uniform", &randomUniform, "key"_a, "shape"_a);
   module.def("random_normal", &randomNormal, "key"_a, "shape"_a);
+}
+
+void bindTransforms(py::module_ &module) {
+  module.def("grad", &grad, "loss"_a, "inputs"_a);
+  module.def(
+      "grad", [](const Value &loss, const Value &input) { return grad(loss, {input})[0]; },
+      "loss"_a, "inputs"_a);
+  module.def("vjp", &vjp, "outputs"_a, "cotangents"_a, "inputs"_a);
+  module.def("stop_gradient", &stopGradient, "x"_a);
   module.def("_while_loop", &whileLoop);
   module.def("_repeat", &repeat);
   module.def("_branch", &branch);
@@ -199,5 +208,6 @@ PYBIND11_MODULE(_ops, module) {
   bindReductions(module);
   bindProducts(module);
   bindComposites(module);
+  bindTransforms(module);
   bindDevice(module);
 }

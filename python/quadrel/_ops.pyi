@@ -1,7 +1,7 @@
 # The headers in include/quadrel/core say what each function computes.
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -146,6 +146,14 @@ def attention(
 ) -> Value: ...
 def random_uniform(key: Value, shape: Axes) -> Value: ...
 def random_normal(key: Value, shape: Axes) -> Value: ...
+@overload
+def grad(loss: Value, inputs: Value) -> Value: ...
+@overload
+def grad(loss: Value, inputs: Sequence[Value]) -> list[Value]: ...
+def vjp(
+    outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]
+) -> list[Value]: ...
+def stop_gradient(x: Value) -> Value: ...
 def _while_loop(
     initial: Sequence[Value],
     condition: Callable[[list[Value]], Value],

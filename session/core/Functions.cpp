@@ -198,20 +198,12 @@ Value convolveTransposed(const Value &x, const Value &weights, const Sliding &sl
   if (groups < 1 || elementCount(x.shape()) == 0)
     fail("{}: expected one group or more and an input that is not empty, found {} and {}", op,
          groups, toString(x.shape()));
-  const ir::Value whole = named(op, [&] {
-    return ir::convolveTransposed(ir::moveAxis(site[x], -1, 1), ir::moveAxis(site[weights], -1, 1),
-                                  windows, groups,
-                                  [](bool otherWayIsCheap) { return !otherWayIsCheap; });
-  });
-  Axes low(x.rank());
-  Axes high(x.rank());
-  for (size_t axis = 1; axis <= windows.size(); ++axis) {
-    const ir::Window &window = windows[axis - 1];
-    low[axis] = -window.padLow;
-    high[axis] = ((x.shape()[axis] - 1) * window.stride) + window.span() - window.padHigh -
-                 whole.shape()[axis];
-  }
-  return site.wrap(ir::pad(whole, low, high, {x.dtype()}));
+  Shape extents;
+  for (const ir::Window &window : windows)
+    extents.push_back(((x.shape()[1 + extents.size()] - 1) * window.stride) + window.span() -
+                      window.padLow - window.padHigh);
+  return site.wrap(named(
+      op, [&] { return ir::convolveBack(site[x], site[weights], windows, groups, extents); }));
 }
 
 Value pool(Combine combine, const Value &x, const Shape &window, const Sliding &sliding) {

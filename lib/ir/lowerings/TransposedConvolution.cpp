@@ -223,4 +223,18 @@ Value convolveTransposed(Value x, Value weights, const Windows &windows, int64_t
   return PhaseConvolution(x, windows).apply(grouped);
 }
 
+Value convolveBack(Value y, Value weights, const Windows &windows, int64_t groups,
+                   const Shape &extents) {
+  const Value whole =
+      convolveTransposed(moveAxis(y, -1, 1), moveAxis(weights, -1, 1), windows, groups,
+                         [](bool otherWayIsCheap) { return !otherWayIsCheap; });
+  Axes low(y.rank());
+  Axes high(y.rank());
+  for (size_t i = 0; i < windows.size(); ++i) {
+    low[1 + i] = -windows[i].padLow;
+    high[1 + i] = extents[i] + windows[i].padLow - whole.shape()[1 + i];
+  }
+  return pad(whole, low, high, {y.dtype()});
+}
+
 } // namespace quadrel::ir

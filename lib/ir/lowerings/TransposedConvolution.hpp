@@ -16,4 +16,9 @@ using TrustsWeights = std::function<bool(bool otherWayIsCheap)>;
 Value convolveTransposed(Value x, Value weights, const std::vector<Window> &windows, int64_t groups,
                          const TrustsWeights &trustsWeights);
 
+/// The transpose of convolve() with these weights and windows, for an input of those spatial
+/// `extents`. Its tensors have their channels last, and nothing is known of the weights' values.
+Value convolveBack(Value y, Value weights, const std::vector<Window> &windows, int64_t groups,
+                   const Shape &extents);
+
 } // namespace quadrel::ir
