@@ -14,8 +14,14 @@ using Kind = tile::OffChip::Kind;
 RemoteMemory::RemoteMemory(const tile::Program &program, const TileMemory &memory,
                            SuperstepRunner &runner, bool poison)
     : program_(program), memory_(memory), runner_(runner),
-      background_(poison ? std::byte{0xff} : std::byte{0}), uses_(tile::remoteUsesOf(program)),
-      bytes_(program.remotes.size()), homes_(program.remotes.size()) {}
+      background_(poison ? std::byte{0xff} : std::byte{0}), released_(program.steps.size()),
+      bytes_(program.remotes.size()), homes_(program.remotes.size()) {
+  const auto uses = tile::remoteUsesOf(program);
+  for (int64_t remote = 0; remote < std::ssize(uses); ++remote)
+    if (const auto kind = program.remotes[remote].kind;
+        kind == tile::Remote::Kind::Spill || kind == tile::Remote::Kind::Indexed)
+      released_[uses[remote].second].push_back(remote);
+}
 
 std::byte *RemoteMemory::bytesOf(int64_t remote) {
   const tile::Remote &info = program_.remotes[remote];
@@ -39,7 +45,7 @@ void RemoteMemory::move(const tile::Move &move) {
 
 // A load lands at its start and a store leaves at its wait, so a buffer that is not kept for them
 // all that time gives a wrong result.
-void RemoteMemory::run(const tile::OffChip &step, int64_t index) {
+void RemoteMemory::run(const tile::OffChip &step) {
   for (const tile::Move &each : step.moves)
     if (each.outgoing != (step.kind == Kind::Start))
       move(each);
@@ -47,11 +53,11 @@ void RemoteMemory::run(const tile::OffChip &step, int64_t index) {
     copyIndexed(step);
   if (step.kind == Kind::Lookup)
     move(step.moves.back());
-  for (const tile::Move &each : step.moves)
-    if (const auto kind = program_.remotes[each.remote].kind;
-        uses_[each.remote].second == index &&
-        (kind == tile::Remote::Kind::Spill || kind == tile::Remote::Kind::Indexed))
-      bytes_[each.remote] = Bytes();
+}
+
+void RemoteMemory::releaseAfter(int64_t index) {
+  for (const int64_t remote : released_[index])
+    bytes_[remote] = Bytes();
 }
 
 void RemoteMemory::copyIndexed(const tile::OffChip &step) {

@@ -18,8 +18,10 @@ public:
   void load(size_t remote, const Array &prepared);
   void attach(size_t home, std::byte *bytes) { homes_[home] = bytes; }
 
-  /// Does the program's step `index`. A meeting only sends: its messages are then there to take.
-  void run(const tile::OffChip &step, int64_t index);
+  /// A meeting only sends: its messages are then there to take.
+  void run(const tile::OffChip &step);
+  /// Frees what nothing uses after the program's outermost step `index`.
+  void releaseAfter(int64_t index);
   Bytes take(std::int32_t message);
   void receive(const tile::Move &move, Bytes message);
 
@@ -36,7 +38,8 @@ private:
   const TileMemory &memory_;
   SuperstepRunner &runner_;
   std::byte background_;
-  std::vector<std::pair<int64_t, int64_t>> uses_;
+  /// By outermost step, the remotes that it is the last to use.
+  std::vector<Axes> released_;
   /// By remote.
   std::vector<Bytes> bytes_;
   std::vector<std::byte *> homes_;

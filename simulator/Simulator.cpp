@@ -94,13 +94,19 @@ void Simulator::begin(std::vector<Array> outputs) {
   copiedBytes_ = 0;
   unchargedBytes_ = 0;
   remotes_->takeCopiedBytes();
-  nextStep_ = 0;
+  frames_ = {{&program_->steps}};
 }
 
 const tile::OffChip *Simulator::advance() {
-  while (nextStep_ < std::ssize(program_->steps)) {
-    const tile::Step &step = program_->steps[nextStep_++];
-    run(step);
+  while (!frames_.empty()) {
+    checkInterrupt();
+    Frame &frame = frames_.back();
+    if (frame.next == std::ssize(*frame.steps)) {
+      endFrame();
+      continue;
+    }
+    const tile::Step &step = (*frame.steps)[frame.next++];
+    start(step);
     if (const auto *offChip = std::get_if<tile::OffChip>(&step.action);
         offChip != nullptr && offChip->kind == tile::OffChip::Kind::Meet)
       return offChip;
@@ -108,6 +114,14 @@ const tile::OffChip *Simulator::advance() {
   if (options_.checkBytes)
     requireChargedBytes();
   return nullptr;
+}
+
+Axes Simulator::trips() const {
+  Axes trips;
+  for (const Frame &frame : std::span(frames_).subspan(1))
+    if (const auto *loop = std::get_if<tile::Loop>(&frame.control->action))
+      trips.insert(trips.end(), {loop->number, frame.trip});
+  return trips;
 }
 
 void Simulator::requireChargedBytes() {
@@ -136,13 +150,8 @@ bool Simulator::decide(const tile::Step &step, tile::BufferId predicate) {
   return *memory_->blocksOf(predicate).front() != std::byte{0};
 }
 
-void Simulator::run(const std::vector<tile::Step> &steps) {
-  for (const tile::Step &step : steps)
-    run(step);
-}
-
-void Simulator::run(const tile::Step &step) {
-  checkInterrupt();
+void Simulator::start(const tile::Step &step) {
+  const size_t depth = frames_.size();
   std::visit(Overloaded{[&](const tile::Superstep &superstep) {
                           clock_.charge(step);
                           copiedBytes_ += runner_->run(superstep);
@@ -155,19 +164,42 @@ void Simulator::run(const tile::Step &step) {
                           clock_.charge(step);
                           if (offChip.kind != tile::OffChip::Kind::Wait)
                             unchargedBytes_ -= offChip.bytes();
-                          remotes_->run(offChip, nextStep_ - 1);
+                          remotes_->run(offChip);
                         },
                         [&](const tile::Branch &branch) {
-                          run(decide(step, branch.predicate) ? branch.thenSteps : branch.elseSteps);
+                          const bool isTrue = decide(step, branch.predicate);
+                          frames_.push_back(
+                              {isTrue ? &branch.thenSteps : &branch.elseSteps, &step});
                         },
                         [&](const tile::Loop &loop) {
-                          while (decide(step, loop.predicate))
-                            run(loop.body);
+                          if (decide(step, loop.predicate))
+                            frames_.push_back({&loop.body, &step});
                         }},
              step.action);
+  if (frames_.size() == depth)
+    release(step);
+}
+
+void Simulator::endFrame() {
+  Frame &frame = frames_.back();
+  const tile::Step *control = frame.control;
+  const auto *loop = control == nullptr ? nullptr : std::get_if<tile::Loop>(&control->action);
+  if (loop != nullptr && decide(*control, loop->predicate)) {
+    frame.next = 0;
+    ++frame.trip;
+    return;
+  }
+  frames_.pop_back();
+  if (control != nullptr)
+    release(*control);
+}
+
+void Simulator::release(const tile::Step &step) {
   if (options_.poison)
     for (const tile::BufferId buffer : step.released)
       memory_->poison(buffer);
+  if (frames_.size() == 1)
+    remotes_->releaseAfter(frames_.front().next - 1);
 }
 
 } // namespace quadrel::simulator

@@ -52,6 +52,8 @@ public:
   void begin(std::vector<Array> outputs);
   /// Runs until it has made the messages of a meeting, and returns that; null at the end.
   const tile::OffChip *advance();
+  /// The number and the trip of each loop that it is in, from the outermost.
+  Axes trips() const;
   RemoteMemory &remotes() { return *remotes_; }
 
   /// Of the last run; before the first, of a run with no data.
@@ -61,10 +63,22 @@ public:
   int64_t chargedBytes() const { return clock_.exchangedBytes(); }
 
 private:
+  /// A list of steps that the run is in.
+  struct Frame {
+    const std::vector<tile::Step> *steps = nullptr;
+    /// The Branch or the Loop that has them. Null for the program's own.
+    const tile::Step *control = nullptr;
+    int64_t next = 0;
+    int64_t trip = 0;
+  };
+
   void loadWeights();
   void requireChargedBytes();
-  void run(const tile::Step &step);
-  void run(const std::vector<tile::Step> &steps);
+  /// Does a step, or for a Branch or a Loop enters the steps that come next.
+  void start(const tile::Step &step);
+  /// At the end of the innermost frame: begins its next trip, or leaves it.
+  void endFrame();
+  void release(const tile::Step &step);
   void stream(const tile::HostStream &stream);
   bool decide(const tile::Step &step, tile::BufferId predicate);
 
@@ -76,7 +90,7 @@ private:
   std::unique_ptr<RemoteMemory> remotes_;
   std::vector<std::optional<Array>> inputs_;
   Bindings bindings_;
-  int64_t nextStep_ = 0;
+  std::vector<Frame> frames_;
   std::vector<Array> outputs_;
   int64_t copiedBytes_ = 0;
   /// What the steps of this run that reach the host or other chips copied, less what they are

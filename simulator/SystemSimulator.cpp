@@ -38,6 +38,9 @@ SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Rep
                                             : tile::assumedPrices(program));
     bindings_.addChip(chip, job_ == nullptr ? 0 : rankOf(chip), program);
   }
+  // No chip alone knows which side of a branch is the dearer for all.
+  if (system_->chips.size() > 1 && std::ranges::any_of(system_->chips, hasControlFlow))
+    prices_ = tile::assumedPrices(*system_);
 }
 
 int SystemSimulator::rankOf(int64_t chip) const {
@@ -59,11 +62,15 @@ void SystemSimulator::execute() {
   outputs_.clear();
   outputs_ = makeOutputs(system_->chips.front());
 
-  // By the meeting's number, the chips that wait at it.
-  std::map<int64_t, std::map<int64_t, const tile::OffChip *>> waiting;
+  // The chips that wait at each meeting, by its trips and then its number. In that order all the
+  // chips of the first have arrived, and all ranks take their meetings alike.
+  std::map<Axes, std::map<int64_t, const tile::OffChip *>> waiting;
   const auto advance = [&](int64_t chip) {
-    if (const tile::OffChip *meeting = chips_.at(chip).advance())
-      waiting[meeting->number][chip] = meeting;
+    if (const tile::OffChip *meeting = chips_.at(chip).advance()) {
+      Axes when = chips_.at(chip).trips();
+      when.push_back(meeting->number);
+      waiting[when][chip] = meeting;
+    }
   };
   for (auto &[number, chip] : chips_) {
     chip.begin(outputs_);

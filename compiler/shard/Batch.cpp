@@ -41,6 +41,8 @@ Box samplesIn(const Batch &batch, const Shape &shape, int64_t axis, int64_t firs
 /// the axes of that parameter's frame.
 Axes candidatesOf(const Workload &graph, const TaskView &task, const Batch &batch) {
   Axes axes = task.space.resultAxes;
+  if (task.kind == TaskKind::Select && batch.parameterAxes.contains(task.subject))
+    std::erase_if(axes, [&](int64_t axis) { return axis != batch.parameterAxes.at(task.subject); });
   if (!task.writesSubject())
     return axes;
   if (const auto known = batch.parameterAxes.find(task.subject); known != batch.parameterAxes.end())
@@ -62,9 +64,10 @@ bool findAxes(const Workload &graph, SampleAxes sampleAxes, Batch &batch) {
         (task.kind == TaskKind::Lookup && hasSamples(task.subject)))
       return false;
     if (std::ranges::none_of(task.reads, hasSamples) &&
-        !(task.writesSubject() && hasSamples(task.subject))) {
+        !(task.kind != TaskKind::Compute && hasSamples(task.subject))) {
       batch.axes.push_back(Index::none);
-      batch.allowsMicroBatches &= task.kind != TaskKind::Update;
+      if (task.writesSubject() && !graph.tensors[task.subject].isVariable)
+        batch.allowsMicroBatches &= task.kind != TaskKind::Update && task.nesting.depth == 0;
       continue;
     }
     const Axes candidates = candidatesOf(graph, task, batch);
@@ -77,7 +80,8 @@ bool findAxes(const Workload &graph, SampleAxes sampleAxes, Batch &batch) {
     if (task.writesSubject())
       sampleAxes[task.subject] = batch.parameterAxes[task.subject] = *found;
     for (const TensorId result : task.results)
-      sampleAxes[result] = found - candidates.begin();
+      sampleAxes[result] =
+          std::ranges::find(task.space.resultAxes, *found) - task.space.resultAxes.begin();
   }
   return true;
 }

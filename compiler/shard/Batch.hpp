@@ -17,8 +17,8 @@ struct Batch {
   Axes axes;
   /// For each mutable parameter that has samples, the axis of its frame along which they lie.
   std::map<TensorId, int64_t> parameterAxes;
-  /// False if a scatter updates a parameter that the samples share. A device that took them in
-  /// turns would show later ones the new value too soon.
+  /// False if a scatter, a loop or a branch updates a parameter that the samples share. A device
+  /// that took them in turns would show later ones the new value too soon.
   bool allowsMicroBatches = true;
 
   /// How many indices a sample has, of an axis along which the samples lie.

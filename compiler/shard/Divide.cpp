@@ -27,11 +27,19 @@ public:
 
   DividedTask divide(size_t index, const Box &whole) {
     const TaskView &task = graph_.tasks[index];
+    const auto times = static_cast<double>(task.nesting.times);
+    if (task.writesSubject() && (task.nesting.depth > 0 || graph_.tensors[task.subject].isVariable))
+      return {.cycles = writeCycles(task, whole) * times};
     const Division division = choose(index, whole);
     const Division own = division.windowOf(whole, way_) ? division : Division{.repeated = true};
     DividedTask divided{division, fetchCycles(task, whole, division) +
                                       combineCycles(task, whole, division) +
                                       costs_.workCycles(index, workOf(whole, own))};
+    divided.cycles *= times;
+    if (task.kind == TaskKind::Select && !held_[task.subject])
+      read({task.subject, graph_.tensors[task.subject].frame(),
+            tableBoxOf(task, workOf(whole, own), graph_.tensors)},
+           divided);
     for (Part &need : needsOf(task, whole, own))
       read(std::move(need), divided);
     for (Part &result : resultsOf(task, whole, own)) {
@@ -182,6 +190,15 @@ private:
     return meetingCycles(bytes);
   }
 
+  /// A way must get the new values for all that it has read of the subject.
+  double writeCycles(const TaskView &task, Box window) const {
+    if (const std::optional<Part> &read = held_[task.subject]) {
+      std::ranges::copy(read->box.low, window.low.begin());
+      std::ranges::copy(read->box.high, window.high.begin());
+    }
+    return fetchCycles(task, window, {.repeated = true});
+  }
+
   /// Each way receives the others' partial results for its share. An all-reduce then gathers the
   /// shares too.
   double combineCycles(const TaskView &task, const Box &whole, const Division &division) const {
@@ -242,9 +259,12 @@ private:
 std::vector<DividedTask> divide(const Workload &graph, const Batch &batch, int64_t samples,
                                 int64_t ways, bool splitsWeights, const DeviceCosts &costs) {
   Axes lastReader(graph.tensors.size(), -1);
-  for (int64_t task = 0; task < std::ssize(graph.tasks); ++task)
+  for (int64_t task = 0; task < std::ssize(graph.tasks); ++task) {
     for (const TensorId tensor : graph.tasks[task].reads)
       lastReader[tensor] = task;
+    if (graph.tasks[task].kind == TaskKind::Select)
+      lastReader[graph.tasks[task].subject] = task;
+  }
 
   Divider divider(graph, ways, splitsWeights, costs);
   std::vector<DividedTask> divided;

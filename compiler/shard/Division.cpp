@@ -22,4 +22,12 @@ Division divideCombining(const IterationSpace &space, const Box &result, int64_t
   return {dim, Split::blocks(*found, ways, space.axes[space.resultAxes[dim]].grain)};
 }
 
+Division divideTable(const IterationSpace &space, const Box &table, int64_t ways) {
+  const Shape shape = table.shape();
+  for (const int64_t axis : space.resultAxes)
+    if (axis < std::ssize(shape) && shape[axis] >= ways)
+      return {axis, Split::blocks(shape[axis], ways, 1)};
+  return {};
+}
+
 } // namespace quadrel::compiler

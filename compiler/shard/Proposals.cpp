@@ -28,7 +28,14 @@ Proposals::Proposals(const Workload &graph, int64_t ways, bool splitsWeights,
 std::vector<Division> Proposals::of(size_t task, const Box &whole) const {
   const TaskView &own = graph_.tasks[task];
   const bool usesCollectives = costs_.traits().usesCollectives;
-  if (own.kind != TaskKind::Compute || (ways_ == 1 && !usesCollectives))
+  if (own.kind == TaskKind::Select && ways_ > 1) {
+    // Each way keeps all of a small table, and so need not ask for its rows.
+    const bool isSmall =
+        graph_.tensors[own.subject].info.type.byteSize() * 2 <= costs_.traits().largeWeightBytes;
+    return {isSmall ? Division{.repeated = true}
+                    : divideTable(own.space, tableBoxOf(own, whole, graph_.tensors), ways_)};
+  }
+  if (own.kind != TaskKind::Compute || own.isOnOneDevice || (ways_ == 1 && !usesCollectives))
     return {{.repeated = usesCollectives}};
   std::vector<Division> divisions =
       usesCollectives ? following(own.space) : blocksOf(own.space, whole);

@@ -100,7 +100,11 @@ void Sharder::addPipelines(Sharding sharding, bool mayTakeTurns, std::vector<Sha
   if (costs_.traits().streams || !spreading_.pins.empty() || !batch_.allowsMicroBatches)
     return;
   const int64_t samples = batch_.size / sharding.shares;
-  if (mayTakeTurns && sharding.stages == 1 && whole.weightShare < 1 && !isRoomy(whole))
+  // Variables count among the weights, but shrink with the batch.
+  const auto isVariable = [&](const auto &entry) { return graph_.tensors[entry.first].isVariable; };
+  const bool mayFit =
+      whole.weightShare < 1 || std::ranges::any_of(batch_.parameterAxes, isVariable);
+  if (mayTakeTurns && sharding.stages == 1 && mayFit && !isRoomy(whole))
     addTurns(sharding, samples, plans);
   if (sharding.stages > 1 && samples > 1)
     for (const int64_t factor : {1, 4}) {
@@ -149,7 +153,13 @@ ShardPlan Sharder::plan(const Sharding &sharding, bool splitsWeights) {
 
 double Sharder::costOf(const ShardPlan &plan) const {
   const std::vector<double> &stages = plan.staging.cycles;
-  const double slowest = std::ranges::max(stages);
+  // Stages that share a loop or a branch wait for one another, as if they were one.
+  std::vector<double> apart = stages;
+  const Axes &stageOf = plan.staging.stageOf;
+  for (size_t task = 1; task < stageOf.size(); ++task)
+    if (graph_.tasks[task].nesting.depth > 0 && stageOf[task] != stageOf[task - 1])
+      apart[stageOf[task]] += apart[stageOf[task - 1]];
+  const double slowest = std::ranges::max(apart);
   const auto microBatches = static_cast<double>(plan.sharding.microBatches);
   return spreading_.forThroughput
              ? microBatches * slowest / static_cast<double>(plan.sharding.replicas)

@@ -16,6 +16,12 @@ TaskTensors taskTensorsOf(const KernelProgram &program) {
   return tensors;
 }
 
+Box tableBoxOf(const TaskView &task, Box window, const TaskTensors &tensors) {
+  window.low.resize(tensors[task.subject].frame().size());
+  window.high.resize(window.low.size());
+  return window;
+}
+
 std::vector<TensorBox> needsOf(const TaskView &task, const Box &window,
                                const TaskTensors &tensors) {
   std::vector<TensorBox> needs;

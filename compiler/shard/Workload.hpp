@@ -23,6 +23,8 @@ struct TaskTensor {
   std::vector<std::pair<int64_t, View>> outputs;
   /// Whether it holds partial results, one after another along its first axis.
   bool isPartial = false;
+  /// Whether it is Mutable, but lasts for one run, as what a loop carries does.
+  bool isVariable = false;
 
   static Kind kindOf(ir::ParameterRole role) {
     if (role == ir::ParameterRole::Input)
@@ -50,8 +52,22 @@ enum class TaskKind : std::uint8_t {
   Overwrite,
   /// Scatters into the mutable parameter `subject`. Its first axes are those of that frame.
   Update,
+  /// Gathers from the homes of `subject` where they lie. Its first axes are those of that frame.
+  Select,
   /// A step that is done whole, such as a Branch or a Loop. Its space is empty.
   Control,
+  // Markers, which stand around the tasks of a loop or a branch that is not done whole. Their space
+  // is empty, and their `subject` is the predicate.
+  Loop,
+  Branch,
+  Else,
+  End,
+};
+
+/// How many loops and branches a task is in, and how often a run is assumed to do it.
+struct Nesting {
+  int64_t depth = 0;
+  int64_t times = 1;
 };
 
 /// It refers to a task that a back end owns.
@@ -62,6 +78,9 @@ struct TaskView {
   std::span<const TensorId> results;
   std::span<const std::string> sources;
   TensorId subject = 0;
+  Nesting nesting;
+  /// Whether one device must do it all, so that no two can disagree on its result.
+  bool isOnOneDevice = false;
 
   bool writesSubject() const { return kind == TaskKind::Overwrite || kind == TaskKind::Update; }
 };
@@ -74,6 +93,8 @@ struct Workload {
 /// The program's tensors, by the same numbers.
 TaskTensors taskTensorsOf(const KernelProgram &program);
 
+/// The part of its subject in which a window of a Select may find its rows.
+Box tableBoxOf(const TaskView &task, Box window, const TaskTensors &tensors);
 /// An operand of which the window reads nothing is left out.
 std::vector<TensorBox> needsOf(const TaskView &task, const Box &window, const TaskTensors &tensors);
 std::vector<TensorBox> resultsOf(const TaskView &task, const Box &window,

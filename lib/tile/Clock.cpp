@@ -2,6 +2,20 @@
 
 namespace quadrel::tile {
 
+namespace {
+
+/// About how long a transfer takes if nothing hides it. It only tells which branch is dearer.
+int64_t roughCycles(const OffChip &step, const Target &target) {
+  const auto bytes = static_cast<double>(step.bytes());
+  const double seconds =
+      step.kind == OffChip::Kind::Meet
+          ? target.linkLatencySeconds + (bytes / target.linkBytesPerSecond)
+          : target.streamingLatencySeconds + (bytes / target.streamingBytesPerSecond);
+  return step.kind == OffChip::Kind::Start ? 0 : static_cast<int64_t>(seconds * target.clockHz);
+}
+
+} // namespace
+
 void addCycles(Cycles &sum, const Cycles &more, int64_t times) {
   sum.compute += more.compute * times;
   sum.exchange += more.exchange * times;
@@ -89,10 +103,12 @@ int64_t Clock::priceAll(const std::vector<Step> &steps) {
     if (const auto *branch = std::get_if<Branch>(&step.action)) {
       const int64_t taken = priceAll(branch->thenSteps);
       const int64_t other = priceAll(branch->elseSteps);
-      thenIsDearer_[branch] = taken >= other;
+      differences_[branch] = taken - other;
       total += std::max(taken, other);
     } else if (const auto *loop = std::get_if<Loop>(&step.action)) {
       total += loop->assumedTrips * (own + priceAll(loop->body));
+    } else if (const auto *offChip = std::get_if<OffChip>(&step.action)) {
+      total += roughCycles(*offChip, program_.target);
     }
   }
   return total;
@@ -109,12 +125,24 @@ void Clock::chargeAssumed(const std::vector<Step> &steps, int64_t times) {
   for (const Step &step : steps) {
     charge(step, times);
     if (const auto *branch = std::get_if<Branch>(&step.action)) {
-      chargeAssumed(thenIsDearer_.at(branch) ? branch->thenSteps : branch->elseSteps, times);
+      chargeAssumed(differences_.at(branch) >= 0 ? branch->thenSteps : branch->elseSteps, times);
     } else if (const auto *loop = std::get_if<Loop>(&step.action)) {
       charge(step, times * loop->assumedTrips);
       chargeAssumed(loop->body, times * loop->assumedTrips);
     }
   }
+}
+
+std::map<int64_t, int64_t> Clock::branchDifferences() const {
+  std::map<int64_t, int64_t> differences;
+  for (const auto &[branch, difference] : differences_)
+    differences[branch->number] += difference;
+  return differences;
+}
+
+void Clock::assumeDifferences(const std::map<int64_t, int64_t> &differences) {
+  for (auto &[branch, difference] : differences_)
+    difference = differences.at(branch->number);
 }
 
 void Clock::reset() {

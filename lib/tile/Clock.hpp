@@ -26,6 +26,10 @@ public:
   /// Adds the steps as a run with no data would take them: the dearer side of a Branch, and a
   /// Loop's assumed trips.
   void chargeAssumed(const std::vector<Step> &steps, int64_t times = 1);
+  /// By the number of each Branch: about how many more cycles its first side takes than its second.
+  std::map<int64_t, int64_t> branchDifferences() const;
+  /// Makes chargeAssumed() go by these differences, so that several chips take the same sides.
+  void assumeDifferences(const std::map<int64_t, int64_t> &differences);
   void reset();
 
   /// The bytes that tiles were charged for receiving from one another.
@@ -44,7 +48,7 @@ private:
 
   const Program &program_;
   std::unordered_map<const Step *, Price> prices_;
-  std::unordered_map<const Branch *, bool> thenIsDearer_;
+  std::unordered_map<const Branch *, int64_t> differences_;
   /// Repeated layers and slices repeat their exchanges: the transfers, and where a weight's blocks
   /// are.
   std::map<std::vector<std::pair<const Transfer *, std::vector<std::int32_t>>>, Price> exchanges_;

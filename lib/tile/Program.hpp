@@ -141,7 +141,8 @@ struct Move {
   std::shared_ptr<const Transfer> transfer;
 };
 
-/// A step that reaches beyond the chip. It is never within a Branch or a Loop.
+/// A step that reaches beyond the chip. A Start and its Wait are in one list of steps, with no
+/// Branch or Loop between them.
 struct OffChip {
   enum class Kind : std::uint8_t {
     /// Queues the moves to or from Streaming Memory. The tiles go on until the Wait with the same
@@ -152,11 +153,10 @@ struct OffChip {
     /// elements in.
     Lookup,
     /// A Scatter that replaces elements of remote `number`: the first moves send the indices out,
-    /// and
-    /// the last ones the elements.
+    /// and the last ones the elements.
     Update,
     /// Exchanges messages with the other chips that have a meeting of this `number`. Every chip has
-    /// its meetings in the order of their numbers. The moves of one message stand together.
+    /// its meetings written in the order of their numbers. The moves of one message stand together.
     Meet,
   };
   Kind kind = Kind::Start;
@@ -178,17 +178,21 @@ struct OffChip {
 
 struct Step;
 
-/// A predicate is one bool, on tile 0.
+/// A predicate is one bool, on tile 0. Chips that take a Branch or a Loop together have the same
+/// value in their predicates, and give it the same `number`, which is in one order with those of
+/// the meetings.
 struct Branch {
   BufferId predicate = 0;
   std::vector<Step> thenSteps;
   std::vector<Step> elseSteps;
+  int64_t number = 0;
 };
 
 struct Loop {
   BufferId predicate = 0;
   int64_t assumedTrips = 1;
   std::vector<Step> body;
+  int64_t number = 0;
 };
 
 struct Step {
@@ -232,7 +236,7 @@ struct Program {
 };
 
 /// Visits each step once, in the order written, and a Branch or a Loop before its own steps.
-template <typename Visit> void forEachStep(const std::vector<Step> &steps, const Visit &visit) {
+template <typename Visit> void forEachStep(std::span<const Step> steps, const Visit &visit) {
   for (const Step &step : steps) {
     visit(step);
     if (const auto *branch = std::get_if<Branch>(&step.action)) {

@@ -15,10 +15,20 @@ System System::of(Program program) {
 std::vector<std::pair<int64_t, int64_t>> remoteUsesOf(const Program &program) {
   std::vector<std::pair<int64_t, int64_t>> uses(program.remotes.size(),
                                                 {std::ssize(program.steps), 0});
-  for (int64_t step = 0; step < std::ssize(program.steps); ++step)
-    if (const auto *offChip = std::get_if<OffChip>(&program.steps[step].action))
+  for (int64_t index = 0; index < std::ssize(program.steps); ++index) {
+    const auto use = [&](int64_t remote) {
+      uses[remote] = {std::min(uses[remote].first, index), index};
+    };
+    forEachStep({&program.steps[index], 1}, [&](const Step &step) {
+      const auto *offChip = std::get_if<OffChip>(&step.action);
+      if (offChip == nullptr)
+        return;
       for (const Move &move : offChip->moves)
-        uses[move.remote] = {std::min(uses[move.remote].first, step), step};
+        use(move.remote);
+      if (offChip->kind == OffChip::Kind::Lookup || offChip->kind == OffChip::Kind::Update)
+        use(offChip->number);
+    });
+  }
   return uses;
 }
 

@@ -27,7 +27,7 @@ int64_t streamingBytesOf(const Program &program);
 /// The same for the fullest machine.
 int64_t machineStreamingBytesOf(const System &system);
 
-/// For each remote, the first and the last of the program's outermost steps that moves it.
+/// For each remote, the first and the last of the program's outermost steps that reach it.
 std::vector<std::pair<int64_t, int64_t>> remoteUsesOf(const Program &program);
 
 } // namespace quadrel::tile

@@ -16,17 +16,30 @@ struct Place {
   int64_t step = -1;
 };
 
+/// A meeting, or a point of a Branch or a Loop that its chips pass together.
+struct Rendezvous {
+  enum class Kind : std::uint8_t { Meeting, Entry, Else, Exit };
+  Kind kind = Kind::Meeting;
+  int64_t number = 0;
+
+  auto operator<=>(const Rendezvous &) const = default;
+};
+
+bool hasMeeting(const Step &control) {
+  bool found = false;
+  forEachStep({&control, 1}, [&](const Step &step) {
+    const auto *offChip = std::get_if<OffChip>(&step.action);
+    found |= offChip != nullptr && offChip->kind == OffChip::Kind::Meet;
+  });
+  return found;
+}
+
 class Walk {
 public:
   Walk(const System &system, const SystemPrices &prices)
       : system_(system), target_(system.target), prices_(prices), chips_(system.chips.size()) {
     for (int64_t chip = 0; chip < std::ssize(chips_); ++chip)
-      forEachStep(system.chips[chip].steps, [&](const Step &step) {
-        const auto *offChip = std::get_if<OffChip>(&step.action);
-        chips_[chip].steps.push_back(offChip);
-        if (offChip != nullptr && offChip->kind == OffChip::Kind::Meet)
-          meetings_[offChip->number].push_back(chip);
-      });
+      addSteps(chip, system.chips[chip].steps);
     shareStreaming();
   }
 
@@ -35,12 +48,18 @@ public:
     timeline_ = {};
     timeline_.spans.resize(chips_.size());
     timeline_.flights.resize(chips_.size());
-    for (Chip &chip : chips_)
+    Axes ready;
+    for (Chip &chip : chips_) {
       chip.causes.clear();
-    for (const auto &[number, members] : meetings_)
-      meet(members);
-    for (int64_t chip = 0; chip < std::ssize(chips_); ++chip)
-      advance(chip);
+      chip.latest = {};
+      chip.nextStop = 0;
+      ready.push_back(std::ssize(ready));
+    }
+    while (!ready.empty()) {
+      const int64_t chip = ready.back();
+      ready.pop_back();
+      std::ranges::copy(advance(chip), std::back_inserter(ready));
+    }
     for (Place place = latestStep(lastChip()); place.step >= 0;
          place = chips_[place.chip].causes[place.step])
       timeline_.spans[place.chip][place.step].isCritical = true;
@@ -50,9 +69,23 @@ public:
   int64_t end() const { return chips_[lastChip()].now; }
 
 private:
+  struct Party {
+    Axes members;
+    int64_t arrived = 0;
+  };
+  /// A chip waits for the others of a party before its step `step`.
+  struct Stop {
+    int64_t step = 0;
+    bool isMeeting = false;
+    Party *party = nullptr;
+  };
   struct Chip {
     /// Null for a step that stays on the chip.
     std::vector<const OffChip *> steps;
+    std::vector<Stop> stops;
+    int64_t nextStop = 0;
+    /// The step whose end lets the next begin.
+    Place latest;
     /// For each step so far, the one whose end let it begin.
     std::vector<Place> causes;
     int64_t now = 0;
@@ -62,11 +95,45 @@ private:
     std::map<int64_t, int64_t> arrivals;
   };
 
+  void addStop(int64_t chip, Rendezvous rendezvous) {
+    Party &party = parties_[rendezvous];
+    party.members.push_back(chip);
+    chips_[chip].stops.push_back(
+        {std::ssize(chips_[chip].steps), rendezvous.kind == Rendezvous::Kind::Meeting, &party});
+  }
+
+  void addSteps(int64_t chip, const std::vector<Step> &steps) {
+    using enum Rendezvous::Kind;
+    for (const Step &step : steps) {
+      const auto *offChip = std::get_if<OffChip>(&step.action);
+      const auto stop = [&, meets = hasMeeting(step)](Rendezvous::Kind kind, int64_t number) {
+        if (meets)
+          addStop(chip, {kind, number});
+      };
+      if (offChip != nullptr)
+        stop(Meeting, offChip->number);
+      chips_[chip].steps.push_back(offChip);
+      if (const auto *branch = std::get_if<Branch>(&step.action)) {
+        stop(Entry, branch->number);
+        addSteps(chip, branch->thenSteps);
+        stop(Else, branch->number);
+        addSteps(chip, branch->elseSteps);
+        stop(Exit, branch->number);
+      } else if (const auto *loop = std::get_if<Loop>(&step.action)) {
+        stop(Entry, loop->number);
+        addSteps(chip, loop->body);
+        stop(Exit, loop->number);
+      }
+    }
+  }
+
   int64_t cyclesIn(double seconds) const { return std::llround(seconds * target_.clockHz); }
   int64_t lastChip() const {
     return std::ranges::max_element(chips_, {}, &Chip::now) - chips_.begin();
   }
-  Place latestStep(int64_t chip) const { return {chip, std::ssize(chips_[chip].causes) - 1}; }
+  Place latestStep(int64_t chip) const { return chips_[chip].latest; }
+  /// How often the chip's next step ran.
+  int64_t timesOf(int64_t chip) const { return prices_[chip][chips_[chip].causes.size()].times; }
 
   /// The chips of a machine that stream at all take equal parts of its bandwidth.
   void shareStreaming() {
@@ -87,11 +154,15 @@ private:
   /// Queues a request to Streaming Memory that is made at `time`, and returns when it is over.
   int64_t request(int64_t index, int64_t time, int64_t bytes) {
     Chip &chip = chips_[index];
-    const int64_t start =
-        std::max(time + cyclesIn(target_.streamingLatencySeconds), chip.streamingBusyUntil);
-    chip.streamingBusyUntil = start + cyclesIn(static_cast<double>(bytes) / chip.streamingRate);
+    const int64_t times = timesOf(index);
+    if (times == 0)
+      return time;
+    const int64_t start = std::max(time + (times * cyclesIn(target_.streamingLatencySeconds)),
+                                   chip.streamingBusyUntil);
+    chip.streamingBusyUntil =
+        start + (times * cyclesIn(static_cast<double>(bytes) / chip.streamingRate));
     timeline_.flights[index].push_back(
-        {std::ssize(chip.causes), start, chip.streamingBusyUntil, bytes});
+        {std::ssize(chip.causes), start, chip.streamingBusyUntil, times * bytes});
     return chip.streamingBusyUntil;
   }
 
@@ -104,17 +175,34 @@ private:
 
   void record(int64_t chip, int64_t start, const Cycles &cycles, Place cause) {
     timeline_.spans[chip].push_back({start, cycles});
+    chips_[chip].latest = {chip, std::ssize(chips_[chip].causes)};
     chips_[chip].causes.push_back(cause);
     chips_[chip].now = start + cycles.total();
   }
 
-  /// Runs a chip up to its next meeting, or to its end.
-  void advance(int64_t index) {
+  /// Runs a chip up to its next stop, or to its end. If it is the last of its party to arrive,
+  /// returns that party, which can go on.
+  Axes advance(int64_t index) {
     Chip &chip = chips_[index];
-    while (chip.causes.size() < chip.steps.size()) {
+    if (chip.nextStop == std::ssize(chip.stops)) {
+      runUpTo(index, std::ssize(chip.steps));
+      return {};
+    }
+    const auto [step, isMeeting, party] = chip.stops[chip.nextStop++];
+    runUpTo(index, step);
+    if (++party->arrived % std::ssize(party->members) != 0)
+      return {};
+    if (isMeeting)
+      meet(party->members);
+    else
+      align(party->members);
+    return party->members;
+  }
+
+  void runUpTo(int64_t index, int64_t end) {
+    Chip &chip = chips_[index];
+    while (std::ssize(chip.causes) < end) {
       const OffChip *step = chip.steps[chip.causes.size()];
-      if (step != nullptr && step->kind == OffChip::Kind::Meet)
-        return;
       Cycles cycles = ownCycles(index);
       const int64_t synced = chip.now + cycles.total();
       if (step != nullptr && step->kind == OffChip::Kind::Start) {
@@ -129,6 +217,16 @@ private:
     }
   }
 
+  /// They all wait for the last.
+  void align(const Axes &members) {
+    const Chip &last =
+        chips_[std::ranges::max(members, {}, [&](int64_t chip) { return chips_[chip].now; })];
+    for (const int64_t chip : members) {
+      chips_[chip].now = last.now;
+      chips_[chip].latest = last.latest;
+    }
+  }
+
   /// A message leaves when both its ends are ready, and a chip goes on when all its own are over.
   void meet(const Axes &members) {
     struct Outcome {
@@ -139,7 +237,6 @@ private:
     std::vector<LinkMessage> messages;
     std::map<int64_t, Outcome> outcomes;
     for (const int64_t chip : members) {
-      advance(chip);
       outcomes[chip] = {chips_[chip].now, 0, latestStep(chip)};
       std::int32_t previous = -1;
       for (const Move &move : chips_[chip].steps[chips_[chip].causes.size()]->moves)
@@ -152,7 +249,8 @@ private:
     for (size_t i = 0; i < messages.size(); ++i) {
       const auto [from, to, bytes] = messages[i];
       const int64_t later = chips_[from].now >= chips_[to].now ? from : to;
-      const Outcome outcome{chips_[later].now, cyclesIn(seconds[i]), latestStep(later)};
+      const Outcome outcome{chips_[later].now, timesOf(from) * cyclesIn(seconds[i]),
+                            latestStep(later)};
       for (Outcome *end : {&outcomes[from], &outcomes[to]})
         if (outcome.start + outcome.cycles > end->start + end->cycles)
           *end = outcome;
@@ -168,9 +266,23 @@ private:
   const Target &target_;
   const SystemPrices &prices_;
   std::vector<Chip> chips_;
-  std::map<int64_t, Axes> meetings_;
+  std::map<Rendezvous, Party> parties_;
   Timeline timeline_;
 };
+
+/// Clock::branchDifferences(), summed over the chips. Empty if there is one chip.
+std::map<int64_t, int64_t> sharedBranchDifferences(const System &system) {
+  std::map<int64_t, int64_t> sums;
+  for (const Program &program : system.chips) {
+    bool branches = false;
+    forEachStep(program.steps,
+                [&](const Step &step) { branches |= std::holds_alternative<Branch>(step.action); });
+    if (branches && system.chips.size() > 1)
+      for (const auto &[number, difference] : Clock(program).branchDifferences())
+        sums[number] += difference;
+  }
+  return sums;
+}
 
 } // namespace
 
@@ -181,8 +293,15 @@ std::vector<Clock::Price> assumedPrices(const Program &program) {
 }
 
 SystemPrices assumedPrices(const System &system) {
+  const std::map<int64_t, int64_t> differences = sharedBranchDifferences(system);
   SystemPrices prices(system.chips.size());
-  inParallel(prices.size(), [&](size_t chip) { prices[chip] = assumedPrices(system.chips[chip]); });
+  inParallel(prices.size(), [&](size_t chip) {
+    Clock clock(system.chips[chip]);
+    if (!differences.empty())
+      clock.assumeDifferences(differences);
+    clock.chargeAssumed(system.chips[chip].steps);
+    prices[chip] = clock.prices();
+  });
   return prices;
 }
 

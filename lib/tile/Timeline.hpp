@@ -1,5 +1,9 @@
 // Each chip has its own clock. A timeline joins them: a chip waits for Streaming Memory, and for
 // the chips that it meets.
+//
+// Chips that meet within a Branch or a Loop enter it together, begin each trip together, and leave
+// it together. Every trip along the same steps then takes the same time, and so one walk serves for
+// any number of trips: it multiplies each step's time by how often the step ran.
 #pragma once
 
 #include "lib/tile/Clock.hpp"
@@ -22,7 +26,7 @@ struct Timeline {
     Cycles cycles;
     bool isCritical = false;
   };
-  /// A time in which Streaming Memory moves the data of the chip's step `step`.
+  /// A time in which Streaming Memory moves the data of the chip's step `step`, in all its trips.
   struct Flight {
     int64_t step = 0;
     int64_t start = 0;

@@ -13,8 +13,9 @@ Case randomGraph(uint64_t seed, int steps, DType f32As = DType::F32);
 Case withRandomRoles(Case test, uint64_t seed);
 
 /// An exact program of integers that updates a few buffers: by scatters, which can always be done
-/// in place, and by swaps and arithmetic, in loops and branches too.
-Case randomUpdates(uint64_t seed, int steps);
+/// in place, and by swaps and arithmetic, in loops and branches too. With `gathers` it also reads
+/// rows by data.
+Case randomUpdates(uint64_t seed, int steps, bool gathers = false);
 
 /// Bool to F64.
 std::vector<DType> computableTypes();

@@ -18,8 +18,9 @@ public:
   static constexpr int64_t variables = caches + 3;
 
   /// Scatters go into the first `scattered` variables.
-  Statements(Random &random, Values values, int64_t scattered, int depth)
-      : values(std::move(values)), random_(random), scattered_(scattered), depth_(depth) {}
+  Statements(Random &random, Values values, int64_t scattered, bool gathers, int depth)
+      : values(std::move(values)), random_(random), scattered_(scattered), gathers_(gathers),
+        depth_(depth) {}
 
   void run(int64_t count) {
     while (count-- > 0) {
@@ -53,6 +54,8 @@ private:
   Value expression() {
     const Value a = any();
     const Value b = any();
+    if (gathers_ && random_.chance(0.5))
+      return gatherFrom(a) + b;
     switch (random_.between(0, 3)) {
     case 0:
       return matmul(a, b);
@@ -61,6 +64,15 @@ private:
     default:
       return (a * 3) + b;
     }
+  }
+
+  /// The sum of a few rows or columns. Some indices are out of range.
+  Value gatherFrom(Value table) {
+    const int64_t axis = random_.between(0, 1);
+    Value indices = sliceAxis(any(), axis, 0, random_.between(1, side() / 2)) % (side() + 1);
+    if (random_.chance(0.5))
+      indices = sliceAxis(indices, 1 - axis, 0, 1);
+    return reduce(Combine::Sum, gather(table, indices, axis), {axis});
   }
 
   void scatterInto(Value &data) {
@@ -85,7 +97,7 @@ private:
     Values parameters;
     for (const Value &value : values)
       parameters.push_back(body.addParameter(value.type()));
-    Statements inner(random_, parameters, scattered_, depth_ + 1);
+    Statements inner(random_, parameters, scattered_, gathers_, depth_ + 1);
     inner.run(random_.between(0, 3));
     for (int64_t i = 0; i < variables - 1; ++i)
       body.addOutput(inner.values[i]);
@@ -119,6 +131,7 @@ private:
 
   Random &random_;
   int64_t scattered_;
+  bool gathers_;
   int depth_;
 };
 
@@ -145,7 +158,7 @@ Case withRandomRoles(Case test, uint64_t seed) {
   return test;
 }
 
-Case randomUpdates(uint64_t seed, int steps) {
+Case randomUpdates(uint64_t seed, int steps, bool gathers) {
   CaseBuilder builder(seed);
   const auto side = builder.random.choose<int64_t>({3, 8, 13});
   Values buffers;
@@ -156,7 +169,7 @@ Case randomUpdates(uint64_t seed, int steps) {
   Values initial = buffers;
   for (int64_t i = Statements::caches; i < scattered; ++i)
     initial[i] = initial[i] + 1;
-  Statements program(builder.random, initial, scattered, 0);
+  Statements program(builder.random, initial, scattered, gathers, 0);
   program.run(steps);
   for (int64_t i = 0; i < Statements::variables - 1; ++i)
     builder.update(buffers[i], program.values[i]);

@@ -116,13 +116,17 @@ def Tile_MeetOp : Tile_Step<"meet", (ins I64Attr:$number, StrAttr:$collective)> 
   let assemblyFormat = "$number $collective `for` $charge $body attr-dict";
 }
 
-def Tile_IfOp : Tile_Step<"if", (ins Tile_Buffer:$predicate)> {
+// Chips that take a branch or a loop together give it the same number.
+defvar Tile_SharedNumber = DefaultValuedAttr<I64Attr, "0">;
+
+def Tile_IfOp : Tile_Step<"if", (ins Tile_Buffer:$predicate, Tile_SharedNumber:$number)> {
   let regions = (region SizedRegion<1>:$body, SizedRegion<1>:$elseBody);
   let assemblyFormat =
       "$predicate `for` $charge `:` type($predicate) $body `else` $elseBody attr-dict";
 }
 
-def Tile_WhileOp : Tile_Step<"while", (ins Tile_Buffer:$predicate, I64Attr:$assumedTrips)> {
+def Tile_WhileOp : Tile_Step<"while", (ins Tile_Buffer:$predicate, I64Attr:$assumedTrips,
+                                           Tile_SharedNumber:$number)> {
   let assemblyFormat =
       "$predicate `assume` $assumedTrips `for` $charge `:` type($predicate) $body attr-dict";
 }

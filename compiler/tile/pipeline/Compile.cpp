@@ -207,12 +207,8 @@ private:
     for (Builder *&builder : builders)
       builder = &recorders.emplace_back(addModule(result));
     LoweredSystem lowered = lowerSystem(scheme, budget, options_.partials, planner, builders);
-    result.system = {target_,
-                     scheme.sharding,
-                     {},
-                     std::move(lowered.ops),
-                     std::move(lowered.opsOfChips),
-                     std::move(lowered.assumptions)};
+    result.system = {
+        target_, scheme.sharding, {}, std::move(lowered.ops), std::move(lowered.opsOfChips)};
     for (Lowered &chip : lowered.chips)
       addChip(result, std::move(chip), planner, budget.inFlight);
     return result;

@@ -157,12 +157,13 @@ private:
   }
 
   tile::Branch actionOf(IfOp op) {
-    return {ids_.at(op.getPredicate()), stepsOf(op.getBody()), stepsOf(op.getElseBody())};
+    return {ids_.at(op.getPredicate()), stepsOf(op.getBody()), stepsOf(op.getElseBody()),
+            static_cast<int64_t>(op.getNumber())};
   }
 
   tile::Loop actionOf(WhileOp op) {
     return {ids_.at(op.getPredicate()), static_cast<int64_t>(op.getAssumedTrips()),
-            stepsOf(op.getBody())};
+            stepsOf(op.getBody()), static_cast<int64_t>(op.getNumber())};
   }
 
   TransferCache &transfers_;

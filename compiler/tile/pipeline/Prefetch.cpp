@@ -4,6 +4,8 @@
 
 #include <llvm/ADT/SetVector.h>
 
+#include <set>
+
 namespace quadrel::compiler::tiled {
 namespace {
 
@@ -27,6 +29,9 @@ struct Request {
   }
 };
 
+bool isControl(mlir::Operation *step) { return mlir::isa<IfOp, WhileOp>(step); }
+
+/// Moves the starts and waits of one block. None passes a branch or a loop.
 class Overlap {
 public:
   Overlap(mlir::Block &block, int64_t room) {
@@ -38,6 +43,8 @@ public:
       else if (mlir::isa<LookupOp, UpdateOp>(op))
         accesses_[op.getAttrOfType<mlir::IntegerAttr>("number").getInt()][std::ssize(steps_)] =
             std::ssize(steps_);
+      else if (isControl(&op))
+        controls_.insert(std::ssize(steps_));
       steps_.push_back(&op);
     }
     room_.assign(steps_.size(), room);
@@ -84,7 +91,7 @@ private:
         earliest = std::max(earliest, storedAt.lookup(move.getRemote()));
       int64_t time = request.time;
       while (time > earliest && !mlir::isa<LookupOp, UpdateOp>(steps_[time - 1]) &&
-             take(time - 1, request.bytes))
+             !isControl(steps_[time - 1]) && take(time - 1, request.bytes))
         --time;
       earliest = time;
       for (MoveOp move : moves)
@@ -101,7 +108,8 @@ private:
         continue;
       // The wait goes just after the mark before step `time`, and so before a load that starts
       // later.
-      int64_t latest = std::ssize(steps_) - 1;
+      const auto control = controls_.upper_bound(request.time);
+      int64_t latest = control == controls_.end() ? std::ssize(steps_) - 1 : *control;
       for (MoveOp move : request.start.getBody().getOps<MoveOp>()) {
         const auto &accesses = accesses_[move.getRemote()];
         if (const auto next = accesses.upper_bound(request.time); next != accesses.end())
@@ -118,6 +126,8 @@ private:
   std::vector<mlir::Operation *> marks_;
   std::vector<Request> requests_;
   Axes room_;
+  /// The times of the branches and loops.
+  std::set<int64_t> controls_;
   /// For each remote, the steps that read or write it: from the time of each as first written, to
   /// the time at which it now starts.
   std::map<int64_t, std::map<int64_t, int64_t>> accesses_;
@@ -130,9 +140,15 @@ struct PrefetchPass : mlir::PassWrapper<PrefetchPass, mlir::OperationPass<mlir::
 
   llvm::StringRef getArgument() const override { return "tile-prefetch"; }
 
-  void runOnOperation() override {
-    if (Overlap overlap(*getOperation().getBody(), tileBytes); overlap.isNeeded())
+  void runOnOperation() override { overlapIn(*getOperation().getBody()); }
+
+  void overlapIn(mlir::Block &block) const {
+    if (Overlap overlap(block, tileBytes); overlap.isNeeded())
       overlap.run();
+    for (mlir::Operation &step : block)
+      if (isControl(&step))
+        for (mlir::Region &region : step.getRegions())
+          overlapIn(region.front());
   }
 
   int64_t tileBytes;

@@ -118,15 +118,22 @@ void Recorder::meet(int64_t op, int64_t number, const std::string &collective,
   fill(MeetOp::create(builder_, number, collective, op).getBody(), moves);
 }
 
-void Recorder::branch(int64_t op, tile::BufferId predicate, const Body &thenBody,
-                      const Body &elseBody) {
-  auto step = IfOp::create(builder_, buffers_[predicate], op);
-  fill(step.getBody(), thenBody);
-  fill(step.getElseBody(), elseBody);
+void Recorder::beginBranch(int64_t op, int64_t number, tile::BufferId predicate) {
+  builder_.createBlock(&IfOp::create(builder_, buffers_[predicate], number, op).getBody());
 }
 
-void Recorder::loop(int64_t op, tile::BufferId predicate, int64_t assumedTrips, const Body &body) {
-  fill(WhileOp::create(builder_, buffers_[predicate], assumedTrips, op).getBody(), body);
+void Recorder::beginElse() {
+  builder_.createBlock(&mlir::cast<IfOp>(builder_.getBlock()->getParentOp()).getElseBody());
+}
+
+void Recorder::beginLoop(int64_t op, int64_t number, tile::BufferId predicate,
+                         int64_t assumedTrips) {
+  builder_.createBlock(
+      &WhileOp::create(builder_, buffers_[predicate], assumedTrips, number, op).getBody());
+}
+
+void Recorder::endControl() {
+  builder_.setInsertionPointToEnd(builder_.getBlock()->getParentOp()->getBlock());
 }
 
 } // namespace quadrel::compiler::tiled

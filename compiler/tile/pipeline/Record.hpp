@@ -31,9 +31,11 @@ public:
               const std::vector<RemoteMove> &moves) override;
   void meet(int64_t op, int64_t number, const std::string &collective,
             const std::vector<RemoteMove> &moves) override;
-  void branch(int64_t op, tile::BufferId predicate, const Body &thenBody,
-              const Body &elseBody) override;
-  void loop(int64_t op, tile::BufferId predicate, int64_t assumedTrips, const Body &body) override;
+  void beginBranch(int64_t op, int64_t number, tile::BufferId predicate) override;
+  void beginElse() override;
+  void beginLoop(int64_t op, int64_t number, tile::BufferId predicate,
+                 int64_t assumedTrips) override;
+  void endControl() override;
 
 private:
   BufferType typeOf(int64_t elementBytes, const tile::Layout &layout);

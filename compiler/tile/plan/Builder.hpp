@@ -3,8 +3,6 @@
 #include "compiler/kernel/View.hpp"
 #include "lib/tile/Program.hpp"
 
-#include <functional>
-
 namespace quadrel::compiler {
 
 /// Brings `view` of the tensor that `from` holds into `to`, with its first element at `origin`, or
@@ -41,7 +39,6 @@ public:
     tile::Layout grid;
     std::vector<tile::Vertex> vertices;
   };
-  using Body = std::function<void()>;
 
   virtual ~Builder() = default;
 
@@ -72,10 +69,13 @@ public:
                       const std::vector<RemoteMove> &moves) = 0;
   virtual void meet(int64_t op, int64_t number, const std::string &collective,
                     const std::vector<RemoteMove> &moves) = 0;
-  virtual void branch(int64_t op, tile::BufferId predicate, const Body &thenBody,
-                      const Body &elseBody) = 0;
-  virtual void loop(int64_t op, tile::BufferId predicate, int64_t assumedTrips,
-                    const Body &body) = 0;
+
+  /// The steps up to the matching endControl() are those of a tile::Branch or a tile::Loop.
+  virtual void beginBranch(int64_t op, int64_t number, tile::BufferId predicate) = 0;
+  virtual void beginElse() = 0;
+  virtual void beginLoop(int64_t op, int64_t number, tile::BufferId predicate,
+                         int64_t assumedTrips) = 0;
+  virtual void endControl() = 0;
 };
 
 } // namespace quadrel::compiler

@@ -1,4 +1,5 @@
 // The kernels that work on a tensor where it lies, with no plan of their own.
+#include "compiler/kernel/Box.hpp"
 #include "compiler/kernel/Steps.hpp"
 #include "compiler/tile/plan/Indexed.hpp"
 #include "compiler/tile/plan/LowerKernel.hpp"
@@ -107,6 +108,39 @@ void KernelLowering::scatterInto(tile::BufferId table, const Space &space, int64
   do
     addTableStep(space, grid, table, wide, false);
   while (advance(grid, first));
+}
+
+void KernelLowering::gatherFrom(tile::BufferId table, Space space, TensorId result, int64_t op,
+                                OpReport &report) {
+  op_ = op;
+  report_ = &report;
+  tile::Layout grid = gridOver(space, placements_.layoutOf(table));
+  for (size_t axis = grid.axes.size() - 3; axis < grid.axes.size(); ++axis) {
+    tile::Split &split = grid.axes[axis];
+    split.size = space.axes[axis].wholeExtent();
+    split.origin = space.axes[axis].origin;
+    split.limit = split.origin + split.extent;
+  }
+  tile::Layout layout = partialsLayout(space, grid);
+  const auto values = layout.axes.end() - std::ssize(space.resultAxes);
+  if (Box::of(layout).volume() == elementCount(space.resultShape())) {
+    layout.axes.erase(layout.axes.begin(), values);
+    addTableStep(space, grid, table, placements_.define(result, layout), false);
+    return;
+  }
+
+  // Several tiles share a line of the table, or the buffer has more lines than the window.
+  int64_t count = 1;
+  for (auto split = layout.axes.begin(); split != values; ++split)
+    count *= split->size;
+  const DType type = around_.typeOf(result);
+  space.partialType = space.heldType.value();
+  const TensorId found =
+      placements_.addTensor({space.partialType, layout.shape()}, report.name + " (partials)");
+  addTableStep(space, grid, table, placements_.define(found, layout), false);
+  space.heldType = type;
+  space.epilogue = {.body = {{{.type = type}}, {0}}, .resultTypes = {type}};
+  lowerSpace(describeCombining(space, found, count, target_), {result});
 }
 
 bool KernelLowering::scatterInPlace(const Kernel &kernel) {

@@ -21,6 +21,8 @@ public:
   /// its inputs are left for the caller to finish.
   void scatterInto(tile::BufferId table, const Space &space, int64_t op, OpReport &report);
 
+  /// The same for a window of a gather, whose table axes the buffer spans.
+  void gatherFrom(tile::BufferId table, Space space, TensorId result, int64_t op, OpReport &report);
   /// Adds the exchanges that bring an operand into a buffer that has its shape.
   void copy(const Operand &operand, tile::BufferId to, Builder::Superstep &step);
 

@@ -147,8 +147,11 @@ private:
       lower(block);
       assign(op, block.yields, results);
     };
-    builder_.branch(
-        op, predicate, [&] { side(branch.thenBlock); }, [&] { side(branch.elseBlock); });
+    builder_.beginBranch(op, 0, predicate);
+    side(branch.thenBlock);
+    builder_.beginElse();
+    side(branch.elseBlock);
+    builder_.endControl();
   }
 
   /// While the loop runs, what it carries and the tables that it gathers from stay where they lie.
@@ -162,13 +165,12 @@ private:
       placements_.setTable(table, true);
 
     const int64_t trips = std::min(loop.assumedTrips, tripsLeft_);
-    builder_.loop(op, carried.front(), trips, [&] {
-      const int64_t outside = std::exchange(tripsLeft_, tripsLeft_ / std::max<int64_t>(trips, 1));
-      lower(loop.body);
-      tripsLeft_ = outside;
-      assign(op, loop.body.yields, carried);
-    });
-
+    builder_.beginLoop(op, 0, carried.front(), trips);
+    const int64_t outside = std::exchange(tripsLeft_, tripsLeft_ / std::max<int64_t>(trips, 1));
+    lower(loop.body);
+    tripsLeft_ = outside;
+    assign(op, loop.body.yields, carried);
+    builder_.endControl();
     for (const tile::BufferId table : tables)
       placements_.setTable(table, false);
     for (const TableKey &key : hoisted)
@@ -334,12 +336,6 @@ private:
 };
 
 } // namespace
-
-void lowerStep(const Step &step, Placements &placements, KernelLowering &kernels, Builder &builder,
-               std::vector<OpReport> &ops) {
-  placements.expect(step);
-  ProgramLowering(placements, kernels, builder, ops).lower(step);
-}
 
 Lowered lowerProgram(const KernelProgram &program, DType partials, MemoryPolicy policy,
                      Planner &planner, Builder &builder) {

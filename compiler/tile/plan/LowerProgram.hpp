@@ -25,10 +25,6 @@ struct Lowered {
   std::vector<tile::Remote> remotes;
 };
 
-/// One step whose operands have their places. It appends its ops.
-void lowerStep(const Step &step, Placements &placements, KernelLowering &kernels, Builder &builder,
-               std::vector<OpReport> &ops);
-
 /// Plans every kernel, and gives the builder the whole program: copy in, the steps, copy out.
 Lowered lowerProgram(const KernelProgram &program, DType partials, MemoryPolicy policy,
                      Planner &planner, Builder &builder);

@@ -19,9 +19,8 @@ public:
   Placements(std::function<TensorInfo(TensorId)> infoOf, const Target &target, double pinSlack,
              Builder &builder);
 
-  /// Notes the reads that are to come, of a whole program or of one step.
+  /// Notes the reads that are to come.
   void expect(const KernelProgram &program);
-  void expect(const Step &step);
   /// Notes one more read of a tensor that is on the chip.
   void expectRead(TensorId tensor) { ++at(tensor).readsLeft; }
 
@@ -114,6 +113,7 @@ private:
 
   Tensor &at(TensorId tensor) const;
   void countRead(const Operand &operand);
+  void expect(const Step &step);
   void countReads(const Block &block);
   /// Whether a weight is stored as the operand sees it, rather than as it is.
   bool storesView(const Operand &operand) const;

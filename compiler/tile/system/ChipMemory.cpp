@@ -63,18 +63,13 @@ std::vector<tile::BufferId> ChipMemory::buffersIn(const TensorBox &part) const {
   return buffers;
 }
 
-bool ChipMemory::liesInHome(const Piece &piece) const {
-  return piece.buffers.size() == 1 && placements_.isHome(piece.buffers.front());
-}
-
 int64_t ChipMemory::heldBytes() const {
   int64_t bytes = 0;
   for (const auto &[tensor, pieces] : pieces_)
     for (const Piece &piece : pieces)
       for (const tile::BufferId buffer : piece.buffers)
-        if (!placements_.isHome(buffer))
-          bytes += placements_.layoutOf(buffer).blockElements() *
-                   sizeOf(tensors_[tensor].info.type.dtype);
+        bytes +=
+            placements_.layoutOf(buffer).blockElements() * sizeOf(tensors_[tensor].info.type.dtype);
   return bytes;
 }
 
@@ -174,14 +169,15 @@ void ChipMemory::spill(TensorId tensor, const Piece &piece, int64_t op) {
 }
 
 // What goes is what is needed last. A piece that the job needs only a part of may go too.
-void ChipMemory::makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t op) {
+void ChipMemory::makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t limit,
+                          int64_t op) {
   const auto nextUse = [&](TensorId tensor, const Piece &piece) {
     return uses.next({tensor, piece.box}, round,
                      piece.isOwn ? std::nullopt : std::optional(job.chip));
   };
   for (auto &[id, pieces] : pieces_)
     std::erase_if(pieces, [&, tensor = id](const Piece &piece) {
-      return !piece.isDue && nextUse(tensor, piece) == Uses::never;
+      return !piece.isDue && piece.blocks == 0 && nextUse(tensor, piece) == Uses::never;
     });
   std::erase_if(pieces_, [](const auto &entry) { return entry.second.empty(); });
 
@@ -194,11 +190,11 @@ void ChipMemory::makeRoom(const Job &job, const Uses &uses, int64_t round, int64
       bytes += tensors_[job.results[i].tensor].bytesOf(job.results[i].box);
     return bytes / tiles_;
   };
-  while (budget_.streams && heldBytes() + incoming() > budget_.held) {
+  while (budget_.streams && heldBytes() + incoming() > limit) {
     std::tuple<int64_t, TensorId, size_t> victim{-1, 0, 0};
     for (const auto &[id, pieces] : pieces_)
       for (size_t i = 0; i < pieces.size(); ++i)
-        if (!liesInHome(pieces[i]) &&
+        if (pieces[i].blocks == 0 &&
             std::ranges::none_of(job.needs,
                                  [&, tensor = id, &box = pieces[i].box](const TensorBox &need) {
                                    return need.tensor == tensor &&
@@ -219,7 +215,7 @@ void ChipMemory::makeRoom(const Job &job, const Uses &uses, int64_t round, int64
 
 std::vector<ChipMemory::Request> ChipMemory::gather(const Job &job, const Uses &uses, int64_t round,
                                                     int64_t op) {
-  makeRoom(job, uses, round, op);
+  makeRoom(job, uses, round, budget_.held, op);
   std::vector<Request> requests;
   std::vector<RemoteMove> weights;
   std::vector<RemoteMove> spills;
@@ -261,8 +257,6 @@ void ChipMemory::bind(const Job &job) {
         std::ranges::copy(buffersIn(need), std::inserter(buffers, buffers.end()));
     placements_.bind(tensor, {buffers.begin(), buffers.end()});
   }
-  for (const auto &[alias, parameter] : job.task->aliases)
-    placements_.bind(alias, placements_.buffersOf(parameter));
   for (const TensorId tensor : job.task->results)
     placements_.bind(tensor, {});
   for (const TensorBox &part : std::exchange(unplaced_, {}))
@@ -297,6 +291,29 @@ void ChipMemory::forget(TensorId tensor) {
   stored_.erase(tensor);
 }
 
+int64_t ChipMemory::makeRoomForBlock(int64_t chip, const Uses &uses, int64_t round, int64_t op) {
+  // A copy of what the block writes would be stale in its second trip.
+  std::erase_if(pieces_,
+                [&](const auto &entry) { return tensors_[entry.first].kind == Kind::Mutable; });
+  const int64_t limit = budget_.held / 2;
+  makeRoom({chip}, uses, round, limit, op);
+  return budget_.streams ? (limit - heldBytes()) * tiles_ : std::numeric_limits<int64_t>::max();
+}
+
+void ChipMemory::enterBlock() {
+  for (auto &[tensor, pieces] : pieces_)
+    for (Piece &piece : pieces)
+      ++piece.blocks;
+}
+
+void ChipMemory::leaveBlock() {
+  for (auto &[tensor, pieces] : pieces_) {
+    std::erase_if(pieces, [](const Piece &piece) { return piece.blocks == 0; });
+    for (Piece &piece : pieces)
+      --piece.blocks;
+  }
+}
+
 void ChipMemory::sendOutputs() {
   std::vector<HostPort> ports;
   for (auto &[tensor, pieces] : pieces_)
@@ -314,6 +331,10 @@ void ChipMemory::finishPass() {
   pieces_.clear();
   std::erase_if(stored_,
                 [&](const auto &entry) { return tensors_[entry.first].kind == Kind::Computed; });
+  const auto isVariable = [&](const auto &entry) { return tensors_[entry.first].isVariable; };
+  std::erase_if(staying_, isVariable);
+  std::erase_if(stored_, isVariable);
+  std::erase_if(tables_, isVariable);
 }
 
 std::vector<RemoteMove> ChipMemory::send(const TensorBox &part, int64_t peer, int64_t tag,

@@ -21,7 +21,7 @@ public:
              int64_t weightBytes, Planner &planner, Placements &placements, Builder &builder,
              HostOp hostOp);
 
-  /// Before the first job.
+  /// Before the first job; for a variable, before the first of each pass.
   void addHome(TensorId parameter, const Home &home);
 
   /// Makes room for a job, and brings in what it needs, but for what it returns.
@@ -31,7 +31,21 @@ public:
   /// Takes the job's results from the placements.
   void adopt(const Job &job);
   void forget(TensorId tensor);
-  /// Sends the outputs that are due, and forgets all but weights and homes.
+  /// For when its homes are written.
+  void forgetCopies(TensorId tensor) { pieces_.erase(tensor); }
+
+  // A block's steps are lowered once for all its trips, and may not run at all. So what the chip
+  // has on entering stays on its tiles, and what it gets within is forgotten on leaving.
+
+  /// Spills until the block will have room. Returns how many bytes more may stay through it.
+  int64_t makeRoomForBlock(int64_t chip, const Uses &uses, int64_t round, int64_t op);
+  void enterBlock();
+  void leaveBlock();
+  tile::BufferId predicateIn(TensorId variable) const {
+    return staying_.at(variable).front().buffers.front();
+  }
+
+  /// Sends the outputs that are due, and forgets all but weights and the homes of parameters.
   void finishPass();
 
   bool hasOnChip(const TensorBox &part) const { return gapsIn(part).empty(); }
@@ -40,8 +54,8 @@ public:
   RemoteMove receive(const Request &request, int64_t peer, int64_t tag);
   // The jobs of the kinds that reach a table or a home. They are in ChipTables.cpp.
   void lookUp(const Job &job, int64_t op);
-  /// Returns whether there was anything to copy.
-  bool overwrite(const Job &job, KernelLowering &kernels, int64_t op);
+  void select(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);
+  void overwrite(const Job &job, KernelLowering &kernels, int64_t op);
   void update(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);
 
   std::vector<tile::Remote> takeRemotes() { return std::move(remotes_); }
@@ -54,6 +68,8 @@ private:
     bool isOwn = false;
     /// It is part of an output that has yet to be sent.
     bool isDue = false;
+    /// How many blocks have been entered since it came, and not left.
+    int64_t blocks = 0;
   };
   struct Stored {
     Box box;
@@ -62,8 +78,6 @@ private:
 
   std::vector<Box> gapsIn(const TensorBox &part) const;
   std::vector<tile::BufferId> buffersIn(const TensorBox &part) const;
-  /// A loop or a branch leaves its result in the home that it updated.
-  bool liesInHome(const Piece &piece) const;
   int64_t heldBytes() const;
   tile::Layout spreadOver(const TensorBox &part, const Shape &coarse) const;
   tile::BufferId landing(const TensorBox &part);
@@ -75,7 +89,7 @@ private:
                         std::vector<RemoteMove> &moves) const;
   bool keepsResident(const TensorBox &part);
   void bringWeight(const TensorBox &part, bool byPlan, std::vector<RemoteMove> &moves);
-  void makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t op);
+  void makeRoom(const Job &job, const Uses &uses, int64_t round, int64_t limit, int64_t op);
   void spill(TensorId tensor, const Piece &piece, int64_t op);
   void sendOutputs();
 

@@ -3,13 +3,21 @@
 #include "compiler/tile/system/ChipMemory.hpp"
 
 namespace quadrel::compiler {
+namespace {
+
+/// The axis of the values along which the indices choose.
+int64_t indexedDimOf(const Space &space) {
+  return std::ranges::find(space.resultAxes, indexAxisOf(space)) - space.resultAxes.begin();
+}
+
+} // namespace
 
 void ChipMemory::addHome(TensorId parameter, const Home &home) {
   const TaskTensor &tensor = tensors_[parameter];
   (home.isStreamed ? streamedBytes_ : residentBytes_) += tensor.bytesOf(home.box);
   if (home.isStreamed) {
-    stored_[parameter].push_back(
-        {home.box, addRemote(tile::Remote::Kind::Home, {parameter, home.box})});
+    const auto kind = tensor.isVariable ? tile::Remote::Kind::Spill : tile::Remote::Kind::Home;
+    stored_[parameter].push_back({home.box, addRemote(kind, {parameter, home.box})});
     remotes_.back().parameter = tensor.port;
     return;
   }
@@ -17,7 +25,9 @@ void ChipMemory::addHome(TensorId parameter, const Home &home) {
   const tile::Layout layout =
       home.box.locate(homeLayout({type, home.box.shape()}, planner_.target()), tensor.frame());
   staying_[parameter].push_back(
-      {home.box, {placements_.home(tensor.info.name, type, layout, tensor.port)}});
+      {home.box,
+       {tensor.isVariable ? placements_.scratch(tensor.info.name, type, layout)
+                          : placements_.home(tensor.info.name, type, layout, tensor.port)}});
 }
 
 std::optional<tile::BufferId> ChipMemory::homeInSram(TensorId parameter, const Box &window) const {
@@ -67,9 +77,24 @@ void ChipMemory::lookUp(const Job &job, int64_t op) {
   placements_.bind(rows.tensor, {buffer});
 }
 
+void ChipMemory::select(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report) {
+  const TensorId table = job.task->subject;
+  const Space &space = job.task->space;
+  const TensorBox &rows = job.results.front();
+  if (const auto home = homeInSram(table, job.window)) {
+    kernels.gatherFrom(*home, windowOf(space, job.window), rows.tensor, op, report);
+    return;
+  }
+  const tile::BufferId buffer = landing(rows);
+  fetchRows(streamedHome(table, job.window), job, indexedDimOf(space), tensors_[rows.tensor].info,
+            buffer, op);
+  placements_.bind(rows.tensor, {buffer});
+  report.plan = "rows from Streaming Memory";
+}
+
 // A buffer of the new value may reach beyond the job's window, and is copied whole. So later jobs
 // leave it out.
-bool ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) {
+void ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) {
   const TensorId parameter = job.task->subject;
   const Operand &value = job.task->space.inputs.front().operand;
   const std::optional<tile::BufferId> home = homeInSram(parameter, job.window);
@@ -77,23 +102,22 @@ bool ChipMemory::overwrite(const Job &job, KernelLowering &kernels, int64_t op) 
   pieces_.erase(parameter);
   std::vector<tile::BufferId> buffers = placements_.buffersOf(value.tensor);
   std::erase_if(buffers, [&](tile::BufferId buffer) {
-    return buffer == home || !copied_.emplace(job.task, home.value_or(~remote), buffer).second;
+    return !copied_.emplace(job.task, home.value_or(~remote), buffer).second;
   });
   if (buffers.empty())
-    return false;
+    return;
   if (home) {
     Builder::Superstep step;
     placements_.bind(value.tensor, buffers);
     kernels.copy(value, *home, step);
     builder_.superstep(op, step);
-    return true;
+    return;
   }
   std::vector<RemoteMove> moves;
   moves.reserve(buffers.size());
   for (const tile::BufferId buffer : buffers)
     moves.push_back({remote, buffer, true, value.view});
   builder_.stream(op, moves);
-  return true;
 }
 
 // Streaming Memory does no arithmetic. So a scatter that combines brings the old elements in,
@@ -107,8 +131,7 @@ void ChipMemory::update(const Job &job, KernelLowering &kernels, int64_t op, OpR
   }
   pieces_.erase(parameter);
   const std::int32_t table = streamedHome(parameter, job.window);
-  const int64_t axis =
-      std::ranges::find(space.resultAxes, indexAxisOf(space)) - space.resultAxes.begin();
+  const int64_t axis = indexedDimOf(space);
   const TensorType type{space.inputs[1].type, space.resultShape()};
   Operand values = space.inputs[1].operand;
   values.view = values.view.broadcast(type.shape);

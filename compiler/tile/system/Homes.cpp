@@ -2,6 +2,9 @@
 
 #include "compiler/tile/system/Schedule.hpp"
 
+#include <set>
+#include <utility>
+
 namespace quadrel::compiler {
 namespace {
 
@@ -41,25 +44,29 @@ public:
           scheduleOf(scheme_, budget_, firstPass + turn, {}, target_, tensors);
       for (const Round &round : schedule.rounds)
         for (const Job &job : round.jobs)
-          noteReads(job, turn, tensors);
+          noteReads(job, turn, graph_.tasks[round.task].nesting.depth > 0, tensors);
     }
     for (size_t index = 0; index < graph_.tasks.size(); ++index)
       if (const Task &task = graph_.tasks[index]; task.writesSubject())
         writers_[task.subject] = scheme_.staging.stageOf[index] * scheme_.sharding.ways;
+      else if (task.isMarker())
+        predicates_.insert(task.subject);
+    for (size_t index = 0; index < graph_.tasks.size(); ++index)
+      if (graph_.tasks[index].kind == Task::Kind::Update && graph_.tasks[index].nesting.depth > 0)
+        scatters_[graph_.tasks[index].subject] = index;
 
-    // A loop or a branch can update only what is in SRAM, and so has the first claim on it. Then
-    // comes all else that is written.
-    std::set<TensorId> inControl;
-    for (const Task &task : graph_.tasks)
-      if (task.followsControl)
-        inControl.insert(task.subject);
+    // Variables have the first claim on SRAM, from the smallest up. Then comes all else that is
+    // written.
     std::vector<TensorId> order = graph_.parameters;
     std::ranges::stable_sort(order, {}, [&](TensorId id) {
-      return std::pair(!inControl.contains(id),
-                       graph_.tensors[id].kind != TaskTensor::Kind::Mutable);
+      const TaskTensor &tensor = graph_.tensors[id];
+      return std::tuple(!tensor.isVariable, tensor.kind != TaskTensor::Kind::Mutable,
+                        tensor.isVariable ? tensor.info.type.byteSize() : 0);
     });
     for (const TensorId parameter : order)
-      place(parameter, firstPass);
+      if (!predicates_.contains(parameter))
+        place(parameter, firstPass);
+    placePredicates();
     return std::move(homes_);
   }
 
@@ -68,19 +75,27 @@ private:
     return scheme_.batch.parameterAxes.contains(parameter);
   }
 
-  void noteReads(const Job &job, int64_t turn, const TaskTensors &tensors) {
-    const auto note = [&](TensorId tensor, const Box &box) {
-      if (!tensors[tensor].hasHomes())
-        return;
-      Boxes &boxes = reads_[{tensor, hasSamples(tensor) ? turn : 0}];
+  void noteReads(const Job &job, int64_t turn, bool isInControl, const TaskTensors &tensors) {
+    const auto note = [&](TensorId tensor, const Box &box, bool mustBeLocal) {
+      Boxes &boxes = (mustBeLocal ? reads_ : laterReads_)[{tensor, hasSamples(tensor) ? turn : 0}];
       Box &all = boxes.try_emplace(job.chip, box).first->second;
       all = all.hull(box);
     };
-    for (const auto &[tensor, box] : job.needs)
-      note(tensor, box);
-    if (job.task != nullptr && job.task->kind == Task::Kind::Lookup) {
-      note(job.task->subject, Box::whole(tensors[job.task->subject].frame()));
-      lookedUp_.emplace(job.task->subject, job.chip);
+    for (const auto &[tensor, box] : job.needs) {
+      if (!tensors[tensor].hasHomes())
+        continue;
+      note(tensor, box, isInControl || !tensors[tensor].isVariable);
+      if (isInControl)
+        readInControl_.insert(tensor);
+    }
+    if (job.task == nullptr || !tensors[job.task->subject].hasHomes())
+      return;
+    const TensorId table = job.task->subject;
+    if (job.task->kind == Task::Kind::Lookup) {
+      note(table, Box::whole(tensors[table].frame()), true);
+      lookedUp_.emplace(table, job.chip);
+    } else if (job.task->kind == Task::Kind::Select) {
+      note(table, tableBoxOf(*job.task, job.window, tensors), true);
     }
   }
 
@@ -91,6 +106,10 @@ private:
           scheme_.batch.partOf(graph_.tensors, parameter, scheme_.firstSampleOf(firstPass + turn),
                                scheme_.firstSampleOf(firstPass + turn + 1));
       Boxes &boxes = reads_[{parameter, turn}];
+      if (boxes.empty() && scatters_.contains(parameter))
+        boxes = acrossRows(scatters_.at(parameter), whole);
+      if (boxes.empty())
+        boxes = laterReads_[{parameter, turn}];
       if (boxes.empty())
         boxes[writers_[parameter]] = whole;
       cover(boxes, whole);
@@ -99,8 +118,59 @@ private:
     }
   }
 
+  /// Divides what an Update writes among the ways of its stage, so that each has a part of every
+  /// row.
+  Boxes acrossRows(size_t update, const Box &whole) const {
+    const int64_t ways = scheme_.sharding.ways;
+    const Division division = divideTable(graph_.tasks[update].space, whole, ways);
+    Boxes boxes;
+    for (int64_t way = 0; way < ways; ++way)
+      if (std::optional<Box> box = division.windowOf(whole, way))
+        boxes[(scheme_.staging.stageOf[update] * ways) + way] = std::move(*box);
+    return boxes;
+  }
+
+  /// The chips that take part in an outermost loop or branch, and in all within it, are those of
+  /// its stages and those with homes that it writes.
+  void placePredicates() {
+    std::set<int64_t> chips;
+    std::set<TensorId> predicates;
+    const int64_t ways = scheme_.sharding.ways;
+    for (size_t index = 0; index < graph_.tasks.size(); ++index) {
+      const Task &task = graph_.tasks[index];
+      if (task.nesting.depth == 0 && !task.isMarker())
+        continue;
+      for (int64_t way = 0; way < ways; ++way)
+        chips.insert((scheme_.staging.stageOf[index] * ways) + way);
+      if (task.isMarker())
+        predicates.insert(task.subject);
+      else if (task.writesSubject())
+        for (const Home &home : homes_[task.subject])
+          chips.insert(home.chip);
+      if (task.kind != Task::Kind::End || task.nesting.depth > 1)
+        continue;
+      for (const TensorId predicate : std::exchange(predicates, {}))
+        for (const int64_t chip : chips)
+          homes_[predicate].push_back({chip, Box::whole({1})});
+      chips.clear();
+    }
+  }
+
   /// Whether the box stays in the chip's SRAM.
   bool takesRoom(TensorId parameter, int64_t chip, const Box &box) {
+    if (const TaskTensor &tensor = graph_.tensors[parameter];
+        tensor.isVariable && budget_.streams && !lookedUp_.contains({parameter, chip})) {
+      // Small variables take some of the room for temporaries, even where no weight may stay.
+      if (const int64_t bytes = variableBytes_[chip] + tensor.bytesOf(box);
+          bytes * 4 <= budget_.held * target_.tiles) {
+        variableBytes_[chip] = bytes;
+        return true;
+      }
+      // A large one of which a trip moves only some rows leaves the room to weights.
+      if (!readInControl_.contains(parameter) &&
+          tensor.bytesOf(box) * 32 > target_.tiles * target_.tileBytes)
+        return false;
+    }
     const int64_t bytes = residentBytes_[chip] + graph_.tensors[parameter].bytesOf(box);
     if (budget_.streams &&
         (bytes > budget_.resident * target_.tiles || lookedUp_.contains({parameter, chip})))
@@ -115,11 +185,20 @@ private:
   const Target &target_;
   /// By parameter and micro-batch.
   std::map<std::pair<TensorId, int64_t>, Boxes> reads_;
+  /// The same for what is read of variables after their loops and branches. Messages can serve
+  /// that.
+  std::map<std::pair<TensorId, int64_t>, Boxes> laterReads_;
+  /// What a loop or a branch reads other than by rows.
+  std::set<TensorId> readInControl_;
+  std::set<TensorId> predicates_;
+  /// For each tensor that a loop or a branch scatters into, a task that does so.
+  std::map<TensorId, size_t> scatters_;
   /// Parameters, each with a chip that looks rows up in it.
   std::set<std::pair<TensorId, int64_t>> lookedUp_;
   /// A chip of the stage that writes each parameter.
   std::map<TensorId, int64_t> writers_;
   std::map<int64_t, int64_t> residentBytes_;
+  std::map<int64_t, int64_t> variableBytes_;
   Homes homes_;
 };
 

@@ -1,6 +1,9 @@
 // Where the resident and mutable parameters stay. A chip keeps one box of a parameter, which holds
 // all that its jobs read of it; or one for each micro-batch, if the parameter has samples. Boxes
 // on different chips may overlap, and a task that writes the parameter writes them all.
+//
+// Variables have homes too. Those follow what loops and branches read: a job outside them may have
+// to ask another chip.
 #pragma once
 
 #include "compiler/tile/system/Schemes.hpp"

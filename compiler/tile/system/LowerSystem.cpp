@@ -7,8 +7,7 @@
 namespace quadrel::compiler {
 namespace {
 
-/// Orders the report's ops: a task, then -1 for the hand-over before it, 0 for itself, and more for
-/// the ops within a Branch or a Loop.
+/// Orders the report's ops: a task, then -1 for the hand-over before it, or 0 for itself.
 using OpKey = std::pair<int64_t, int64_t>;
 
 struct Chip {
@@ -54,11 +53,15 @@ public:
       firstChip_ = share * sharding_.stages * sharding_.ways;
       const Homes homes = chooseHomes(scheme_, budget_, share, target_);
       for (const auto &[parameter, own] : homes)
-        for (const Home &home : own)
-          at(home.chip).memory.addHome(parameter, home);
-      for (int64_t turn = 0; turn < sharding_.microBatches; ++turn)
-        lower(scheduleOf(scheme_, budget_, (share * sharding_.microBatches) + turn, homes, target_,
-                         tensors_));
+        if (!tensors_[parameter].isVariable)
+          for (const Home &home : own)
+            at(home.chip).memory.addHome(parameter, home);
+      for (int64_t turn = 0; turn < sharding_.microBatches; ++turn) {
+        const int64_t pass = (share * sharding_.microBatches) + turn;
+        owners_.clear();
+        addVariables(homes, pass);
+        lower(scheduleOf(scheme_, budget_, pass, homes, target_, tensors_));
+      }
     }
     return collect();
   }
@@ -95,12 +98,31 @@ private:
                            .flops = tasks[index].space.flops});
   }
 
+  void addVariables(const Homes &homes, int64_t pass) {
+    for (const auto &[variable, own] : homes) {
+      if (!tensors_[variable].isVariable)
+        continue;
+      const Box part =
+          scheme_.batch.partOf(scheme_.graph->tensors, variable, scheme_.firstSampleOf(pass),
+                               scheme_.firstSampleOf(pass + 1));
+      for (const Home &home : own)
+        if (home.box.overlaps(part)) {
+          at(home.chip).memory.addHome(variable, home);
+          owners_[variable].push_back({home.chip, home.box});
+        }
+    }
+  }
+
   void lower(const Schedule &schedule) {
     const Uses uses(schedule);
-    owners_.clear();
     for (int64_t index = 0; index < std::ssize(schedule.rounds); ++index) {
       checkInterrupt();
       const Round &round = schedule.rounds[index];
+      const Task *task = round.jobs.front().task;
+      if (task != nullptr && task->isMarker()) {
+        mark(schedule, uses, index);
+        continue;
+      }
       std::vector<Message> messages;
       for (const Job &job : round.jobs)
         for (const auto &request :
@@ -115,9 +137,86 @@ private:
           if (schedule.fleeting.contains(need.tensor))
             at(job.chip).memory.forget(need.tensor);
       }
+      if (task != nullptr && task->writesSubject() && tensors_[task->subject].isVariable)
+        for (int64_t chip = 0; chip < sharding_.stages * sharding_.ways; ++chip)
+          at(chip).memory.forgetCopies(task->subject);
     }
     for (int64_t chip = 0; chip < sharding_.stages * sharding_.ways; ++chip)
       at(chip).memory.finishPass();
+  }
+
+  /// Begins or ends a block, on all the chips of a marker's round.
+  void mark(const Schedule &schedule, const Uses &uses, int64_t index) {
+    const Round &round = schedule.rounds[index];
+    const Task &task = *round.jobs.front().task;
+    const bool begins = task.kind == Task::Kind::Loop || task.kind == Task::Kind::Branch;
+    if (begins)
+      prepareBlock(schedule, uses, index);
+    const int64_t number = meetings_++;
+    for (const Job &job : round.jobs) {
+      Chip &chip = at(job.chip);
+      if (!begins)
+        chip.memory.leaveBlock();
+      if (task.kind != Task::Kind::End)
+        chip.memory.enterBlock();
+      const tile::BufferId predicate = chip.memory.predicateIn(task.subject);
+      if (task.kind == Task::Kind::Loop)
+        chip.builder.beginLoop(opOf(job.chip, round), number, predicate, task.assumedTrips);
+      else if (task.kind == Task::Kind::Branch)
+        chip.builder.beginBranch(opOf(job.chip, round), number, predicate);
+      else if (task.kind == Task::Kind::Else)
+        chip.builder.beginElse();
+      else
+        chip.builder.endControl();
+    }
+    if (task.kind == Task::Kind::End && task.nesting.depth == 1)
+      inControl_.clear();
+  }
+
+  /// Makes room for a block. What a loop reads of inputs and of earlier results then comes to each
+  /// chip once, as far as that room allows, and not in every trip.
+  void prepareBlock(const Schedule &schedule, const Uses &uses, int64_t index) {
+    const Round &round = schedule.rounds[index];
+    const Task &marker = *round.jobs.front().task;
+    std::map<int64_t, int64_t> room;
+    for (const Job &job : round.jobs) {
+      room[job.chip] =
+          at(job.chip).memory.makeRoomForBlock(job.chip, uses, index, opOf(job.chip, round));
+      inControl_.insert(job.chip);
+    }
+    if (marker.kind != Task::Kind::Loop)
+      return;
+
+    std::map<int64_t, Job> fetches;
+    std::set<std::tuple<int64_t, TensorId, Box>> seen;
+    for (int64_t inner = index + 1;
+         scheme_.graph->tasks[schedule.rounds[inner].task].nesting.depth > marker.nesting.depth;
+         ++inner) {
+      for (const Job &job : schedule.rounds[inner].jobs)
+        for (const TensorBox &need : job.needs) {
+          const int64_t bytes = tensors_[need.tensor].bytesOf(need.box);
+          if (!isAvailable(need.tensor) || bytes > room.at(job.chip) ||
+              at(job.chip).memory.hasOnChip(need) ||
+              !seen.emplace(job.chip, need.tensor, need.box).second)
+            continue;
+          room.at(job.chip) -= bytes;
+          fetches.try_emplace(job.chip, job.chip).first->second.needs.push_back(need);
+        }
+      if (inner + 1 == std::ssize(schedule.rounds))
+        break;
+    }
+    std::vector<Message> messages;
+    for (const auto &[chip, job] : fetches)
+      for (const auto &request : at(chip).memory.gather(job, uses, index, opOf(chip, round)))
+        findSenders(chip, request, messages);
+    exchange(std::move(messages), round);
+  }
+
+  /// Whether it is an input, or a result that has been made.
+  bool isAvailable(TensorId tensor) const {
+    const TaskTensor::Kind kind = tensors_[tensor].kind;
+    return kind == TaskTensor::Kind::Input ||
+           (kind == TaskTensor::Kind::Computed && owners_.contains(tensor));
   }
 
   /// The latest owners have a tensor. Where each way has its own copy, the same way is asked.
@@ -128,7 +227,8 @@ private:
     for (const bool sameWay : {true, false})
       for (auto owner = owners.rbegin(); owner != owners.rend() && !wanted.empty(); ++owner) {
         if (owner->chip == chip || ((owner->chip - chip) % sharding_.ways == 0) != sameWay ||
-            !owner->box.overlaps(request.part.box))
+            !owner->box.overlaps(request.part.box) ||
+            !(inControl_.empty() || inControl_.contains(owner->chip)))
           continue;
         for (const Box &box : wanted)
           if (box.overlaps(owner->box))
@@ -203,15 +303,17 @@ private:
         chip.ops[op].plan = "rows from Streaming Memory";
         break;
       case Task::Kind::Overwrite:
-        if (chip.memory.overwrite(job, chip.kernels, op) && job.task->followsControl)
-          copiedWhole_.insert(job.task->subject);
-        chip.ops[op].plan = "kept for the next run";
+        chip.memory.overwrite(job, chip.kernels, op);
+        chip.ops[op].plan =
+            tensors_[job.task->subject].isVariable ? "assigned" : "kept for the next run";
         break;
       case Task::Kind::Update:
         chip.memory.update(job, chip.kernels, op, chip.ops[op]);
         break;
-      case Task::Kind::Control:
-        control(job, chip, round.task);
+      case Task::Kind::Select:
+        chip.memory.select(job, chip.kernels, op, chip.ops[op]);
+        break;
+      default:
         break;
       }
     }
@@ -234,20 +336,8 @@ private:
     chip.ops[op].tiles = report.tiles;
   }
 
-  static void control(const Job &job, Chip &chip, int64_t task) {
-    const int64_t first = std::ssize(chip.ops);
-    lowerStep(*job.task->control, chip.placements, chip.kernels, chip.builder, chip.ops);
-    for (int64_t op = first; op < std::ssize(chip.ops); ++op)
-      chip.keys[{task, op - first + 1}] = op;
-  }
-
   LoweredSystem collect() {
     LoweredSystem system;
-    for (const TensorId parameter : copiedWhole_)
-      system.assumptions.push_back(
-          fmt::format("'{}' is copied whole after a loop or a branch updates it, as it lies in "
-                      "Streaming Memory or on several chips",
-                      tensors_[parameter].info.name));
     std::map<OpKey, OpReport> all;
     for (const Chip &chip : chips_)
       for (const auto &[key, op] : chip.keys)
@@ -278,8 +368,10 @@ private:
   /// Of the share in hand.
   int64_t firstChip_ = 0;
   std::map<TensorId, std::vector<Owner>> owners_;
+  /// The chips of the loop or branch in hand, if there is one.
+  std::set<int64_t> inControl_;
+  /// The next number for a meeting, a loop or a branch.
   int64_t meetings_ = 0;
-  std::set<TensorId> copiedWhole_;
 };
 
 } // namespace

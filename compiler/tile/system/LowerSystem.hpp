@@ -9,7 +9,6 @@ struct LoweredSystem {
   std::vector<OpReport> ops;
   std::vector<Axes> opsOfChips;
   std::vector<Lowered> chips;
-  std::vector<std::string> assumptions;
 };
 
 /// Gives each chip's builder its whole program.

@@ -30,15 +30,21 @@ public:
       const Task &task = tasks_[index_];
       if (!task.results.empty() && makers_.contains(task.results.front()))
         continue;
-      if (std::exchange(stage_, scheme_.staging.stageOf[index_]) != scheme_.staging.stageOf[index_])
+      stage_ = scheme_.staging.stageOf[index_];
+      // Within a loop that would pass on, in every trip, what is only waiting for its end.
+      if (task.nesting.depth == 0 && std::exchange(relayedTo_, stage_) != stage_)
         relay();
       const bool hasSamples = scheme_.batch.size > 1 && scheme_.batch.axes[index_] != Index::none;
       writesOutputs_ = hasSamples || first == 0;
       const Box window = scheme_.batch.windowOf(task.space, index_, first, last);
       // Every micro-batch must see the old value of a parameter that they share.
-      if (!task.writesSubject())
+      if (!task.writesSubject() && !task.isMarker())
         place(task, window, scheme_.divisions[index_]);
-      else if (homes.contains(task.subject) && (hasSamples || isLastOfShare))
+      else if (!homes.contains(task.subject))
+        continue;
+      else if (task.isMarker())
+        mark(task, homes.at(task.subject));
+      else if (hasSamples || isLastOfShare || tensors_[task.subject].isVariable)
         write(task, window, homes.at(task.subject));
     }
     return std::move(schedule_);
@@ -52,19 +58,37 @@ private:
     return bytes;
   }
 
+  /// A maker must not move into a loop or a branch, nor past one. If it fills a variable it moves
+  /// to that variable's chips, which may have no home of what it reads.
+  bool mayMakeFor(const Task &reader, const Task &maker) const {
+    const bool fillsVariable = reader.kind == Task::Kind::Overwrite &&
+                               tensors_[reader.subject].isVariable && !readsHomes(maker);
+    return (reader.kind == Task::Kind::Compute || fillsVariable) && !maker.isOnOneDevice &&
+           markersBefore_[&reader - tasks_.data()] == markersBefore_[&maker - tasks_.data()];
+  }
+
+  /// Itself, or through the makers of its fleeting operands.
+  bool readsHomes(const Task &task) const {
+    return std::ranges::any_of(task.reads, [&](TensorId id) {
+      return tensors_[id].hasHomes() || (makers_.contains(id) && readsHomes(*makers_.at(id)));
+    });
+  }
+
   /// A result that would spill, and has one reader, is made as that reader needs it instead.
   void findFleeting(int64_t first, int64_t last) {
     std::map<TensorId, std::vector<const Task *>> readers;
-    for (const Task &task : tasks_)
+    for (const Task &task : tasks_) {
+      markersBefore_.push_back(markersBefore_.back() + int64_t{task.isMarker()});
       for (const TensorId tensor : task.reads)
         readers[tensor].push_back(&task);
+    }
     for (size_t index = 0; index < tasks_.size(); ++index) {
       const Task &task = tasks_[index];
       if (task.kind != Task::Kind::Compute || task.results.size() != 1)
         continue;
       const TensorId result = task.results.front();
       const Box window = scheme_.batch.windowOf(task.space, index, first, last);
-      if (readers[result].size() == 1 && readers[result].front()->kind == Task::Kind::Compute &&
+      if (readers[result].size() == 1 && mayMakeFor(*readers[result].front(), task) &&
           tensors_[result].outputs.empty() &&
           std::ranges::none_of(task.reads,
                                [&](TensorId id) { return tensors_[id].kind == Kind::Mutable; }) &&
@@ -262,8 +286,31 @@ private:
       std::vector<Job> jobs;
       for (const Box &slice : slicesOf(window, extentsToWrite(task, window, home)))
         jobs.push_back({home.chip, &task, slice, needsOf(task, slice, tensors_)});
-      addInTurn(firstRound, std::move(jobs));
+      if (makers_.contains(task.reads.front()))
+        addAfterMakers(std::move(jobs));
+      else
+        addInTurn(firstRound, std::move(jobs));
     }
+  }
+
+  /// Adds jobs that read fleeting tensors, each just after its chip has made them.
+  void addAfterMakers(std::vector<Job> jobs) {
+    for (Job &job : jobs) {
+      stage_ = job.chip / ways_;
+      for (auto &[tensor, making] : makingsFor(job.needs)) {
+        Windows windows(ways_);
+        windows[job.chip % ways_] = std::move(making);
+        addRound(*makers_.at(tensor), windows, false);
+      }
+      schedule_.rounds.push_back({index_, {std::move(job)}});
+    }
+  }
+
+  /// A marker has a job on each chip that has its predicate.
+  void mark(const Task &task, const std::vector<Home> &homes) {
+    Round &round = schedule_.rounds.emplace_back(index_);
+    for (const Home &home : homes)
+      round.jobs.push_back({home.chip, &task});
   }
 
   Shape extentsToWrite(const Task &task, const Box &window, const Home &home) const {
@@ -296,11 +343,15 @@ private:
   int64_t heldBytes_;
   Schedule schedule_;
   std::map<TensorId, const Task *> makers_;
+  /// By task.
+  Axes markersBefore_{0};
   std::map<TensorId, int64_t> lastReader_;
   /// What each way of the present stage answers for.
   std::map<TensorId, Windows> owned_;
   int64_t index_ = 0;
   int64_t stage_ = 0;
+  /// The stage that answers for `owned_`.
+  int64_t relayedTo_ = 0;
   bool writesOutputs_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include "compiler/tile/plan/Indexed.hpp"
 #include "compiler/tile/plan/StepTensors.hpp"
+#include "compiler/tile/system/Controls.hpp"
 
 #include <map>
 #include <set>
@@ -30,14 +31,17 @@ public:
     graph_.tensors = taskTensorsOf(program_);
     for (int64_t port = 0; port < std::ssize(program_.inputs); ++port)
       addParameter(port);
-    for (const Step &step : program_.main.steps)
-      add(step);
+    noteReads();
+    add(program_.main);
     addOutputs();
+    noteNesting(graph_.tasks);
     reframeWeights();
     return std::move(graph_);
   }
 
 private:
+  using TableKey = std::pair<TensorId, View>;
+
   DType typeOf(TensorId tensor) const { return graph_.tensors[tensor].info.type.dtype; }
 
   TensorId addTensor(TensorType type, std::string name) {
@@ -105,20 +109,37 @@ private:
     return densely(operand, shape);
   }
 
-  void add(const Step &step) {
-    if (const auto *kernel = std::get_if<Kernel>(&step))
-      addKernel(*kernel);
-    else
-      addControl(step, std::visit([](const auto &control) { return control.sources; }, step));
+  void noteReads() {
+    for (const Step &step : program_.main.steps)
+      forEachOperand(step, [&](const Operand &operand) { read_.insert(operand.tensor); });
+    for (const Port &output : program_.outputs)
+      if (output.operand)
+        read_.insert(output.operand->tensor);
+  }
+
+  void add(const Block &block) {
+    for (const Step &step : block.steps)
+      if (const auto *kernel = std::get_if<Kernel>(&step))
+        addKernel(*kernel);
+      else if (const auto *branch = std::get_if<Branch>(&step))
+        addBranch(*branch);
+      else
+        addLoop(std::get<Loop>(step), outerReadsOf(step));
   }
 
   void addKernel(Kernel kernel) {
+    if (selectsRows(kernel))
+      if (const auto table = tables_.find({kernel.inputs[0].tensor, kernel.inputs[0].view});
+          table != tables_.end())
+        kernel.inputs[0] = {table->second, View::contiguous(kernel.inputs[0].view.shape())};
     for (std::vector<Operand> *operands : {&kernel.inputs, &kernel.extras})
       for (Operand &operand : *operands)
         operand.tensor = resolve(operand.tensor);
     if (isPlainScatter(kernel) &&
         parameterReusedBy(kernel.results.front()) == kernel.inputs.front().tensor)
       addUpdate(kernel);
+    else if (loops_ > 0 && selectsRows(kernel) && isWholeHome(kernel.inputs.front()))
+      addSelection(kernel);
     else
       graph_.tasks.push_back(taskOf(isLookup(kernel) ? afterLookup(kernel) : kernel));
   }
@@ -138,24 +159,153 @@ private:
     aliases_[kernel.results.front()] = parameter;
   }
 
-  void addControl(const Step &step, const std::vector<std::string> &sources) {
-    Task task{.kind = Task::Kind::Control,
-              .results = resultsOf(step),
-              .sources = sources,
-              .control = &step};
-    for (const TensorId tensor : outerReadsOf(step)) {
-      task.reads.push_back(resolve(tensor));
-      if (task.reads.back() != tensor)
-        task.aliases[tensor] = task.reads.back();
+  TensorId makeVariable(TensorId id) {
+    TaskTensor &tensor = graph_.tensors[id];
+    tensor.kind = Kind::Mutable;
+    tensor.isVariable = true;
+    tensor.info.type.shape = atLeastVector(tensor.info.type.shape);
+    graph_.parameters.push_back(id);
+    return id;
+  }
+
+  /// A result of a loop or a branch stays in the homes that it reuses, or else is a variable.
+  void giveHomes(const std::vector<TensorId> &results) {
+    for (const TensorId result : results)
+      if (!read_.contains(result))
+        continue;
+      else if (const std::optional<TensorId> reused = parameterReusedBy(result))
+        aliases_[result] = *reused;
+      else
+        makeVariable(result);
+  }
+
+  /// Adds what must come before the Overwrite of a variable, and returns that Overwrite.
+  Task assigning(TensorId variable, Operand value) {
+    value = reshape({resolve(value.tensor), value.view}, graph_.tensors[variable].frame());
+    const TaskTensor &tensor = graph_.tensors[value.tensor];
+    // A plain copy of a broadcast would send each element many times.
+    if (tensor.hasHomes() || elementCount(value.view.shape()) > tensor.info.type.size()) {
+      const DType type = typeOf(value.tensor);
+      const TensorId copy = addTensor({type, value.view.shape()}, tensor.info.name);
+      graph_.tasks.push_back(taskOf(copyKernel(value, type, copy)));
+      graph_.tasks.back().sources = {graph_.tensors[variable].info.name};
+      value = {copy, View::contiguous(value.view.shape())};
     }
+    return overwriting(variable, value);
+  }
+
+  /// Gives the results their values, all at once, at any time after task `first`.
+  void assign(const std::vector<TensorId> &results, const std::vector<Operand> &values,
+              size_t first) {
+    std::vector<Task> overwrites;
+    for (size_t i = 0; i < results.size(); ++i)
+      if (read_.contains(results[i]) &&
+          !(resolve(values[i].tensor) == resolve(results[i]) && readsWhole(program_, values[i])))
+        overwrites.push_back(assigning(resolve(results[i]), values[i]));
+    insertEarly(std::move(overwrites), first, graph_);
+  }
+
+  void decide(TensorId predicate, const Operand &condition) {
+    const Operand value = densely({resolve(condition.tensor), condition.view}, {1});
+    graph_.tasks.back().isOnOneDevice = true;
+    graph_.tasks.push_back(overwriting(predicate, value));
+  }
+
+  TensorId addPredicate(const Operand &condition) {
+    const TensorId predicate = makeVariable(addTensor({DType::Bool, {1}}, "predicate"));
+    decide(predicate, condition);
+    return predicate;
+  }
+
+  size_t addMarker(Task::Kind kind, TensorId predicate, std::vector<std::string> sources = {}) {
+    graph_.tasks.push_back({.kind = kind, .sources = std::move(sources), .subject = predicate});
+    return graph_.tasks.size() - 1;
+  }
+
+  void addBranch(const Branch &branch) {
+    giveHomes(branch.results);
+    const TensorId predicate = addPredicate(branch.condition);
+    const auto addSide = [&](size_t marker, const Block &block) {
+      add(block);
+      assign(branch.results, block.yields, marker);
+    };
+    addSide(addMarker(Task::Kind::Branch, predicate, branch.sources), branch.thenBlock);
+    addSide(addMarker(Task::Kind::Else, predicate), branch.elseBlock);
+    addMarker(Task::Kind::End, predicate);
+  }
+
+  void addLoop(const Loop &loop, const std::vector<TensorId> &outerReads) {
+    const std::vector<TableKey> tables = addTables(loop, outerReads);
+    giveHomes(loop.carried);
+    const TensorId predicate = addPredicate(loop.initial.front());
+    assign(loop.carried, loop.initial, graph_.tasks.size() - 1);
+
+    const size_t marker = addMarker(Task::Kind::Loop, predicate, loop.sources);
+    graph_.tasks.back().assumedTrips = loop.assumedTrips;
+    ++loops_;
+    add(loop.body);
+    --loops_;
+    decide(predicate, loop.body.yields.front());
+    assign(loop.carried, loop.body.yields, marker);
+    addMarker(Task::Kind::End, predicate);
+    for (const TableKey &key : tables)
+      tables_.erase(key);
+  }
+
+  /// Whether it is a gather of so few rows that they should move, and not their table.
+  static bool selectsRows(const Kernel &kernel) {
+    // Each tile of a table holds a partial result for every index.
+    constexpr int64_t mostRows = 256;
+    return std::holds_alternative<ir::Gather>(kernel.anchor) && kernel.shape[1] <= mostRows &&
+           kernel.shape[1] * 2 <= kernel.inputs[0].view.extent(1);
+  }
+
+  bool isWholeHome(const Operand &operand) const {
+    const TaskTensor &tensor = graph_.tensors[resolve(operand.tensor)];
+    return tensor.hasHomes() && operand.view.isContiguous() &&
+           elementCount(operand.view.shape()) == tensor.info.type.size();
+  }
+
+  /// Gives a variable to each table from outside the loop of which a trip selects rows, unless it
+  /// has a fixed place already. Returns the new keys of `tables_`.
+  std::vector<TableKey> addTables(const Loop &loop, const std::vector<TensorId> &outerReads) {
+    std::vector<TableKey> keys;
+    forEachKernel(loop.body, [&](const Kernel &kernel) {
+      if (!selectsRows(kernel))
+        return;
+      const Operand &table = kernel.inputs[0];
+      const TableKey key{table.tensor, table.view};
+      const TaskTensor &tensor = graph_.tensors[resolve(table.tensor)];
+      if (tensor.kind == Kind::Weight || isWholeHome(table) || tables_.contains(key) ||
+          elementCount(table.view.shape()) > tensor.info.type.size() ||
+          !std::ranges::binary_search(outerReads, table.tensor))
+        return;
+      const TensorType type{typeOf(table.tensor), commonFrame(table.view, tensor.frame())};
+      const TensorId variable = makeVariable(addTensor(type, tensor.info.name + " (table)"));
+      graph_.tasks.push_back(assigning(variable, table));
+      tables_[keys.emplace_back(key)] = variable;
+    });
+    return keys;
+  }
+
+  void addSelection(const Kernel &kernel) {
+    const TensorId table = kernel.inputs.front().tensor;
+    Task task{.kind = Task::Kind::Select,
+              .space = describeInPlace(kernel, graph_.tensors[table].frame(), around_),
+              .sources = kernel.sources,
+              .subject = table};
+    for (int64_t axis = 0; axis < std::ssize(task.space.axes); ++axis)
+      if (std::ranges::count(task.space.resultAxes, axis) == 0)
+        task.space.axes[axis].role = Role::Indivisible;
+    const TensorId rows = addTensor({typeOf(table), task.space.resultShape()},
+                                    graph_.tensors[kernel.results.front()].info.name);
+    task.reads = task.space.reads();
+    task.results = {rows};
     graph_.tasks.push_back(std::move(task));
-    for (const TensorId result : resultsOf(step))
-      if (const std::optional<TensorId> parameter = parameterReusedBy(result)) {
-        const View whole = View::contiguous(graph_.tensors[*parameter].frame());
-        graph_.tasks.push_back(overwriting(*parameter, {result, whole}));
-        graph_.tasks.back().followsControl = true;
-        aliases_[result] = *parameter;
-      }
+    if (kernel.body.instructions.size() == 1 && kernel.results.size() == 1)
+      aliases_[kernel.results.front()] = rows;
+    else
+      graph_.tasks.push_back(taskOf(withAnchorFrom(rows, kernel)));
   }
 
   bool isLookup(const Kernel &kernel) const {
@@ -167,7 +317,7 @@ private:
     return (tensor.kind == Kind::Weight || tensor.hasHomes()) && table.extent(0) == 1 &&
            table.isContiguous() && elementCount(table.shape()) == tensor.info.type.size() &&
            kernel.inputs[1].view.stride(2) == 0 && kernel.shape[1] * 2 <= table.extent(1) &&
-           tensor.info.type.byteSize() * 32 > target.tiles * target.tileBytes;
+           (loops_ > 0 || tensor.info.type.byteSize() * 32 > target.tiles * target.tileBytes);
   }
 
   /// Adds the lookup, and returns the kernel that does the rest of a gather's work.
@@ -182,16 +332,20 @@ private:
     task.space.axes[2].role = Role::Indivisible;
     task.reads = {indices.tensor};
     task.sources = kernel.sources;
+    graph_.tasks.push_back(std::move(task));
+    return withAnchorFrom(graph_.tasks.back().results.front(), std::move(kernel));
+  }
 
+  /// The kernel's fused work alone, for an anchor whose result is in a tensor.
+  static Kernel withAnchorFrom(TensorId tensor, Kernel kernel) {
     for (Instruction &instruction : kernel.body.instructions)
       if (instruction.kind == Instruction::Kind::Anchor) {
         instruction.kind = Instruction::Kind::Extra;
         instruction.operands = {static_cast<std::int32_t>(kernel.extras.size())};
       }
-    kernel.extras.push_back({task.results.front(), View::contiguous(kernel.shape)});
+    kernel.extras.push_back({tensor, View::contiguous(kernel.shape)});
     kernel.anchor = Elementwise{};
     kernel.inputs.clear();
-    graph_.tasks.push_back(std::move(task));
     return kernel;
   }
 
@@ -212,7 +366,7 @@ private:
       else
         graph_.tensors[operand.tensor].outputs.emplace_back(port, operand.view);
     }
-    insertEarly(std::move(overwrites));
+    insertEarly(std::move(overwrites), 0, graph_);
   }
 
   Task overwriting(TensorId parameter, const Operand &value) {
@@ -224,38 +378,11 @@ private:
     return task;
   }
 
-  /// A parameter is overwritten as soon as its new value is made and its old one has been used.
-  void insertEarly(std::vector<Task> overwrites) {
-    // For each tensor, the task that makes it; for a parameter, the last that uses it.
-    std::vector<size_t> ready(graph_.tensors.size());
-    for (size_t index = 0; index < graph_.tasks.size(); ++index) {
-      const Task &task = graph_.tasks[index];
-      for (const TensorId tensor : task.reads)
-        if (graph_.tensors[tensor].hasHomes())
-          ready[tensor] = index;
-      for (const TensorId tensor : task.results)
-        ready[tensor] = index;
-      if (task.writesSubject() || task.kind == Task::Kind::Lookup)
-        ready[task.subject] = index;
-    }
-    std::vector<std::vector<Task>> following(graph_.tasks.size());
-    for (Task &task : overwrites)
-      following[std::max(ready[task.subject], ready[task.reads.front()])].push_back(
-          std::move(task));
-    std::vector<Task> earlier = std::exchange(graph_.tasks, {});
-    for (size_t index = 0; index < earlier.size(); ++index) {
-      graph_.tasks.push_back(std::move(earlier[index]));
-      std::ranges::move(following[index], std::back_inserter(graph_.tasks));
-    }
-  }
-
   /// A weight that is always read through one view is stored as that view has it.
   void reframeWeights() {
     std::map<TensorId, std::set<View>> views;
     std::set<TensorId> fixed;
     for (Task &task : graph_.tasks) {
-      if (task.kind == Task::Kind::Control)
-        fixed.insert(task.reads.begin(), task.reads.end());
       if (task.kind == Task::Kind::Lookup)
         fixed.insert(task.subject);
       forEachAccess(task.space, [&](const Access &access) {
@@ -284,6 +411,11 @@ private:
   TaskGraph graph_;
   std::map<int64_t, TensorId> parameterOf_;
   std::map<TensorId, TensorId> aliases_;
+  /// The tensors that any step or output reads.
+  std::set<TensorId> read_;
+  /// How many loops the step in hand is in, and the variables from which they select rows.
+  int64_t loops_ = 0;
+  std::map<TableKey, TensorId> tables_;
   Surroundings around_;
 };
 

@@ -18,15 +18,16 @@ struct Task {
   std::vector<TensorId> results;
   std::vector<std::string> sources;
   TensorId subject = 0;
-  const Step *control = nullptr;
-  /// The tensors that `control` reads which lie in a mutable parameter, each with that parameter.
-  std::map<TensorId, TensorId> aliases;
-  /// For an Overwrite: its input is the result of a Branch or a Loop, which updates a home in its
-  /// own chip's SRAM by itself.
-  bool followsControl = false;
+  Nesting nesting;
+  bool isOnOneDevice = false;
+  /// For a Loop.
+  int64_t assumedTrips = 1;
 
   // NOLINTNEXTLINE(google-explicit-constructor): as a string is a string_view
-  operator TaskView() const { return {kind, space, reads, results, sources, subject}; }
+  operator TaskView() const {
+    return {kind, space, reads, results, sources, subject, nesting, isOnOneDevice};
+  }
+  bool isMarker() const { return kind >= Kind::Loop; }
   bool writesSubject() const { return TaskView(*this).writesSubject(); }
 };
 
@@ -34,8 +35,8 @@ struct TaskGraph {
   /// Those of the kernel program, by the same numbers, and then more.
   TaskTensors tensors;
   std::vector<Task> tasks;
-  /// The resident and mutable parameters. A task that reads one sees what earlier tasks wrote to
-  /// it.
+  /// The resident and mutable parameters, and the variables. A task that reads one sees what
+  /// earlier tasks wrote to it.
   std::vector<TensorId> parameters;
   std::shared_ptr<const ir::Function> preparation;
 

@@ -1,12 +1,8 @@
 // Where buffers lie, and what updating them costs. The device suite checks many more values.
-#include "compiler/tile/Compile.hpp"
 #include "lib/ir/Math.hpp"
-#include "lib/ir/reference/Evaluate.hpp"
 #include "lib/tile/Footprint.hpp"
-#include "lib/tile/Measure.hpp"
 #include "quadrel/Error.hpp"
-#include "simulator/SystemSimulator.hpp"
-#include "tests/support/Case.hpp"
+#include "tests/unit/tile/Systems.hpp"
 
 #include <gtest/gtest.h>
 
@@ -16,85 +12,6 @@ namespace quadrel::simulator {
 namespace {
 
 using namespace ir;
-using compiler::Spreading;
-using test::Case;
-using test::CaseBuilder;
-using Streaming = Spreading::Streaming;
-using System = std::shared_ptr<const tile::System>;
-
-struct Setting {
-  std::string name;
-  Target target;
-  Spreading spreading;
-};
-
-/// Builds as a CaseBuilder does, but with no data: for programs that are only measured.
-class ShapeBuilder {
-public:
-  Function &function() { return *function_; }
-  Value input(const TensorType &type) { return function_->addParameter(type); }
-  Value inputOf(const Array &array) { return input({array.type(), array.shape()}); }
-  Value buffer(const TensorType &type) {
-    const Value parameter = input(type);
-    numbers_[parameter.id] = std::ssize(function_->parameters()) - 1;
-    return parameter;
-  }
-  void output(Value value, test::Tolerance = {}) { function_->addOutput(value); }
-  void update(Value parameter, Value value) {
-    case_.updates[std::ssize(function_->outputs())] = numbers_.at(parameter.id);
-    output(value);
-  }
-  const Case &built() const { return case_; }
-
-private:
-  std::shared_ptr<Function> function_ = std::make_shared<Function>();
-  std::map<ValueId, int64_t> numbers_;
-  Case case_{function_};
-};
-
-System compile(const Case &sample, const Setting &setting) {
-  const bool generateCode = !sample.inputs.empty();
-  return std::make_shared<const tile::System>(compiler::compileSystem(
-      sample.module(), setting.target, {.generateCode = generateCode}, setting.spreading));
-}
-
-/// A case on simulated chips, with a buffer for each parameter that takes one.
-struct Loaded {
-  Loaded(const Case &sample, const System &system)
-      : sample(sample), chips(system, tile::describe(*system), Options::checked()) {
-    const std::vector<ParameterRole> roles = sample.module().roles();
-    for (size_t i = 0; i < roles.size(); ++i) {
-      if (roles[i] == ParameterRole::Input) {
-        chips.write(i, sample.inputs[i]);
-        continue;
-      }
-      buffers[i] = makeBuffer({sample.inputs[i].type(), sample.inputs[i].shape()});
-      chips.bind(i, buffers[i]);
-      buffers[i]->write(sample.inputs[i]);
-    }
-  }
-
-  /// Runs once, and compares with the reference on what the buffers held.
-  std::string run() {
-    std::vector<Array> arguments = sample.inputs;
-    for (const auto &[parameter, buffer] : buffers)
-      arguments[parameter] = buffer->read();
-    const std::vector<Array> expected = evaluate(*sample.function, arguments);
-    chips.execute();
-    std::string faults;
-    for (int64_t i = 0; i < std::ssize(expected); ++i)
-      faults += test::differences(sample.updates.contains(i) ? buffers[sample.updates.at(i)]->read()
-                                                             : chips.read(i),
-                                  expected[i], sample.tolerances[i]);
-    return faults;
-  }
-
-  const Case &sample;
-  SystemSimulator chips;
-  std::map<size_t, std::shared_ptr<runtime::Buffer>> buffers;
-};
-
-Array indexOf(int64_t value) { return test::Random(0).integers({DType::I32, {}}, value, value); }
 
 constexpr int64_t heads = 8;
 constexpr int64_t depth = 64;
@@ -231,11 +148,10 @@ TEST(Buffers, ALoopThatSlicesAndStacksIsLinearInItsTrips) {
       };
       EXPECT_LE(onChip(large), 9 * onChip(small)) << setting.name;
       // A row is 1536 bytes, and every tile may get its part of a few.
-      EXPECT_LE(exchangedBytes(*large) / 32000, Target().tiles * 256) << setting.name;
-      const bool saysCopied = std::ranges::any_of(large->assumptions, [](const std::string &text) {
-        return text.find("copied whole") != std::string::npos;
-      });
-      EXPECT_EQ(saysCopied, isMutable && setting.spreading.streaming == Streaming::All);
+      EXPECT_LE(exchangedBytes(*large) / 32000, setting.target.devices * Target().tiles * 256)
+          << setting.name;
+      // Beyond its rows, a trip streams nothing. The tables pass a few times outside the loop.
+      EXPECT_LE(tile::measure(*large).streamedBytes, 32000 * 1536 * 8) << setting.name;
       const Case sample = runningSums(37, isMutable);
       EXPECT_EQ(Loaded(sample, compile(sample, setting)).run(), "") << setting.name;
     }
