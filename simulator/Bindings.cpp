@@ -9,9 +9,9 @@ namespace quadrel::simulator {
 Bindings::Bindings(const tile::Program &program, runtime::Transport *job)
     : program_(program), job_(job) {}
 
-void Bindings::addChip(int64_t chip, int rank, const tile::Program &program) {
+void Bindings::addChip(int64_t chip, int rank, const tile::Program &program, bool guardPages) {
   for (const tile::Home &home : program.homes)
-    bindings_[home.parameter].shards.push_back({chip, rank, home});
+    bindings_[home.parameter].shards.push_back({chip, rank, home, guardPages});
 }
 
 bool Bindings::takesBuffer(size_t parameter) const { return bindings_.contains(parameter); }

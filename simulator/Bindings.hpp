@@ -13,7 +13,7 @@ public:
   Bindings(const tile::Program &program, runtime::Transport *job);
 
   /// Notes where a chip keeps its parts of the parameters.
-  void addChip(int64_t chip, int rank, const tile::Program &program);
+  void addChip(int64_t chip, int rank, const tile::Program &program, bool guardPages);
 
   bool takesBuffer(size_t parameter) const;
   void bind(size_t parameter, const std::shared_ptr<runtime::Buffer> &buffer);

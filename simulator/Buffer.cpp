@@ -2,6 +2,7 @@
 
 #include "lib/support/Fail.hpp"
 
+#include <unistd.h>
 #include <utility>
 
 namespace quadrel::simulator {
@@ -9,13 +10,19 @@ namespace {
 
 constexpr int64_t cacheLine = 64;
 
-/// No two tiles share a cache line, and a codelet's last vector does not reach into the next tile.
-int64_t strideOf(const Shard &shard) {
-  const int64_t bytes = shard.layout().blockElements() * shard.home.load->elementBytes;
-  return roundUp(bytes, cacheLine) + cacheLine;
+int64_t blockBytesOf(const Shard &shard) {
+  return roundUp(shard.layout().blockElements() * shard.home.load->elementBytes,
+                 tile::bufferAlignment);
 }
 
-int64_t bytesOf(const Shard &shard) { return strideOf(shard) * shard.layout().blocks(); }
+Blocks mapBlocks(const Shard &shard, std::optional<Pages> &pages) {
+  const int64_t count = shard.layout().blocks();
+  if (shard.guardPages)
+    return mapGuarded(count, blockBytesOf(shard), "the blocks of a buffer", pages);
+  // No two tiles share a cache line, and a codelet's last vector does not reach into the next tile.
+  const int64_t stride = roundUp(blockBytesOf(shard), cacheLine) + cacheLine;
+  return {pages.emplace(stride * count, "a buffer").data(), stride};
+}
 
 void store(const Shard &shard, Blocks blocks, Array &array) {
   std::vector<const std::byte *> from(shard.layout().blocks());
@@ -26,15 +33,29 @@ void store(const Shard &shard, Blocks blocks, Array &array) {
 
 } // namespace
 
+Blocks mapGuarded(int64_t count, int64_t bytes, const std::string &purpose,
+                  std::optional<Pages> &pages) {
+  // A codelet may load this much from its last element on.
+  constexpr int64_t vectorReach = 32;
+  bytes += vectorReach;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t stride = roundUp(bytes, page) + page;
+  std::byte *start = pages.emplace((stride * count) + page, purpose).data();
+  for (int64_t block = 0; block <= count; ++block)
+    if (mprotect(start + (block * stride), page, PROT_NONE) != 0)
+      fail<DeviceError>("the host cannot put guard pages between {}", purpose);
+  return {start + stride - bytes, stride};
+}
+
 std::shared_ptr<runtime::Buffer> makeBuffer(TensorType type) {
   return std::make_shared<Buffer>(std::move(type));
 }
 
 ShardedArray::ShardedArray(std::vector<Shard> shards, runtime::Transport *job)
-    : shards_(std::move(shards)), job_(job), pages_(shards_.size()) {
+    : shards_(std::move(shards)), job_(job), pages_(shards_.size()), blocks_(shards_.size()) {
   for (size_t i = 0; i < shards_.size(); ++i)
     if (job_ == nullptr || shards_[i].rank == job_->rank())
-      pages_[i].emplace(bytesOf(shards_[i]), "a buffer");
+      blocks_[i] = mapBlocks(shards_[i], pages_[i]);
 }
 
 bool ShardedArray::matches(const std::vector<Shard> &shards) const {
@@ -42,10 +63,6 @@ bool ShardedArray::matches(const std::vector<Shard> &shards) const {
     return a.chip == b.chip && a.rank == b.rank && a.home.isStreamed == b.home.isStreamed &&
            a.layout() == b.layout();
   });
-}
-
-Blocks ShardedArray::blocksOf(size_t shard) const {
-  return {pages_[shard].value().data(), strideOf(shards_[shard])};
 }
 
 void ShardedArray::scatter(const Array &array) const {
@@ -64,13 +81,15 @@ Array ShardedArray::gather(const TensorType &type) const {
       continue;
     }
     runtime::Transport::Bytes bytes;
-    if (pages_[i])
-      bytes.assign(blocksOf(i).base, blocksOf(i).base + bytesOf(shard));
+    const int64_t each = blockBytesOf(shard);
+    const int64_t due = each * shard.layout().blocks();
+    for (int64_t block = 0; pages_[i] && block < shard.layout().blocks(); ++block)
+      bytes.insert(bytes.end(), blocksOf(i)[block], blocksOf(i)[block] + each);
     bytes = job_->broadcast(shard.rank, std::move(bytes), {"gather of a buffer", gathers_++});
-    if (std::ssize(bytes) != bytesOf(shard))
+    if (std::ssize(bytes) != due)
       fail<DeviceError>("rank {} sent {} bytes of a buffer, where {} were due", shard.rank,
-                        bytes.size(), bytesOf(shard));
-    store(shard, {bytes.data(), strideOf(shard)}, array);
+                        bytes.size(), due);
+    store(shard, {bytes.data(), each}, array);
   }
   return array;
 }

@@ -19,11 +19,18 @@ struct Blocks {
   std::byte *operator[](int64_t block) const { return base + (block * stride); }
 };
 
+/// Maps blocks of `bytes` each. Past the reach of a block's last vector lies a page that cannot be
+/// touched.
+Blocks mapGuarded(int64_t count, int64_t bytes, const std::string &purpose,
+                  std::optional<Pages> &pages);
+
 /// A tile::Home, with the chip that it is on and the rank that simulates that chip.
 struct Shard {
   int64_t chip = 0;
   int rank = 0;
   tile::Home home;
+  /// As in the simulator's Options. It is no part of the layout.
+  bool guardPages = false;
 
   const tile::Layout &layout() const { return home.load->destination; }
 };
@@ -37,7 +44,7 @@ public:
   /// Whether those shards would put every element where these do.
   bool matches(const std::vector<Shard> &shards) const;
   /// For a shard of this rank.
-  Blocks blocksOf(size_t shard) const;
+  Blocks blocksOf(size_t shard) const { return blocks_[shard]; }
 
   void scatter(const Array &array) const;
   Array gather(const TensorType &type) const;
@@ -47,6 +54,7 @@ private:
   runtime::Transport *job_;
   /// Empty for the shards of other ranks.
   std::vector<std::optional<Pages>> pages_;
+  std::vector<Blocks> blocks_;
   mutable int64_t gathers_ = 0;
 };
 

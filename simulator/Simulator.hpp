@@ -16,7 +16,7 @@ struct Options {
   bool poison = false;
   /// Ends a run in an Error unless it copied the bytes that the clock charged it for.
   bool checkBytes = false;
-  /// Puts a page that cannot be touched after each tile's memory.
+  /// Puts a page that cannot be touched after each tile's memory, and each block of a buffer.
   bool guardPages = false;
   /// Host threads; 0 means one for each core. Results and cycles do not depend on it.
   int threads = 0;

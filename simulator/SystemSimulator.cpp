@@ -36,7 +36,7 @@ SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Rep
       chips_.try_emplace(chip, std::shared_ptr<const tile::Program>(system_, &program), options);
     prices_.push_back(chips_.contains(chip) ? chips_.at(chip).clock().prices()
                                             : tile::assumedPrices(program));
-    bindings_.addChip(chip, job_ == nullptr ? 0 : rankOf(chip), program);
+    bindings_.addChip(chip, job_ == nullptr ? 0 : rankOf(chip), program, options.guardPages);
   }
   // No chip alone knows which side of a branch is the dearer for all.
   if (system_->chips.size() > 1 && std::ranges::any_of(system_->chips, hasControlFlow))

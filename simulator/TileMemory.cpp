@@ -1,7 +1,6 @@
 #include "simulator/TileMemory.hpp"
 
 #include <cstring>
-#include <unistd.h>
 
 namespace quadrel::simulator {
 namespace {
@@ -27,27 +26,13 @@ bool meritsHugePages(const tile::Program &program, int64_t bytes) {
   return touched * 4 > bytes;
 }
 
-/// Maps memories of `bytes` each, which end where a page that cannot be touched begins.
-Blocks mapGuarded(int64_t tiles, int64_t bytes, const std::string &purpose,
-                  std::optional<Pages> &pages) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t stride = roundUp(bytes, page) + page;
-  std::byte *start = pages.emplace((stride * tiles) + page, purpose).data();
-  for (int64_t tile = 0; tile <= tiles; ++tile)
-    if (mprotect(start + (tile * stride), page, PROT_NONE) != 0)
-      fail<DeviceError>("the host cannot put guard pages between {}", purpose);
-  return {start + stride - bytes, stride};
-}
-
 } // namespace
 
 TileMemory::TileMemory(const tile::Program &program, bool guardPages)
     : program_(program), homes_(program.buffers.size()) {
   const std::string purpose = "the tiles of " + program.target.name;
   if (guardPages) {
-    // A codelet may load this much from its last element on.
-    constexpr int64_t vectorReach = 32;
-    tiles_ = mapGuarded(program.target.tiles, usedBytes(program) + vectorReach, purpose, pages_);
+    tiles_ = mapGuarded(program.target.tiles, usedBytes(program), purpose, pages_);
     return;
   }
   // Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
