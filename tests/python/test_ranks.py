@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from small_models import BUILD, ROOT, layers, normal, parse, save
+from small_models import BUILD, ROOT, assert_close, layers, normal, parse, reference, save
 
 QUADREL = BUILD / "bin/quadrel"
 SWEEP = ["bench", "--collective", "all-reduce"]
@@ -116,6 +116,34 @@ def test_values_and_cycles_equal_those_of_one_process(command, sharded, ranks, f
     assert (status, messages) == (0, [])
     assert json.loads(output) == alone
     assert (command.folder / "job.npz").read_bytes() == (command.folder / "alone.npz").read_bytes()
+
+
+@pytest.mark.parametrize("flags", [["tensor"], ["pipeline", "--streaming", "all"]])
+def test_ranks_meet_in_a_loop_that_data_ends(command, tmp_path_factory, flags):
+    graph = """(float[8, 256] x) => (float[8, 256] y, float trips) {
+        most = Constant<value = int64 {1000}>()  go = Constant<value = bool {1}>()
+        y, trips = Loop<body = b (int64 i, bool c, float[8, 256] v, float n) =>
+                                 (bool d, float[8, 256] u, float m) {
+            a = MatMul(v, w1)  h = Tanh(a)  p = MatMul(h, w2)  q = Tanh(p)  u = Mul(q, half)
+            size = ReduceL2<keepdims = 0>(u)  d = Greater(size, half)  m = Add(n, one)
+        }>(most, go, x, one) }"""
+    weights = {f"w{seed}": normal(256, 256, seed=seed) / 16 for seed in (1, 2)}
+    model = parse(graph, half=np.array(0.5, "f"), one=np.array(1, "f"), **weights)
+    folder = tmp_path_factory.mktemp("model")
+    (folder / "chip.json").write_text('{"base": "gc200", "tiles": 2}')
+    np.save(folder / "x.npy", normal(8, 256))
+    run = ["run", save(model, folder / "m.onnx"), "--input", folder / "x.npy"]
+    run += ["--target", folder / "chip.json", "--devices", 4, "--shard", *flags]
+
+    alone = command.json(*run, "-o", "alone.npz")
+    status, output, messages = Job(command, (3, [*run, "--json", "-", "-o", "job.npz"])).finish()
+    assert (status, messages) == (0, [])
+    assert json.loads(output) == alone
+    assert (command.folder / "job.npz").read_bytes() == (command.folder / "alone.npz").read_bytes()
+    found = np.load(command.folder / "job.npz")
+    assert_close([found["y"], found["trips"]], reference(model, {"x": normal(8, 256)}))
+    assert found["trips"] > 4
+    assert alone["cycles"]["link"] > 0
 
 
 def test_ranks_must_have_the_same_inputs(command, sharded):

@@ -29,6 +29,8 @@ Shape squarish(Shape shape, int64_t tiles) {
 
 /// Whether the job's plan can say how a weight is best laid out: it reads it once, as it is stored.
 bool followsPlan(const Job &job, TensorId tensor, const View &plain) {
+  if (job.task == nullptr)
+    return false;
   int64_t reads = 0;
   for (size_t i = 0; job.task->kind == Task::Kind::Compute && i < job.task->space.operandCount();
        ++i)
@@ -116,7 +118,7 @@ std::vector<Box> ChipMemory::load(const TensorBox &part, tile::BufferId buffer,
 
 // The weights that stream are spread evenly among those that stay, so that there is always work to
 // hide a transfer behind.
-bool ChipMemory::keepsResident(const TensorBox &part) {
+bool ChipMemory::wouldKeep(const TensorBox &part) const {
   const int64_t bytes = tensors_[part.tensor].bytesOf(part.box);
   const int64_t room = budget_.resident * tiles_;
   const double toStream = 1 - (static_cast<double>(room) / static_cast<double>(weightBytes_ + 1));
@@ -124,9 +126,13 @@ bool ChipMemory::keepsResident(const TensorBox &part) {
   const bool isBehind = static_cast<double>(streamedBytes_) + (static_cast<double>(bytes) / 2) <
                         toStream * static_cast<double>(residentBytes_ + streamedBytes_ + bytes);
   // A small weight is not worth a request's latency, and may overdraw a little.
-  const bool stays = !budget_.streams || (isSmall ? residentBytes_ + bytes <= room + (room / 64)
-                                                  : !isBehind && residentBytes_ + bytes <= room);
-  (stays ? residentBytes_ : streamedBytes_) += bytes;
+  return !budget_.streams || (isSmall ? residentBytes_ + bytes <= room + (room / 64)
+                                      : !isBehind && residentBytes_ + bytes <= room);
+}
+
+bool ChipMemory::keepsResident(const TensorBox &part) {
+  const bool stays = wouldKeep(part);
+  (stays ? residentBytes_ : streamedBytes_) += tensors_[part.tensor].bytesOf(part.box);
   return stays;
 }
 

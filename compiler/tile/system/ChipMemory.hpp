@@ -48,6 +48,8 @@ public:
   /// Sends the outputs that are due, and forgets all but weights and the homes of parameters.
   void finishPass();
 
+  /// Whether a part of a weight that came now would stay on the tiles.
+  bool wouldKeep(const TensorBox &part) const;
   bool hasOnChip(const TensorBox &part) const { return gapsIn(part).empty(); }
   /// The moves at each end of a message. Sending first brings back what has spilled.
   std::vector<RemoteMove> send(const TensorBox &part, int64_t peer, int64_t tag, int64_t op);

@@ -173,7 +173,7 @@ private:
       inControl_.clear();
   }
 
-  /// Makes room for a block. What a loop reads of inputs and of earlier results then comes to each
+  /// Makes room for a block. What a loop reads and does not change then comes to each
   /// chip once, as far as that room allows, and not in every trip.
   void prepareBlock(const Schedule &schedule, const Uses &uses, int64_t index) {
     const Round &round = schedule.rounds[index];
@@ -195,8 +195,7 @@ private:
       for (const Job &job : schedule.rounds[inner].jobs)
         for (const TensorBox &need : job.needs) {
           const int64_t bytes = tensors_[need.tensor].bytesOf(need.box);
-          if (!isAvailable(need.tensor) || bytes > room.at(job.chip) ||
-              at(job.chip).memory.hasOnChip(need) ||
+          if (bytes > room.at(job.chip) || !isWorthFetching(need, at(job.chip).memory) ||
               !seen.emplace(job.chip, need.tensor, need.box).second)
             continue;
           room.at(job.chip) -= bytes;
@@ -212,11 +211,14 @@ private:
     exchange(std::move(messages), round);
   }
 
-  /// Whether it is an input, or a result that has been made.
-  bool isAvailable(TensorId tensor) const {
-    const TaskTensor::Kind kind = tensors_[tensor].kind;
-    return kind == TaskTensor::Kind::Input ||
-           (kind == TaskTensor::Kind::Computed && owners_.contains(tensor));
+  /// Whether it exists before the loop that is about to begin, and would have to come to the chip
+  /// in every trip.
+  bool isWorthFetching(const TensorBox &need, const ChipMemory &memory) const {
+    using Kind = TaskTensor::Kind;
+    const Kind kind = tensors_[need.tensor].kind;
+    if (kind == Kind::Mutable || (kind == Kind::Computed && !owners_.contains(need.tensor)))
+      return false;
+    return !memory.hasOnChip(need) && !(kind == Kind::Weight && memory.wouldKeep(need));
   }
 
   /// The latest owners have a tensor. Where each way has its own copy, the same way is asked.

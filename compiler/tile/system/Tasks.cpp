@@ -112,6 +112,10 @@ private:
   void noteReads() {
     for (const Step &step : program_.main.steps)
       forEachOperand(step, [&](const Operand &operand) { read_.insert(operand.tensor); });
+    forEachKernel(program_.main, [&](const Kernel &kernel) {
+      if (isSmallUpdate(kernel))
+        updated_.insert(kernel.inputs.front().tensor);
+    });
     for (const Port &output : program_.outputs)
       if (output.operand)
         read_.insert(output.operand->tensor);
@@ -135,13 +139,38 @@ private:
     for (std::vector<Operand> *operands : {&kernel.inputs, &kernel.extras})
       for (Operand &operand : *operands)
         operand.tensor = resolve(operand.tensor);
-    if (isPlainScatter(kernel) &&
-        parameterReusedBy(kernel.results.front()) == kernel.inputs.front().tensor)
+    if (beginsChain(kernel))
+      addUpdate(onVariable(kernel));
+    else if (isPlainScatter(kernel) &&
+             parameterReusedBy(kernel.results.front()) == kernel.inputs.front().tensor)
       addUpdate(kernel);
     else if (loops_ > 0 && selectsRows(kernel) && isWholeHome(kernel.inputs.front()))
       addSelection(kernel);
     else
       graph_.tasks.push_back(taskOf(isLookup(kernel) ? afterLookup(kernel) : kernel));
+  }
+
+  /// Whether it is a scatter in place of a few rows.
+  bool isSmallUpdate(const Kernel &kernel) const {
+    return isPlainScatter(kernel) && program_.tensors[kernel.results.front()].reuses &&
+           areFewRows(kernel.inputs[1].view.extent(1), kernel.shape[1]);
+  }
+
+  /// Whether it is a small update of a temporary, whose result another then updates. As plain tasks
+  /// each would copy it all.
+  bool beginsChain(const Kernel &kernel) const {
+    return isSmallUpdate(kernel) && !parameterReusedBy(kernel.results.front()) &&
+           updated_.contains(kernel.results.front());
+  }
+
+  /// Copies a scatter's data to a variable, and returns the scatter into that.
+  Kernel onVariable(Kernel scatter) {
+    Operand &data = scatter.inputs.front();
+    const TensorInfo &info = graph_.tensors[data.tensor].info;
+    const TensorId variable = makeVariable(addTensor(info.type, info.name));
+    graph_.tasks.push_back(assigning(variable, data));
+    data.tensor = variable;
+    return scatter;
   }
 
   void addUpdate(const Kernel &kernel) {
@@ -252,12 +281,16 @@ private:
       tables_.erase(key);
   }
 
-  /// Whether it is a gather of so few rows that they should move, and not their table.
-  static bool selectsRows(const Kernel &kernel) {
-    // Each tile of a table holds a partial result for every index.
+  /// Whether they are so few that they should move, and not their table.
+  static bool areFewRows(int64_t rows, int64_t length) {
+    // Each tile of a table gets every index.
     constexpr int64_t mostRows = 256;
-    return std::holds_alternative<ir::Gather>(kernel.anchor) && kernel.shape[1] <= mostRows &&
-           kernel.shape[1] * 2 <= kernel.inputs[0].view.extent(1);
+    return rows <= mostRows && rows * 2 <= length;
+  }
+
+  static bool selectsRows(const Kernel &kernel) {
+    return std::holds_alternative<ir::Gather>(kernel.anchor) &&
+           areFewRows(kernel.shape[1], kernel.inputs[0].view.extent(1));
   }
 
   bool isWholeHome(const Operand &operand) const {
@@ -411,8 +444,9 @@ private:
   TaskGraph graph_;
   std::map<int64_t, TensorId> parameterOf_;
   std::map<TensorId, TensorId> aliases_;
-  /// The tensors that any step or output reads.
+  /// The tensors that any step or output reads, and those that a small update takes over.
   std::set<TensorId> read_;
+  std::set<TensorId> updated_;
   /// How many loops the step in hand is in, and the variables from which they select rows.
   int64_t loops_ = 0;
   std::map<TableKey, TensorId> tables_;

@@ -51,3 +51,33 @@ tile.start 2 for 2 { tile.move out 1, %back as #all : !big }
 tile.wait 2 for 2 { tile.move out 1, %back as #all : !big }
 tile.superstep for 2 on #grid { tile.fill %other with 2 : !big }
 tile.superstep for 3 on #grid { tile.fill %other with 3 : !big }
+
+// -----
+
+#grid = #tile.layout<[16 by 8]>
+#all = #tile.view<0 + [16 by 1]>
+!big = !tile.buffer<4, #grid>
+!flag = !tile.buffer<1, #tile.layout<[1 by 1]>>
+
+// Transfers overlap the steps of a loop's body, but none passes the loop's start or its end.
+// CHECK-LABEL: tile.alloc "more"
+// CHECK:       tile.wait 0
+// CHECK:       tile.while
+// CHECK-NEXT:  tile.alloc "inner"
+// CHECK-NEXT:  tile.start 1
+// CHECK:       tile.superstep for 1
+// CHECK:       tile.wait 1
+// CHECK:       tile.start 2
+%more = tile.alloc "more" : !flag
+%other = tile.alloc "other" : !big
+tile.start 0 for 0 { tile.move out 0, %other as #all : !big }
+tile.wait 0 for 0 { tile.move out 0, %other as #all : !big }
+tile.while %more assume 3 for 1 : !flag {
+  tile.superstep for 1 on #grid { tile.fill %other with 1 : !big }
+  %inner = tile.alloc "inner" : !big
+  tile.start 1 for 1 { tile.move 1, %inner as #all : !big }
+  tile.wait 1 for 1 { tile.move 1, %inner as #all : !big }
+}
+%after = tile.alloc "after" : !big
+tile.start 2 for 2 { tile.move 2, %after as #all : !big }
+tile.wait 2 for 2 { tile.move 2, %after as #all : !big }

@@ -308,6 +308,37 @@ TEST(Buffers, LieInStreamingMemoryIfTheyDoNotFit) {
   EXPECT_EQ(loaded.run(), "");
 }
 
+TEST(Buffers, AChainOfScattersCopiesATemporaryOnce) {
+  const auto chain = [](int count) {
+    CaseBuilder b;
+    Value table = b.input({DType::F32, {2000, 32}}) * 2;
+    while (count-- > 0)
+      table =
+          dynamicUpdate(table, b.input({DType::F32, {1, 32}}), b.inputOf(indexOf(count * 7)), 0);
+    b.output(table);
+    return b.built();
+  };
+  const Setting small{"", {.tiles = 4, .tileBytes = 64 << 10}};
+  const auto streamedBytes = [&](int count) {
+    return tile::measure(*compile(chain(count), small)).streamedBytes;
+  };
+  EXPECT_LT(streamedBytes(6) - streamedBytes(3), 3 * 256);
+  EXPECT_EQ(Loaded(chain(6), compile(chain(6), small)).run(), "");
+}
+
+TEST(Buffers, HaveGuardPagesBetweenTheirBlocksInTheTestMode) {
+  const Case step = decoderStep(8, 1, false);
+  const System system = compile(step, {"", {.tiles = 4}});
+  const Loaded loaded(step, system);
+  auto &keys = dynamic_cast<Buffer &>(*loaded.buffers.begin()->second);
+  const Shard shard{0, 0, system->chips.front().homes.front()};
+  ASSERT_GT(shard.layout().blocks(), 1);
+  std::byte *end =
+      keys.layOut({shard}, nullptr)->blocksOf(0)[0] + (shard.layout().blockElements() * 4);
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_DEATH(*static_cast<volatile std::byte *>(end + 40) = {}, "");
+}
+
 TEST(Buffers, AreCheckedWhenBoundAndRun) {
   const Case step = decoderStep(8, 1, false);
   Loaded loaded(step, compile(step, {"", {.tiles = 4}}));

@@ -47,7 +47,7 @@ Case recurrence(int64_t trips, int64_t batch, bool branches = false) {
       through(before * 0.5 + dynamicSlice(inputs, trip, 1, 1), std::span(weights).first(2));
   if (branches) {
     const auto side = [&](size_t count) {
-      const auto block = std::make_shared<Function>();
+      auto block = std::make_shared<Function>();
       const Value in = block->addParameter(state);
       const std::vector own{block->addParameter(weight), block->addParameter(weight)};
       block->addOutput(through(in, std::span(own).first(count)));
@@ -172,6 +172,13 @@ TEST(Controls, ATripMovesOnlyTheRowsThatItReadsAndWrites) {
     EXPECT_EQ(bytes[Transfer::Lookup], rowBytes + (4 * devices));
     EXPECT_EQ(bytes[Transfer::Update], rowBytes + (4 * devices));
   }
+}
+
+TEST(Controls, WhatStreamsComesOnceIfThereIsRoom) {
+  const Case sample = recurrence(9, 2);
+  const System system = compile(sample, {"", {.tiles = 37}, {.streaming = Streaming::All}});
+  EXPECT_EQ(bytesInLoops(system->chips.front(), Transfer::Start), 0);
+  EXPECT_EQ(Loaded(sample, system).run(), "");
 }
 
 TEST(Controls, AProgramDoesNotGrowWithItsTrips) {
