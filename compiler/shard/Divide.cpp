@@ -36,6 +36,7 @@ public:
                                       combineCycles(task, whole, division) +
                                       costs_.workCycles(index, workOf(whole, own))};
     divided.cycles *= times;
+    divided.times = task.kind == TaskKind::Select ? 1 : task.nesting.times;
     if (task.kind == TaskKind::Select && !held_[task.subject])
       read({task.subject, graph_.tensors[task.subject].frame(),
             tableBoxOf(task, workOf(whole, own), graph_.tensors)},

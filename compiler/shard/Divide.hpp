@@ -16,6 +16,8 @@ struct DividedTask {
   int64_t weightBytes = 0;
   int64_t activeBytes = 0;
   int64_t earlierBytes = 0;
+  /// How often a run reads all those bytes.
+  int64_t times = 1;
 };
 
 /// For that many samples of the batch. Unless it `splitsWeights`, a weight on every device is no

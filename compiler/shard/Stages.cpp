@@ -6,18 +6,29 @@ namespace {
 struct Load {
   double cycles = 0;
   int64_t weightBytes = 0;
-  int64_t spilledBytes = 0;
+  double spilledBytes = 0;
+  /// The part of `weightBytes` that loops read, and the bytes that they read of it after the first
+  /// trip.
+  int64_t loopedBytes = 0;
+  double rereadBytes = 0;
 
   void add(const DividedTask &task, const StageLimits &limits) {
     cycles += task.cycles;
     weightBytes += task.weightBytes;
-    spilledBytes += std::max<int64_t>(task.activeBytes - limits.activeBytes, 0);
+    const auto times = static_cast<double>(task.times);
+    spilledBytes +=
+        times * static_cast<double>(std::max<int64_t>(task.activeBytes - limits.activeBytes, 0));
+    loopedBytes += task.times > 1 ? task.weightBytes : 0;
+    rereadBytes += (times - 1) * static_cast<double>(task.weightBytes);
   }
 
   /// Streaming and computing overlap.
   double price(int64_t sentBytes, const StageLimits &limits) const {
-    const int64_t streamed = std::max<int64_t>(weightBytes - limits.weightBytes, 0) + spilledBytes;
-    return std::max(cycles, static_cast<double>(streamed) * limits.overflowCycles) +
+    double streamed =
+        static_cast<double>(std::max<int64_t>(weightBytes - limits.weightBytes, 0)) + spilledBytes;
+    if (const int64_t excess = loopedBytes - limits.weightBytes; excess > 0)
+      streamed += rereadBytes * static_cast<double>(excess) / static_cast<double>(loopedBytes);
+    return std::max(cycles, streamed * limits.overflowCycles) +
            (static_cast<double>(sentBytes) * limits.linkCycles);
   }
 };
@@ -52,7 +63,9 @@ double priceBetween(const Border &from, const Border &to, int64_t sentBytes,
                     const StageLimits &limits) {
   return Load{to.before.cycles - from.before.cycles,
               to.before.weightBytes - from.before.weightBytes,
-              to.before.spilledBytes - from.before.spilledBytes}
+              to.before.spilledBytes - from.before.spilledBytes,
+              to.before.loopedBytes - from.before.loopedBytes,
+              to.before.rereadBytes - from.before.rereadBytes}
       .price(sentBytes, limits);
 }
 

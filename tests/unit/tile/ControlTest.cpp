@@ -1,5 +1,6 @@
 // Loops and branches whose blocks are sharded and streamed.
 #include "compiler/kernel/Box.hpp"
+#include "compiler/shard/Stages.hpp"
 #include "lib/ir/Math.hpp"
 #include "tests/support/RandomGraph.hpp"
 #include "tests/unit/tile/Systems.hpp"
@@ -179,6 +180,16 @@ TEST(Controls, WhatStreamsComesOnceIfThereIsRoom) {
   const System system = compile(sample, {"", {.tiles = 37}, {.streaming = Streaming::All}});
   EXPECT_EQ(bytesInLoops(system->chips.front(), Transfer::Start), 0);
   EXPECT_EQ(Loaded(sample, system).run(), "");
+}
+
+TEST(Controls, AStagePaysForWhatStreamsInEveryTrip) {
+  const auto cyclesOf = [](int64_t weightBytes) {
+    return compiler::priceStages({{.weightBytes = weightBytes, .times = 10}}, {0},
+                                 {.weightBytes = 100, .overflowCycles = 2})
+        .cycles.front();
+  };
+  EXPECT_EQ(cyclesOf(100), 0);
+  EXPECT_EQ(cyclesOf(130), 30 * 10 * 2);
 }
 
 TEST(Controls, AProgramDoesNotGrowWithItsTrips) {
