@@ -14,16 +14,4 @@ int64_t multiplyAddsOf(const Kernel &kernel) {
   return 0;
 }
 
-Kernel bodyOn(Kernel kernel, TensorId sums) {
-  for (Instruction &instruction : kernel.body.instructions)
-    if (instruction.kind == Instruction::Kind::Anchor) {
-      instruction.kind = Instruction::Kind::Extra;
-      instruction.operands = {static_cast<std::int32_t>(kernel.extras.size())};
-    }
-  kernel.anchor = Elementwise();
-  kernel.inputs.clear();
-  kernel.extras.push_back({sums, View::contiguous(kernel.shape)});
-  return kernel;
-}
-
 } // namespace quadrel::compiler::gpu

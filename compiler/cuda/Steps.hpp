@@ -12,7 +12,4 @@ constexpr size_t mostOperands = 256;
 /// Those of a product or an attention. Other kernels have none.
 int64_t multiplyAddsOf(const Kernel &kernel);
 
-/// The kernel's body alone, on an anchor that is already in `sums`, in the type of its accumulator.
-Kernel bodyOn(Kernel kernel, TensorId sums);
-
 } // namespace quadrel::compiler::gpu

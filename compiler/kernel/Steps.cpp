@@ -97,4 +97,16 @@ Kernel plainKernel(Anchor anchor, std::vector<Operand> inputs, const TensorType 
           .results = {result}};
 }
 
+Kernel bodyOn(Kernel kernel, TensorId anchor) {
+  for (Instruction &instruction : kernel.body.instructions)
+    if (instruction.kind == Instruction::Kind::Anchor) {
+      instruction.kind = Instruction::Kind::Extra;
+      instruction.operands = {static_cast<std::int32_t>(kernel.extras.size())};
+    }
+  kernel.anchor = Elementwise();
+  kernel.inputs.clear();
+  kernel.extras.push_back({anchor, View::contiguous(kernel.shape)});
+  return kernel;
+}
+
 } // namespace quadrel::compiler

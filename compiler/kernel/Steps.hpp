@@ -34,4 +34,7 @@ Kernel copyKernel(const Operand &operand, DType type, TensorId result);
 Kernel plainKernel(Anchor anchor, std::vector<Operand> inputs, const TensorType &type,
                    TensorId result);
 
+/// The kernel's fused work alone, for an anchor whose result is already in a tensor.
+Kernel bodyOn(Kernel kernel, TensorId anchor);
+
 } // namespace quadrel::compiler

@@ -77,6 +77,7 @@ Results determinant(Operation &op) {
 
 Results einsumOfInputs(Operation &op) {
   std::vector<Value> operands;
+  operands.reserve(op.inputCount());
   for (size_t i = 0; i < op.inputCount(); ++i)
     operands.push_back(op.in(i));
   return einsum(op.text("equation"), operands);

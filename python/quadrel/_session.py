@@ -108,7 +108,9 @@ class InferenceSession:
             raise InputError("run_async takes output names or None, the inputs, and a callback")
         self._chosen(output_names, None)
         # The current stream is that of the calling thread.
-        stream = _gpu.current_stream(input_feed.values()) if self._reads_gpu(input_feed) else None
+        stream = (
+            _gpu.current_stream([*input_feed.values()]) if self._reads_gpu(input_feed) else None
+        )
         names, inputs = list(output_names or []), dict(input_feed)
         run = functools.partial(self.run, names, inputs, run_options, stream=stream)
         self._background.add(run, callback, user_data)

@@ -162,6 +162,7 @@ private:
       if (isAnyOf<ir::Parameter>(node.op))
         continue;
       std::vector<Value> operands;
+      operands.reserve(node.operands.size());
       for (const ValueId operand : node.operands)
         operands.push_back(copyOf(operand));
       function_->setSource(node.source);

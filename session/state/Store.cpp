@@ -85,6 +85,7 @@ void StateStore::copyFrom(const StateStore &other) {
   if (!std::ranges::equal(plan_.links, other.plan_.links, {}, ports, ports))
     fail("the two sessions do not keep the same state");
   std::vector<Slot> copies;
+  copies.reserve(other.slots_.size());
   for (const Slot &slot : other.slots_)
     copies.push_back({slot.value ? std::optional(fetch(slot)) : std::nullopt, nullptr, slot.loss});
   slots_ = std::move(copies);

@@ -36,15 +36,31 @@ def pointwise():
     x, n = normal(3, 4), np.arange(-6, 6, dtype=np.int32).reshape(3, 4)
     return (
         lambda x, n: [
-            2 - x / 3, np.float32(2) * ops.tanh(-x), ops.select(x > 0, x, 0.5), ops.maximum(0.25, abs(x)) ** 2,
-            n / 4, ops.rem(n, 4), (n << 1) ^ 3, ~(n == 2) & (n >= -1), ops.convert(n, "f64"), ops.bitcast(x, np.uint32),
+            2 - x / 3,
+            np.float32(2) * ops.tanh(-x),
+            ops.select(x > 0, x, 0.5),
+            ops.maximum(0.25, abs(x)) ** 2,
+            n / 4,
+            ops.rem(n, 4),
+            (n << 1) ^ 3,
+            ~(n == 2) & (n >= -1),
+            ops.convert(n, "f64"),
+            ops.bitcast(x, np.uint32),
         ],
         [x, n],
         [
-            2 - x / 3, 2 * np.tanh(-x), np.where(x > 0, x, 0.5), np.maximum(0.25, abs(x)) ** 2,
-            np.trunc(n / 4).astype(np.int32), np.fmod(n, 4), (n << 1) ^ 3, (n != 2) & (n >= -1), n.astype(np.float64), x.view(np.uint32),
+            2 - x / 3,
+            2 * np.tanh(-x),
+            np.where(x > 0, x, 0.5),
+            np.maximum(0.25, abs(x)) ** 2,
+            np.trunc(n / 4).astype(np.int32),
+            np.fmod(n, 4),
+            (n << 1) ^ 3,
+            (n != 2) & (n >= -1),
+            n.astype(np.float64),
+            x.view(np.uint32),
         ],
-    )  # fmt: skip
+    )
 
 
 def movement():
@@ -54,16 +70,29 @@ def movement():
     updated = np.concatenate([x[:2], x[:1], x[3:]])
     return (
         lambda x, at, two: [
-            ops.reshape(ops.transpose(x, [1, 0]), [-1, 3]), ops.slice(x, 1, 5, 3, -2), ops.pad(x, [1, -1], [0, 2], 7),
-            ops.concat([x, x + 1], -1), ops.take(x, at, 0), ops.gather(x, at, 0), ops.scatter(x, at, ops.slice(x, 0, 0, 1), 0, "sum"),
-            ops.dynamic_slice(x, two, 1, 3), ops.dynamic_update(x, ops.slice(x, 0, 0, 1), two, 0),
+            ops.reshape(ops.transpose(x, [1, 0]), [-1, 3]),
+            ops.slice(x, 1, 5, 3, -2),
+            ops.pad(x, [1, -1], [0, 2], 7),
+            ops.concat([x, x + 1], -1),
+            ops.take(x, at, 0),
+            ops.gather(x, at, 0),
+            ops.scatter(x, at, ops.slice(x, 0, 0, 1), 0, "sum"),
+            ops.dynamic_slice(x, two, 1, 3),
+            ops.dynamic_update(x, ops.slice(x, 0, 0, 1), two, 0),
         ],
         [x, at, np.array(2)],
         [
-            x.T.reshape(-1, 3), x[:, 5::-2], np.pad(x[:, 1:], [(1, 0), (0, 2)], constant_values=7),
-            np.concatenate([x, x + 1], -1), x[at], np.take_along_axis(x, at, 0), added, x[:, 2:5], updated,
+            x.T.reshape(-1, 3),
+            x[:, 5::-2],
+            np.pad(x[:, 1:], [(1, 0), (0, 2)], constant_values=7),
+            np.concatenate([x, x + 1], -1),
+            x[at],
+            np.take_along_axis(x, at, 0),
+            added,
+            x[:, 2:5],
+            updated,
         ],
-    )  # fmt: skip
+    )
 
 
 def reductions():
@@ -71,15 +100,27 @@ def reductions():
     centred = x - x.mean((1, 2), keepdims=True)
     return (
         lambda x: [
-            ops.sum(x), ops.mean(x, -1, keep_axes=True), ops.reduce("max", x, [0, 2]), ops.arg_reduce("min", x, 1),
-            ops.scan("sum", x, 1), ops.sort_indices(x, 1), ops.softmax(x), ops.norm(x, 1),
+            ops.sum(x),
+            ops.mean(x, -1, keep_axes=True),
+            ops.reduce("max", x, [0, 2]),
+            ops.arg_reduce("min", x, 1),
+            ops.scan("sum", x, 1),
+            ops.sort_indices(x, 1),
+            ops.softmax(x),
+            ops.norm(x, 1),
         ],
         [x],
         [
-            x.sum(), x.mean(-1, keepdims=True), x.max((0, 2)), x.argmin(1), x.cumsum(1), x.argsort(1), softmax(x),
+            x.sum(),
+            x.mean(-1, keepdims=True),
+            x.max((0, 2)),
+            x.argmin(1),
+            x.cumsum(1),
+            x.argsort(1),
+            softmax(x),
             centred / np.sqrt(centred.var((1, 2), keepdims=True) + 1e-5),
         ],
-    )  # fmt: skip
+    )
 
 
 def products():
@@ -107,14 +148,14 @@ def images():
     first = [np.moveaxis(array, -1, 1) for array in (x, w, back)]
     sliding = ops.Sliding(strides=[2, 1], pad_low=[1, 0], pad_high=[0, 1])
     slides = "strides = [2, 1], pads = [1, 0, 0, 1]"
-    size = np.array([1, 4, 10, 4])
+    size, asymmetric = np.array([1, 4, 10, 4]), 'coordinate_transformation_mode = "asymmetric"'
     expected = [
         onnx_op(f"Conv<{slides}, group = 2>(x0, x1)", *first[:2]),
         onnx_op(f"ConvTranspose<{slides}, group = 2>(x0, x1)", first[0], first[2]),
         onnx_op(f"MaxPool<{slides}, kernel_shape = [3, 2]>(x0)", first[0]),
         onnx_op('Resize<mode = "linear">(x0, , , size)', first[0], size=size),
         onnx_op(
-            'Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x0, , , size)',
+            f'Resize<nearest_mode = "floor", {asymmetric}>(x0, , , size)',
             first[0],
             size=size,
         ),

@@ -1,5 +1,6 @@
 #include "compiler/tile/system/Tasks.hpp"
 
+#include "compiler/kernel/Steps.hpp"
 #include "compiler/tile/plan/Indexed.hpp"
 #include "compiler/tile/plan/StepTensors.hpp"
 #include "compiler/tile/system/Controls.hpp"
@@ -338,7 +339,7 @@ private:
     if (kernel.body.instructions.size() == 1 && kernel.results.size() == 1)
       aliases_[kernel.results.front()] = rows;
     else
-      graph_.tasks.push_back(taskOf(withAnchorFrom(rows, kernel)));
+      graph_.tasks.push_back(taskOf(bodyOn(kernel, rows)));
   }
 
   bool isLookup(const Kernel &kernel) const {
@@ -366,20 +367,7 @@ private:
     task.reads = {indices.tensor};
     task.sources = kernel.sources;
     graph_.tasks.push_back(std::move(task));
-    return withAnchorFrom(graph_.tasks.back().results.front(), std::move(kernel));
-  }
-
-  /// The kernel's fused work alone, for an anchor whose result is in a tensor.
-  static Kernel withAnchorFrom(TensorId tensor, Kernel kernel) {
-    for (Instruction &instruction : kernel.body.instructions)
-      if (instruction.kind == Instruction::Kind::Anchor) {
-        instruction.kind = Instruction::Kind::Extra;
-        instruction.operands = {static_cast<std::int32_t>(kernel.extras.size())};
-      }
-    kernel.extras.push_back({tensor, View::contiguous(kernel.shape)});
-    kernel.anchor = Elementwise{};
-    kernel.inputs.clear();
-    return kernel;
+    return bodyOn(std::move(kernel), graph_.tasks.back().results.front());
   }
 
   void addOutputs() {

@@ -33,9 +33,9 @@ void differentiate(const Norm &op, const Backward &node) {
 // The softmax is taken with the weights that attention uses, whose hidden rows are 0 and not NaN.
 void differentiate(const Attention &op, const Backward &node) {
   std::vector<Value> operands = node.operands();
-  std::vector<Value> inputs;
-  for (size_t i = 0; i < (op.hasBias(operands.size()) ? 4U : 3U); ++i)
-    inputs.push_back(operands[i] = alias(operands[i]));
+  std::vector<Value> inputs(op.hasBias(operands.size()) ? 4 : 3);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = operands[i] = alias(operands[i]);
   // Keys past a sample's length may hold NaN, which a cotangent of 0 would not cancel.
   if (op.hasLengths) {
     const Value keys = operands[1];

@@ -149,7 +149,7 @@ private:
 
 /// Sums patches, whose positions are `axis` and whose taps are the next axis, into one axis.
 Value addOverlaps(Value patches, int64_t axis, const Window &window) {
-  const Shape shape = patches.shape();
+  const Shape &shape = patches.shape();
   const int64_t overlap = overlapOf(window);
   const int64_t outer = sizeOfAxes(shape, 0, axis);
   const int64_t inner = sizeOfAxes(shape, axis + 2, patches.rank());

@@ -17,7 +17,7 @@ namespace {
 using enum DType;
 using enum ir::Pointwise;
 
-const Shape shape{53};
+constexpr int64_t length = 53;
 
 void expectExact(CaseBuilder &builder, ir::Value result) {
   builder.output(result, {});
@@ -45,7 +45,7 @@ TEST(IntegerChains, KeepTheHighPartOfAWideProduct) {
     const auto factor = [&] {
       const int64_t most = Scalar::highest(row.narrow).integer();
       const int64_t least = Scalar::lowest(row.narrow).integer();
-      return ir::convert(b.inputOf(b.random.integers({row.narrow, shape}, least, most)), I64);
+      return ir::convert(b.inputOf(b.random.integers({row.narrow, {length}}, least, most)), I64);
     };
     const ir::Value first = factor();
     const ir::Value product = first * factor();
@@ -59,7 +59,7 @@ TEST(IntegerChains, AreExact) {
   for (uint64_t seed = 0; seed < std::stoull(asked != nullptr ? asked : "400"); ++seed) {
     CaseBuilder b(seed);
     expectExact(
-        b, integerChain(b.random, shape, [&](const Array &array) { return b.inputOf(array); }));
+        b, integerChain(b.random, {length}, [&](const Array &array) { return b.inputOf(array); }));
   }
 }
 
