@@ -19,8 +19,8 @@ MISMATCHES = {
     r"dft_inverse(_opset19)?": (
         "They expect NumPy's rounding error, 1.9e-7, where the exact result is 0"
     ),
-    r"attention_4d_causal_fp16(_expanded)?": (
-        "They allow one unit in the last place, from a softmax that rounds each step to f16"
+    r"attention_4d_causal_fp16_expanded": (
+        "It allows one unit in the last place, from a softmax that rounds each step to f16"
     ),
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts what overhangs the padding; PyTorch and ONNX Runtime do not, nor does Quadrel"
