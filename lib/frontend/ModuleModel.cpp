@@ -37,6 +37,12 @@ public:
       inputs_.push_back(portOf(function_.node(id).source, function_.type(id)));
     for (const ir::Function::Output &output : function_.outputs())
       outputs_.push_back(portOf(output.name, function_.type(output.value)));
+    if (!named_.faults.empty()) {
+      if (outputs_.empty() || outputs_.back().dtype != DType::I32 ||
+          !outputs_.back().shape->empty())
+        fail("the function has faults, and no i32 scalar to say which applies");
+      outputs_.pop_back();
+    }
     if (outputs_.empty())
       fail("the function has no output, and updates nothing");
     checkNames(inputs_, "input");
@@ -59,7 +65,9 @@ public:
 
   /// The session gives parameters their roles, as it does for any model's state.
   Segment import(const Bindings &bindings) const override {
-    Segment segment{.module = {named_.module.function}, .key = {.buffered = bindings.buffered}};
+    Segment segment{.module = {named_.module.function},
+                    .faults = named_.faults,
+                    .key = {.buffered = bindings.buffered}};
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const TensorType &type = typeOf(static_cast<int64_t>(i));
       const Data &given = bindings.inputs[i];

@@ -10,6 +10,8 @@ namespace quadrel::frontend {
 struct NamedModule {
   std::string name;
   ir::Module module;
+  /// As in a Segment. If there are any, the last output is no port.
+  std::vector<std::string> faults;
 };
 
 /// Leaves Packed::section empty.

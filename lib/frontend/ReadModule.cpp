@@ -45,7 +45,9 @@ public:
       readFunction(function);
     if (functions_.empty())
       fail("it holds no function");
-    return {whole.at("name"), {functions_.back().first, whole.at("resident"), whole.at("updates")}};
+    return {whole.at("name"),
+            {functions_.back().first, whole.at("resident"), whole.at("updates")},
+            whole.value("faults", std::vector<std::string>())};
   }
 
 private:

@@ -71,7 +71,7 @@ std::optional<std::vector<Data>> Segment::finish(std::vector<Array> results,
                                                  Bindings &bindings) const {
   if (!faults.empty()) {
     if (const int64_t fault = Scalar::at(results.back(), 0).integer(); fault != 0)
-      fail("{}", faults.at(fault - 1));
+      fail("{}", faults[std::clamp<int64_t>(fault, 1, std::ssize(faults)) - 1]);
     results.pop_back();
   }
   auto next = results.begin();

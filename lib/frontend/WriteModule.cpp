@@ -19,7 +19,8 @@ public:
                         {"weights", std::move(weights_)},
                         {"functions", std::move(functions_)},
                         {"resident", named.module.resident},
-                        {"updates", named.module.updates}};
+                        {"updates", named.module.updates},
+                        {"faults", named.faults}};
     try {
       return {.model = whole.dump(), .data = std::move(data_)};
     } catch (const Json::type_error &) {

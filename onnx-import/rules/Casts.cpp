@@ -10,8 +10,9 @@ Tensor castTo(Operation &op, DType type) {
     return x;
   using enum Rounding::Mode;
   const std::string mode = op.choice("round_mode", {"up", "down", "nearest"});
-  return encode(decode(x), type,
-                {op.flag("saturate", true), mode == "up" ? Up : (mode == "down" ? Down : Nearest)});
+  return encodeTensor(
+      decode(x), type,
+      {op.flag("saturate", true), mode == "up" ? Up : (mode == "down" ? Down : Nearest)});
 }
 
 Results bitCast(Operation &op) {

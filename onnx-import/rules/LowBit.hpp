@@ -1,26 +1,18 @@
-// Converts to and from the storage-only types with integer arithmetic, so no device needs to know
-// them. Such a value is a U8 that holds its encoding in the low bits.
+// The casts of lib/ir/lowerings/LowBit.hpp, on tensors that know their types.
 #pragma once
 
+#include "lib/ir/lowerings/LowBit.hpp"
 #include "onnx-import/Importer.hpp"
 
 namespace quadrel::importer {
 
-/// The number that a tensor stands for: a low-bit float as f32, a low-bit integer as i8 or u8, and
-/// anything else as it is.
-Value decode(const Tensor &x);
+using ir::integerRange;
+using ir::Rounding;
 
-struct Rounding {
-  /// For 8-bit floats: whether what is too large becomes the largest finite value.
-  bool saturate = true;
-  /// For f8e8m0 alone.
-  enum class Mode : std::uint8_t { Up, Down, Nearest } mode = Mode::Up;
-};
+inline Value decode(const Tensor &x) { return ir::decode(x.value, x.type); }
 
-/// Casts to any type.
-Tensor encode(Value x, DType type, Rounding rounding = {});
-
-/// The least and the greatest value of an integer type, low-bit ones included.
-std::optional<std::pair<double, double>> integerRange(DType type);
+inline Tensor encodeTensor(Value x, DType type, Rounding rounding = {}) {
+  return {ir::encode(x, type, rounding), type};
+}
 
 } // namespace quadrel::importer

@@ -24,7 +24,7 @@ Tensor quantise(Value steps, const std::optional<Value> &zero, DType type, bool 
     // Adding 0 would turn -0 into +0.
     steps = range ? steps + shift : where(equal(shift, 0), steps, steps + shift);
   }
-  return encode(range ? clamp(steps, range->first, range->second) : steps, type, {saturate});
+  return encodeTensor(range ? clamp(steps, range->first, range->second) : steps, type, {saturate});
 }
 
 /// A scale or a zero point, shaped to broadcast against `x`.

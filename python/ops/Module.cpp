@@ -72,6 +72,8 @@ void bindBuilder(py::module_ &module) {
       .def("input", &Builder::input, "name"_a, "dtype"_a, "shape"_a)
       .def("resident", &Builder::resident, "name"_a, "dtype"_a, "shape"_a)
       .def("_constant", &Builder::constant)
+      .def("_weight", &Builder::weight)
+      .def("require", &Builder::require, "condition"_a, "message"_a)
       .def("full", &Builder::full, "dtype"_a, "shape"_a, "value"_a)
       .def("iota", &Builder::iota, "dtype"_a, "shape"_a, "axis"_a = 0)
       .def("set_source", &Builder::setSource, "name"_a)
@@ -90,6 +92,8 @@ void bindPointwise(py::module_ &module) {
     module.def(name, binary(op), "a"_a, "b"_a);
   module.def("select", &core::select, "condition"_a, "if_true"_a, "if_false"_a);
   module.def("convert", &convert, "x"_a, "dtype"_a);
+  module.def("encode", &encode, "x"_a, "dtype"_a, "saturate"_a = true);
+  module.def("decode", &decode, "bits"_a, "dtype"_a);
   module.def("bitcast", &bitcast, "x"_a, "dtype"_a);
 }
 

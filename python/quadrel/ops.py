@@ -28,6 +28,12 @@ class Builder(_ops._Builder):
         constant = self._constant(_arrays.to_native("constant", values, declared))
         return constant if declared is None else _ops.convert(constant, declared)
 
+    def weight(
+        self, name: str, dtype: DTypeLike, shape: Sequence[int], load: Callable[[], Any]
+    ) -> Value:
+        """A constant that is not copied. A compile calls `load` for it, and `check` never does."""
+        return self._weight(name, dtype, shape, lambda: _arrays.to_native(name, load(), None))
+
 
 def _listed(values: Values) -> list[Value]:
     listed = list(values) if isinstance(values, Sequence) else [values]

@@ -2,7 +2,7 @@
 #include "lib/frontend/ModuleModel.hpp"
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/Extract.hpp"
-#include "lib/ir/Ops.hpp"
+#include "lib/ir/Math.hpp"
 #include "session/core/Scope.hpp"
 
 #include <algorithm>
@@ -50,6 +50,21 @@ Value Builder::constant(const Array &array) const {
   return site.wrap(ir::constant(site.function(), array.clone()));
 }
 
+Value Builder::weight(const std::string &name, DType type, const Shape &shape,
+                      std::function<Array()> load) const {
+  ir::checkType(name, type, ir::TypeClass::Computable);
+  const TensorType declared{type, shape};
+  const auto checked = [name, declared, load = std::move(load)] {
+    Array array = load();
+    if (const TensorType found{array.type(), array.shape()}; found != declared)
+      fail("the weight '{}' is {}, but it loads as {}", name, toString(declared), toString(found));
+    return array;
+  };
+  const Site site(state_);
+  return site.wrap(
+      ir::constant(site.function(), std::make_shared<ir::Weight>(declared, name, checked)));
+}
+
 Value Builder::full(DType type, const Shape &shape, Number value) const {
   ir::checkShape("full", shape);
   const Site site(state_);
@@ -84,6 +99,17 @@ void Builder::update(const Value &parameter, const Value &next) const {
     fail("update: '{}' has an update already", node.source);
 }
 
+void Builder::require(const Value &condition, const std::string &message) const {
+  requireOutermost(*state_, "require");
+  ir::checkType("require", condition.dtype(), ir::TypeClass::Bool);
+  const Site site(state_);
+  const ir::Value failed = ir::anyOf(~site[condition]);
+  state_->faults.push_back(message);
+  const ir::Value earlier = state_->fault.value_or(ir::filled(site.function(), DType::I32, {}, 0));
+  state_->fault = ir::where(failed & ir::equal(earlier, 0),
+                            static_cast<double>(state_->faults.size()), earlier);
+}
+
 Model Builder::build() const {
   requireOutermost(*state_, "build");
   const ir::Function &whole = state_->root->function;
@@ -94,9 +120,11 @@ Model Builder::build() const {
     module.updates[std::ssize(outputs)] = parameter;
     outputs.push_back({whole.node(whole.parameters()[parameter]).source, next});
   }
+  if (state_->fault)
+    outputs.push_back({"fault", state_->fault->id});
   module.function = ir::extract(whole, whole.parameters(), outputs);
-  return quadrel::detail::ModelState::wrap(frontend::modelOf({state_->name, std::move(module)}),
-                                           {});
+  return quadrel::detail::ModelState::wrap(
+      frontend::modelOf({state_->name, std::move(module), state_->faults}), {});
 }
 
 } // namespace quadrel::core

@@ -4,6 +4,7 @@
 #include "lib/ir/Math.hpp"
 #include "lib/ir/lowerings/Einsum.hpp"
 #include "lib/ir/lowerings/Fourier.hpp"
+#include "lib/ir/lowerings/LowBit.hpp"
 #include "lib/ir/lowerings/Resize.hpp"
 #include "lib/ir/lowerings/TransposedConvolution.hpp"
 #include "lib/support/Suggest.hpp"
@@ -96,6 +97,19 @@ Value convert(const Value &x, DType type) {
 Value bitcast(const Value &x, DType type) {
   ir::checkType("bitcast", type, ir::TypeClass::Computable);
   return make([&](ir::Value x) { return ir::bitcast(x, type); }, x);
+}
+
+Value encode(const Value &x, DType type, bool saturate) {
+  if (!isStorageOnly(type))
+    fail("encode: expected a type for storage alone, found {}", toString(type));
+  return make([&](ir::Value x) { return ir::encode(x, type, {saturate}); }, x);
+}
+
+Value decode(const Value &bits, DType type) {
+  if (bits.dtype() != DType::U8 || !isStorageOnly(type))
+    fail("decode: expected u8 and a type for storage alone, found {} and {}",
+         toString(bits.dtype()), toString(type));
+  return make([&](ir::Value x) { return ir::decode(x, type); }, bits);
 }
 
 Value reshape(const Value &x, Shape shape) {

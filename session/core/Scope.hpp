@@ -29,6 +29,9 @@ struct BuilderState {
   std::vector<ir::Function::Output> outputs;
   /// By parameter.
   std::map<int64_t, ir::ValueId> updates;
+  /// As frontend::Segment has them: the messages, and the value that says which applies.
+  std::vector<std::string> faults;
+  std::optional<ir::Value> fault;
 };
 
 struct ValueState {

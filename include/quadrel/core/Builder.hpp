@@ -3,6 +3,7 @@
 #include "quadrel/Model.hpp"
 
 #include <concepts>
+#include <functional>
 #include <variant>
 
 namespace quadrel::core {
@@ -52,6 +53,10 @@ public:
   Value resident(const std::string &name, DType type, const Shape &shape) const;
   /// A copy of `array`, which the compiler may fold into other constants.
   Value constant(const Array &array) const;
+  /// A constant that is not copied. `load` is called, on any thread, whenever a compile needs its
+  /// elements, which `check` never does.
+  Value weight(const std::string &name, DType type, const Shape &shape,
+               std::function<Array()> load) const;
   Value full(DType type, const Shape &shape, Number value) const;
   /// Each element is its index along `axis`.
   Value iota(DType type, const Shape &shape, std::int64_t axis) const;
@@ -63,6 +68,8 @@ public:
   /// Each run overwrites a resident parameter with `next`, in place. The whole run sees the old
   /// contents. If `next` is a scatter or a dynamicUpdate of the parameter, it costs what it writes.
   void update(const Value &parameter, const Value &next) const;
+  /// A run in which any element of `condition` is false ends in an InputError with this message.
+  void require(const Value &condition, const std::string &message) const;
 
   /// The function so far. Its outputs are followed by its updates, under their parameters' names. A
   /// Session keeps the resident parameters as its state.

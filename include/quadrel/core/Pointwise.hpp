@@ -24,6 +24,11 @@ QUADREL_API Value map(std::string_view name, const std::vector<Operand> &operand
 QUADREL_API Value convert(const Value &x, DType type);
 /// The same bits, as another type of the same size.
 QUADREL_API Value bitcast(const Value &x, DType type);
+/// Rounds to a type that is for storage alone, such as an 8-bit float, and gives its bits as u8.
+/// With `saturate`, what is too large for a float becomes its largest finite value.
+QUADREL_API Value encode(const Value &x, DType type, bool saturate = true);
+/// The numbers that such bits stand for, as f32, i8 or u8.
+QUADREL_API Value decode(const Value &bits, DType type);
 
 inline Value abs(const Value &x) { return map("abs", {x}); }
 inline Value sign(const Value &x) { return map("sign", {x}); }

@@ -1,11 +1,10 @@
-#include "onnx-import/rules/LowBit.hpp"
+#include "lib/ir/lowerings/LowBit.hpp"
 
 #include "lib/ir/Math.hpp"
-#include "onnx-import/Syntax.hpp"
 
 #include <cmath>
 
-namespace quadrel::importer {
+namespace quadrel::ir {
 namespace {
 
 constexpr int f32Mantissa = 23;
@@ -49,11 +48,11 @@ bool isSignedLowBit(DType type) { return type == DType::I4 || type == DType::I2;
 
 Value decodeFloat(Value code, const FloatFormat &format) {
   const Value magnitude = code & (format.sign - 1);
-  const Value normal = ir::bitcast((magnitude + ((f32Bias - format.bias) << format.mantissa))
-                                       << (f32Mantissa - format.mantissa),
-                                   DType::F32);
+  const Value normal = bitcast((magnitude + ((f32Bias - format.bias) << format.mantissa))
+                                   << (f32Mantissa - format.mantissa),
+                               DType::F32);
   const Value subnormal =
-      ir::convert(magnitude, DType::F32) * std::ldexp(1, 1 - format.bias - format.mantissa);
+      convert(magnitude, DType::F32) * std::ldexp(1, 1 - format.bias - format.mantissa);
   Value x = where(less(magnitude, 1 << format.mantissa), subnormal, normal);
   x = where(format.unsignedZero ? equal(code, format.sign) : less(format.largest, magnitude),
             notANumber, x);
@@ -65,16 +64,16 @@ Value decodeFloat(Value code, const FloatFormat &format) {
 Value encodeFloat(Value x, const FloatFormat &format, bool saturate) {
   const int dropped = f32Mantissa - format.mantissa;
   const Value size = abs(x);
-  const Value bits = ir::bitcast(size, DType::I32);
+  const Value bits = bitcast(size, DType::I32);
   const Value tiesToEven = bits + ((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1);
   const Value normal = (tiesToEven >> dropped) - ((f32Bias - format.bias) << format.mantissa);
   const Value subnormal =
-      ir::convert(round(size * std::ldexp(1, format.bias - 1 + format.mantissa)), DType::I32);
+      convert(round(size * std::ldexp(1, format.bias - 1 + format.mantissa)), DType::I32);
   Value magnitude = where(less(size, std::ldexp(1, 1 - format.bias)), subnormal, normal);
   // The code after the largest is infinity, or else NaN. A 4-bit float has neither.
   const bool hasNan = format.sign == 0x80;
   magnitude = minimum(magnitude, format.largest + (saturate || !hasNan ? 0 : 1));
-  Value negative = less(ir::bitcast(x, DType::I32), 0);
+  Value negative = less(bitcast(x, DType::I32), 0);
   if (format.unsignedZero)
     negative = negative & unequal(magnitude, 0);
   const Value code = where(negative, magnitude | format.sign, magnitude);
@@ -84,13 +83,13 @@ Value encodeFloat(Value x, const FloatFormat &format, bool saturate) {
 /// f8e8m0 is f32's exponent field alone, with 0 as 2^-127 and 255 as NaN.
 Value decodePowerOfTwo(Value code) {
   const Value bits = where(equal(code, 0), 1 << (f32Mantissa - 1), code << f32Mantissa);
-  return where(equal(code, 255), notANumber, ir::bitcast(bits, DType::F32));
+  return where(equal(code, 255), notANumber, bitcast(bits, DType::F32));
 }
 
 Value encodePowerOfTwo(Value x, Rounding rounding) {
   constexpr int least = 1 << (f32Mantissa - 1);
   constexpr int greatest = 254 << f32Mantissa;
-  const Value bits = ir::bitcast(abs(x), DType::I32);
+  const Value bits = bitcast(abs(x), DType::I32);
   Value bounded = minimum(bits, greatest);
   if (rounding.mode == Rounding::Mode::Up)
     bounded = where(atMost(bounded, least), 0, bounded + ((1 << f32Mantissa) - 1));
@@ -105,7 +104,7 @@ Value encodePowerOfTwo(Value x, Rounding rounding) {
 /// An integer wraps. The standard leaves a float that is out of range undefined, and its reference
 /// gives 0.
 Value encodeInteger(Value x, DType type) {
-  Value whole = ir::convert(x, DType::I32);
+  Value whole = convert(x, DType::I32);
   if (const auto [least, greatest] = *integerRange(type); isFloat(x.dtype()))
     whole = where(less(whole, least) | less(greatest, whole), 0, whole);
   return whole & ((1 << integerBits(type)) - 1);
@@ -113,32 +112,32 @@ Value encodeInteger(Value x, DType type) {
 
 } // namespace
 
-Value decode(const Tensor &x) {
-  if (!isStorageOnly(x.type))
-    return x.value;
-  if (const auto format = floatFormat(x.type))
-    return decodeFloat(ir::convert(x.value, DType::I32), *format);
-  if (x.type == DType::F8E8M0)
-    return decodePowerOfTwo(ir::convert(x.value, DType::I32));
-  const int bits = integerBits(x.type);
-  const Value low = x.value & ((1 << bits) - 1);
-  if (!isSignedLowBit(x.type))
+Value decode(Value x, DType type) {
+  if (!isStorageOnly(type))
+    return x;
+  if (const auto format = floatFormat(type))
+    return decodeFloat(convert(x, DType::I32), *format);
+  if (type == DType::F8E8M0)
+    return decodePowerOfTwo(convert(x, DType::I32));
+  const int bits = integerBits(type);
+  const Value low = x & ((1 << bits) - 1);
+  if (!isSignedLowBit(type))
     return low;
   const int half = 1 << (bits - 1);
-  return binary(Pointwise::Xor, ir::convert(low, DType::I8), half) - half;
+  return binary(Pointwise::Xor, convert(low, DType::I8), half) - half;
 }
 
-Tensor encode(Value x, DType type, Rounding rounding) {
+Value encode(Value x, DType type, Rounding rounding) {
   if (!isStorageOnly(type))
-    return ir::convert(x, type);
+    return convert(x, type);
   Value code;
   if (const auto format = floatFormat(type))
-    code = encodeFloat(ir::convert(x, DType::F32), *format, rounding.saturate);
+    code = encodeFloat(convert(x, DType::F32), *format, rounding.saturate);
   else if (type == DType::F8E8M0)
-    code = encodePowerOfTwo(ir::convert(x, DType::F32), rounding);
+    code = encodePowerOfTwo(convert(x, DType::F32), rounding);
   else
     code = encodeInteger(x, type);
-  return {ir::convert(code, DType::U8), type};
+  return convert(code, DType::U8);
 }
 
 std::optional<std::pair<double, double>> integerRange(DType type) {
@@ -151,4 +150,4 @@ std::optional<std::pair<double, double>> integerRange(DType type) {
   return {{least, least + count - 1}};
 }
 
-} // namespace quadrel::importer
+} // namespace quadrel::ir
