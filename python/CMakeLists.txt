@@ -10,11 +10,13 @@ endif()
 
 # The build's python folder can go on PYTHONPATH.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/quadrel)
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} quadrel/*.py*)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} quadrel/*.py
+     quadrel/*.pyi quadrel/py.typed)
 foreach(source ${sources})
   add_custom_command(
     OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${source}
-    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${package}/
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+            ${CMAKE_CURRENT_BINARY_DIR}/${source}
     DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source})
   list(APPEND copies ${CMAKE_CURRENT_BINARY_DIR}/${source})
 endforeach()

@@ -58,7 +58,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # The backend needs the onnx package, which nothing else does, and few programs build their own.
-    if name in ("backend", "graph", "ops"):
+    # These need packages that nothing else does, or few programs use them.
+    if name in ("backend", "graph", "ops", "torch"):
         return importlib.import_module(f"quadrel.{name}")
     raise AttributeError(f"module 'quadrel' has no attribute {name!r}")

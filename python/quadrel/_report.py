@@ -66,9 +66,9 @@ def check(
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(model, torch.nn.Module):
             raise InputError(f"a model cannot be a {type(model).__name__}")
-        from quadrel._export import without_weights
+        from quadrel.torch._check import model_of
 
-        model, inputs = without_weights(model, inputs), None
+        model, inputs = model_of(model, inputs), None
     loaded = Model(model)
     options["device"] = options.get("device") or "sim"
     native = native_options(options, loaded.native.options())

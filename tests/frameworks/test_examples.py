@@ -64,15 +64,16 @@ def test_gpt2_generates_onnx_runtimes_tokens_with_two_variants(tmp_path):
     assert len(variants) == 2
 
 
-MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.DOTALL)
+PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("pytorch", "frameworks"))
+MANUAL = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 
 @pytest.mark.parametrize("script", MANUAL, ids=range(len(MANUAL)))
 def test_the_manuals_examples_run(script, tmp_path):
     # An installation's entry point does this.
-    register = """import torch, quadrel._torch
+    register = """import torch, quadrel.torch
 if "quadrel" not in torch.compiler.list_backends():
-    torch._dynamo.register_backend(quadrel._torch.backend, name="quadrel")
+    torch._dynamo.register_backend(quadrel.torch.backend, name="quadrel")
 """
     python("-c", (register if "torch.compile" in script else "") + script, folder=tmp_path)
 

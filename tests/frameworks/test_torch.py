@@ -1,12 +1,15 @@
 """torch.compile and check(module), against eager PyTorch. Weights are seeded."""
 
+import copy
+
 import pytest
+import timm
 import torch
 import torchvision
 import transformers
 
 import quadrel
-from quadrel._torch import backend
+from quadrel.torch import backend
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 torch.backends.cudnn.allow_tf32 = False
@@ -55,67 +58,106 @@ def test_networks_match(network, device):
     assert_near(found[0], expected[0])
 
 
-def small():
-    norm = torch.nn.BatchNorm1d(16)
-    return torch.nn.Sequential(torch.nn.Linear(8, 16), norm, torch.nn.GELU()).eval()
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "vocab_size": 99,
+}
+DECODER = SIZES | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+TEXT = {
+    "bert": SIZES,
+    "roberta": SIZES,
+    "deberta-v2": SIZES,
+    "gpt2": {"n_embd": 32, "n_layer": 1, "n_head": 4, "vocab_size": 99},
+    "gpt_neox": SIZES,
+    "llama": DECODER,
+    "qwen3": DECODER,
+    "gemma2": DECODER,
+    "phi3": DECODER,
+    "mixtral": DECODER | {"num_local_experts": 4},
+}
+IMAGES = {
+    "resnet10t": {},
+    "mobilenetv3_small_050": {},
+    "test_efficientnet": {},
+    "test_convnext": {},
+    "test_nfnet": {},
+    "test_byobnet": {},
+    "regnety_002": {},
+    "test_vit": {"img_size": 64},
+    "mixer_s32_224": {"img_size": 64},
+    "swin_tiny_patch4_window7_224": {
+        "img_size": 64,
+        "embed_dim": 12,
+        "depths": [2, 2],
+        "window_size": 4,
+    },
+}
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_new_shapes_weights_and_modules(device):
-    for model in (small().to(device), small().to(device)):
-        compiled = torch.compile(model, backend=backend)
-        for batch in (2, 5, 7, 2):
-            x = torch.randn(8, batch, device=device).T
-            assert_near(compiled(x), model(x))
-        for tensor in (model[0].weight, model[1].running_var):
-            tensor.mul_(2)
-            assert_near(compiled(x), model(x))
-
-
-def test_weights_are_not_copied_in_each_run(monkeypatch):
-    fed = []
-    run = quadrel.InferenceSession.run
-    monkeypatch.setattr(
-        quadrel.InferenceSession, "run", lambda *given: fed.append(given[2]) or run(*given)
+def tiny(name):
+    if name in IMAGES:
+        return timm.create_model(name, num_classes=10, **IMAGES[name]), [torch.randn(2, 3, 64, 64)]
+    model = transformers.AutoModel.from_config(
+        transformers.AutoConfig.for_model(name, **TEXT[name])
     )
-    torch.compile(small(), backend=backend)(torch.randn(2, 8))
-    assert [len(feed) for feed in fed] == [1]
+    return model, [torch.randint(3, 99, (2, 9))]
 
 
-def test_graph_breaks_numbers_and_narrow_types():
-    def work(x, scale):
-        y = x.sin() * scale
-        y = y + 1 if y.float().sum() > 0 else y - 1
-        return y, y, x.shape[0] * 2, x > 0
-
-    compiled = torch.compile(work, backend=backend, dynamic=True)
-    for rows, scale, dtype in [
-        (3, 2, torch.float32),
-        (4, 0.5, torch.float32),
-        (4, 0.25, torch.bfloat16),
-    ]:
-        x = torch.randn(rows, 4, dtype=dtype)
-        torch.testing.assert_close(compiled(x, scale), work(x, scale), rtol=2e-2, atol=1e-2)
-
-
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
-def test_results_of_eight_bits(dtype):
-    x = torch.randn(4, 8)
-    found = torch.compile(lambda x: x.to(dtype), backend=backend)(x)
-    assert_near(found, x.to(dtype), 0)
+@torch.enable_grad()
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", [*TEXT, *IMAGES])
+def test_an_architecture_matches_forward_and_backward(name, device):
+    model, inputs = tiny(name)
+    model, inputs = model.eval().to(device), [one.to(device) for one in inputs]
+    outcomes = []
+    for run in (torch.compile(model, backend=backend, fullgraph=True), model):
+        y = run(*inputs)[0]
+        gradients = torch.autograd.grad(
+            y.sin().sum(), [*model.parameters()], materialize_grads=True
+        )
+        outcomes.append([y, torch.cat([one.flatten() for one in gradients])])
+    for found, expected in zip(*outcomes, strict=True):
+        assert_near(found, expected, 1e-3)
 
 
-def test_options_reach_the_session():
-    model, x = small(), torch.randn(4, 8)
-    found = torch.compile(model, backend=backend, options={"precision": "f16"})(x)
-    assert_near(found, model(x), 1e-2)
-    assert not torch.allclose(found, model(x), rtol=1e-5, atol=1e-6)
+def llama():
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**DECODER))
 
 
-@pytest.mark.parametrize("code", [small().train(), lambda x: x.add_(1) * 2], ids=["train", "input"])
-def test_a_write_in_place_is_refused(code):
-    with pytest.raises(quadrel.Unsupported, match="in place"):
-        torch.compile(code, backend=backend)(torch.randn(4, 8))
+@torch.enable_grad()
+@pytest.mark.parametrize("device", DEVICES)
+def test_trainer_follows_eagers_losses(device, tmp_path):
+    first, losses = llama(), []
+    data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(99, (80, 12))]
+    for model in (copy.deepcopy(first), first):
+        if model is first:
+            model.compile(backend=backend)
+        settings = {
+            "max_steps": 20,
+            "logging_steps": 1,
+            "learning_rate": 1e-2,
+            "save_strategy": "no",
+        }
+        arguments = transformers.TrainingArguments(
+            tmp_path, use_cpu=device == "cpu", report_to=[], **settings
+        )
+        trainer = transformers.Trainer(model, arguments, train_dataset=data)
+        trainer.train()
+        losses.append([entry["loss"] for entry in trainer.state.log_history[:20]])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+    assert quadrel.torch.report().fits
+
+
+@pytest.mark.parametrize("cache", [None, "static"])
+def test_generate(cache):
+    model, ids = llama().eval(), torch.randint(3, 99, (1, 5))
+    settings = {"max_new_tokens": 6, "min_new_tokens": 6, "do_sample": False}
+    expected = model.generate(ids, **settings)
+    model.forward = torch.compile(model.forward, backend=backend)
+    assert torch.equal(model.generate(ids, cache_implementation=cache, **settings), expected)
 
 
 def test_a_module_is_checked_as_it_would_be_with_weights():

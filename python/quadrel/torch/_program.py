@@ -1,0 +1,232 @@
+"""Runs one ATen graph, with a session for each set of sizes."""
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from quadrel import _arrays, _native
+from quadrel._errors import Error
+from quadrel._report import Report
+from quadrel._session import InferenceSession
+from quadrel.torch._importer import Importer
+from quadrel.torch._layout import Layout, Sizes
+from quadrel.torch._values import as_stored, host_array, stored_form
+
+_MOST_VARIANTS = 64
+_latest: list[InferenceSession] = []
+
+
+def report() -> Report:
+    """The report of the last compiled graph that ran, which may be a backward one."""
+    if not _latest:
+        raise Error("no compiled PyTorch code has run yet")
+    return _latest[0].report()
+
+
+class _Port:
+    """A tensor that a session reads or writes, with its axes in the order in which they lie."""
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        self.name, self.layout = name, layout
+        dtype, self._shape = stored_form(layout)
+        self._code = _arrays.code_of(dtype)
+        dense = torch.empty_permuted(layout.shape, layout.order, device="meta")
+        self._strides = dense.stride()
+        self.is_dense = all(
+            a == b or n == 1
+            for n, a, b in zip(layout.shape, self._strides, layout.strides, strict=True)
+        )
+
+    def allocate(self, device: torch.device) -> torch.Tensor:
+        strides = self.layout.strides if self.is_dense else self._strides
+        return torch.empty_strided(
+            self.layout.shape, strides, dtype=self.layout.dtype, device=device
+        )
+
+    def dense(self, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """The tensor itself, if the session can read it where it is."""
+        is_plain = not (tensor.is_conj() or tensor.is_neg())
+        if (
+            self.is_dense
+            and is_plain
+            and tensor.stride() == self.layout.strides
+            and tensor.device == device
+        ):
+            return tensor
+        return self.allocate(device).copy_(tensor.detach())
+
+    def on_gpu(self, dense: torch.Tensor, stream: int) -> _native.GpuArray:
+        return _native.GpuArray.at(
+            self._code, self._shape, dense.get_device(), dense.data_ptr(), stream
+        )
+
+
+class _Variant:
+    """The graph at one set of sizes.
+
+    The session gives one tensor for each storage that the results lie in. The results are views of
+    those and of the arguments, so they have eager's strides, and alias as they do there.
+    """
+
+    def __init__(self, program: "Program", arguments: Sequence[Any]) -> None:
+        placeholders = program.placeholders
+        importer = Importer(Sizes([node.meta.get("val") for node in placeholders], arguments))
+        traced = [node.meta.get("val") for node in program.module.graph.nodes]
+        gpus = [one.device for one in traced if isinstance(one, torch.Tensor) and one.is_cuda]
+        name = program.options.get("device") or (str(gpus[0]) if gpus else "sim")
+        self._device = torch.device("cpu" if name == "sim" else name)
+        if self._device.type == "cuda" and self._device.index is None:
+            self._device = torch.device("cuda", 0)
+
+        self._inputs: list[tuple[int, _Port]] = []
+        # While a frozen weight lives, no other tensor can take its address and pass for it.
+        self._frozen: list[torch.Tensor] = []
+        self._arguments: dict[Hashable, tuple[int, Layout]] = {}
+        values = [self._argument(importer, program, i, one) for i, one in enumerate(arguments)]
+        importer.run(program.module, values)
+        self._results = importer.result_layouts(program.module)
+
+        self._outputs: dict[Hashable, _Port] = {}
+        for result in self._results:
+            if (
+                isinstance(result, Layout)
+                and result.storage not in self._arguments.keys() | self._outputs.keys()
+            ):
+                value, layout = importer.bases[result.storage]
+                port = self._outputs[result.storage] = _Port(f"result{len(self._outputs)}", layout)
+                importer.builder.output(port.name, as_stored(value, layout))
+        self._is_random = importer.is_random
+        self._session = None
+        if self._outputs:
+            self._session = InferenceSession(
+                importer.builder.build(), **{**program.options, "device": name}
+            )
+
+    def _argument(self, importer: Importer, program: "Program", index: int, given: Any) -> Any:
+        if not isinstance(given, torch.Tensor):
+            return given
+        node = program.placeholders[index]
+        layout = importer.layout_of(node)
+        self._arguments[layout.storage] = index, layout
+        if node.name in program.frozen:
+            self._frozen.append(given.detach())
+            return importer.constant(node.name, given)
+        if not node.users or given.numel() == 0:
+            return importer.zeros(layout)
+        self._inputs.append((index, _Port(node.name, layout)))
+        # On a GPU every tensor is read where it lies, so there is nothing to keep.
+        return importer.parameter(
+            node.name, layout, node.name in program.weights and self._device.type == "cpu"
+        )
+
+    def _run(self, session: InferenceSession, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        inputs = [(port, port.dense(arguments[i], self._device)) for i, port in self._inputs]
+        outputs = [(port, port.allocate(self._device)) for port in self._outputs.values()]
+        feed = {}
+        if self._is_random:
+            feed[Importer.KEY] = torch.randint(2**62, (), device="cpu").numpy()
+        if self._device.type == "cpu":
+            found = session.run(
+                [port.name for port, _ in outputs],
+                feed | {port.name: host_array(one, port.layout) for port, one in inputs},
+            )
+            for (port, tensor), array in zip(outputs, found, strict=True):
+                host_array(tensor, port.layout)[...] = array
+        else:
+            # As for PyTorch's own kernels, the order of the stream keeps the memory valid.
+            stream = torch.cuda.current_stream(self._device).cuda_stream
+            reads, writes = (
+                {port.name: port.on_gpu(one, stream) for port, one in some}
+                for some in (inputs, outputs)
+            )
+            session._session.enqueue(reads, stream, session._model.feed(feed), writes)
+        _latest[:] = [session]
+        return [tensor for _, tensor in outputs]
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        bases = {}
+        made = [] if self._session is None else self._run(self._session, arguments)
+        for (storage, port), tensor in zip(self._outputs.items(), made, strict=True):
+            bases[storage] = (_laid_out(tensor, port.layout), port.layout)
+        results = []
+        for result in self._results:
+            if not isinstance(result, Layout):
+                results.append(result)
+            elif result.storage in bases:
+                results.append(_view(*bases[result.storage], result))
+            else:
+                index, layout = self._arguments[result.storage]
+                results.append(_view(_laid_out(arguments[index], layout), layout, result))
+        return results
+
+
+def _laid_out(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
+    """The tensor itself if it has those strides, and otherwise a copy that has."""
+    strides = zip(layout.shape, tensor.stride(), layout.strides, strict=True)
+    if tensor.device == layout.device and all(a == b or n <= 1 for n, a, b in strides):
+        return tensor
+    copy = torch.empty_strided(
+        layout.shape, layout.strides, dtype=layout.dtype, device=layout.device
+    )
+    distinct = tuple(slice(1 if stride == 0 else None) for stride in layout.strides)
+    copy[distinct].copy_(tensor[distinct])
+    return copy
+
+
+def _view(base: torch.Tensor, traced: Layout, wanted: Layout) -> torch.Tensor:
+    if wanted == traced:
+        return base
+    shift = (base.storage_offset() - traced.offset) * traced.dtype.itemsize // wanted.dtype.itemsize
+    offset = max(wanted.offset + shift, 0)
+    if wanted.dtype == traced.dtype:
+        view = base.as_strided(wanted.shape, wanted.strides, offset)
+        conjugates, negates = wanted.is_conj != traced.is_conj, wanted.is_neg != traced.is_neg
+    else:
+        view = base.new_empty(0, dtype=wanted.dtype)
+        view.set_(base.untyped_storage(), offset, wanted.shape, wanted.strides)
+        conjugates, negates = wanted.is_conj, wanted.is_neg
+    view = view.conj() if conjugates else view
+    return torch._neg_view(view) if negates else view
+
+
+class Program:
+    """What AOTAutograd calls. It takes its arguments as one list."""
+
+    def __init__(
+        self, module: Any, options: Mapping[str, Any], weights: set[str], frozen: set[str]
+    ) -> None:
+        self.module, self.options, self.weights, self.frozen = module, options, weights, frozen
+        self._boxed_call = True
+        self.placeholders = module.graph.find_nodes(op="placeholder")
+        traced = [node.meta.get("val") for node in self.placeholders]
+        # Dynamo's guards fix everything else about the arguments.
+        self._open = [
+            i
+            for i, one in enumerate(traced)
+            if not isinstance(one, torch.Tensor) or one._has_symbolic_sizes_strides
+        ]
+        self._folded = [i for i, node in enumerate(self.placeholders) if node.name in frozen]
+        self._variants: dict[Any, _Variant] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        sizes = [_sizes_of(arguments[i]) for i in self._open]
+        key = (*sizes, *(_identity_of(arguments[i]) for i in self._folded))
+        with self._lock:
+            variant = self._variants.pop(key, None) or _Variant(self, arguments)
+            self._variants[key] = variant
+            if len(self._variants) > (self.options.get("max_variants") or _MOST_VARIANTS):
+                del self._variants[next(iter(self._variants))]
+        return variant(arguments)
+
+
+def _sizes_of(argument: Any) -> Any:
+    is_tensor = isinstance(argument, torch.Tensor)
+    return (argument.shape, argument.stride(), argument.storage_offset()) if is_tensor else argument
+
+
+def _identity_of(weight: torch.Tensor) -> tuple[int, int]:
+    """It changes if another graph writes to a buffer that this one has frozen."""
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
