@@ -55,13 +55,10 @@ def test_gpt2_generates_onnx_runtimes_tokens_with_two_variants(tmp_path):
     )
     example = runpy.run_path(ROOT / "examples/gpt2/generate.py")
     session = quadrel.InferenceSession(path, state=example["STATE"])
-    tokens, variants = [], set()
-    for token in example["generate"](session, [5, 6, 7], 64):
-        tokens.append(token)
-        variants.add(str(session.report().to_dict()["options"]["shapes"]))
+    tokens = list(example["generate"](session, [5, 6, 7], 64))
     assert tokens == tokens_of_onnx_runtime(path, [5, 6, 7], 64)
     assert len(set(tokens)) > 8
-    assert len(variants) == 2
+    assert session.compile_count == 2
 
 
 PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("pytorch", "frameworks"))
