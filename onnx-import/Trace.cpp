@@ -2,6 +2,7 @@
 
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
 #include <set>
@@ -11,10 +12,6 @@ namespace {
 
 /// The largest constant that is computed on the host to find a shape.
 constexpr int64_t maxEvaluated = int64_t{1} << 28;
-
-template <typename... Ops> bool isAnyOf(const ir::Op &op) {
-  return (std::holds_alternative<Ops>(op) || ...);
-}
 
 bool isSmall(const TensorType &type) { return type.size() <= ir::Weight::smallSize; }
 

@@ -113,11 +113,6 @@ AttentionSteps decomposeAttention(const Attention &op, const std::vector<Value> 
           transpose(multiplyHeads(weights, transpose(operands[2], {0, 2, 1, 3})), {0, 2, 1, 3})};
 }
 
-bool isComposite(const Op &op) {
-  return std::holds_alternative<Softmax>(op) || std::holds_alternative<Norm>(op) ||
-         std::holds_alternative<Attention>(op);
-}
-
 Value decompose(const Op &composite, const std::vector<Value> &operands) {
   if (std::holds_alternative<Softmax>(composite))
     return decomposeSoftmax(operands[0]);

@@ -32,6 +32,14 @@ Needs findNeeds(const Function &whole, const std::vector<ValueId> &leaves,
 
 } // namespace
 
+std::vector<Function::Output> outputsOf(const std::vector<Value> &values) {
+  std::vector<Function::Output> outputs;
+  outputs.reserve(values.size());
+  for (const Value value : values)
+    outputs.push_back({.value = value.id});
+  return outputs;
+}
+
 std::vector<bool> neededLeaves(const Function &whole, const std::vector<ValueId> &leaves,
                                const std::vector<Function::Output> &outputs) {
   const Needs needs = findNeeds(whole, leaves, outputs);

@@ -5,6 +5,9 @@
 
 namespace quadrel::ir {
 
+/// The values as outputs with no names.
+std::vector<Function::Output> outputsOf(const std::vector<Value> &values);
+
 /// For each of `leaves`, whether `outputs` need it. Nothing behind a leaf is followed.
 std::vector<bool> neededLeaves(const Function &whole, const std::vector<ValueId> &leaves,
                                const std::vector<Function::Output> &outputs);

@@ -12,13 +12,6 @@ namespace {
 using detail::Site;
 using Outputs = std::vector<ir::Function::Output>;
 
-Outputs outputsOf(const std::vector<ir::Value> &values) {
-  Outputs outputs;
-  for (const ir::Value value : values)
-    outputs.push_back({.value = value.id});
-  return outputs;
-}
-
 /// Appends to `operands` what a scope has captured, in the order of its parameters.
 void appendCaptures(const detail::Scope &scope, std::vector<ir::Value> &operands) {
   operands.resize(scope.function.parameters().size());
@@ -41,7 +34,7 @@ Values loop(const Values &initial, const std::function<Value(const Values &)> &c
     if (next.size() != initial.size())
       fail("loop: it carries {} values, but its step gives {}", initial.size(), next.size());
     next.insert(next.begin(), condition(next));
-    outputs = outputsOf(site[next]);
+    outputs = ir::outputsOf(site[next]);
   });
   appendCaptures(*scope, operands);
   const auto body = ir::extract(scope->function, scope->function.parameters(), outputs);
@@ -83,8 +76,8 @@ Values branch(const Value &condition, const std::function<Values()> &ifTrue,
   Outputs whenTrue;
   Outputs whenFalse;
   const auto scope = site.nest([&] {
-    whenTrue = outputsOf(site[ifTrue()]);
-    whenFalse = outputsOf(site[ifFalse()]);
+    whenTrue = ir::outputsOf(site[ifTrue()]);
+    whenFalse = ir::outputsOf(site[ifFalse()]);
   });
   std::vector<ir::Value> arguments;
   appendCaptures(*scope, arguments);

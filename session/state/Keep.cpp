@@ -1,6 +1,7 @@
 #include "session/state/Keep.hpp"
 
 #include "lib/ir/Math.hpp"
+#include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -11,10 +12,6 @@ namespace {
 using frontend::Segment;
 using ir::Value;
 using ir::ValueId;
-
-template <typename... Ops> bool isAnyOf(const ir::Op &op) {
-  return (std::holds_alternative<Ops>(op) || ...);
-}
 
 /// Whether these values, and all that is made of them by views and scales, are read by products
 /// and by nothing else.

@@ -37,13 +37,6 @@ Values parametersLike(Function &function, const Values &like) {
   return parameters;
 }
 
-std::vector<Function::Output> outputsOf(const Values &values) {
-  std::vector<Function::Output> outputs;
-  for (const Value value : values)
-    outputs.push_back({.value = value.id});
-  return outputs;
-}
-
 std::shared_ptr<const Function> finished(const Function &function, const Values &outputs) {
   return extract(function, function.parameters(), outputsOf(outputs));
 }

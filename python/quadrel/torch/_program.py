@@ -92,7 +92,8 @@ class _Variant:
         for result in self._results:
             if (
                 isinstance(result, Layout)
-                and result.storage not in self._arguments.keys() | self._outputs.keys()
+                and result.storage not in self._arguments
+                and result.storage not in self._outputs
             ):
                 value, layout = importer.bases[result.storage]
                 port = self._outputs[result.storage] = _Port(f"result{len(self._outputs)}", layout)

@@ -1,5 +1,6 @@
 """How a tensor is held while a graph is imported. It has PyTorch's axes, and no strides."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -85,6 +86,10 @@ def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def widen(x: Value) -> Value:
     return ops.convert(x, widened(x.dtype))
+
+
+def flat(x: Value) -> Value:
+    return ops.reshape(x, [math.prod(x.shape)])
 
 
 def lifted(x: Value) -> Value:

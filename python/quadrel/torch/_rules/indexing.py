@@ -10,7 +10,7 @@ from quadrel import ops
 from quadrel._errors import Unsupported
 from quadrel.ops import Value
 from quadrel.torch._rules.table import Call, rule
-from quadrel.torch._values import inverse, is_float, lifted, move_axis, widen
+from quadrel.torch._values import flat, inverse, is_float, lifted, move_axis, widen
 
 
 def _checked(call: Call, index: Value, size: int, wraps: bool = False) -> Value:
@@ -20,10 +20,6 @@ def _checked(call: Call, index: Value, size: int, wraps: bool = False) -> Value:
         f"an index is out of range for an axis of size {size}",
     )
     return ops.select(index < 0, index + size, index) if wraps else index
-
-
-def _flat(x: Value) -> Value:
-    return ops.reshape(x, [math.prod(x.shape)])
 
 
 rule("embedding")(
@@ -193,13 +189,13 @@ def _index_put(
 
 @rule("masked_scatter")
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
-    mask = _flat(ops.broadcast(mask, call.shape))
+    mask = flat(ops.broadcast(mask, call.shape))
     counts = ops.scan("sum", ops.convert(mask, "i64"), 0)
     call.require(
         counts <= math.prod(source.shape), "the source has fewer elements than the mask picks"
     )
     return ops.select(
-        mask, ops.take(_flat(source), counts - 1, 0), _flat(ops.broadcast(x, call.shape))
+        mask, ops.take(flat(source), counts - 1, 0), flat(ops.broadcast(x, call.shape))
     )
 
 
@@ -207,10 +203,10 @@ def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
 def _masked_scatter_backward(
     call: Call, gradient: Value, mask: Value, shape: Sequence[int]
 ) -> Value:
-    mask = _flat(ops.broadcast(mask, gradient.shape))
+    mask = flat(ops.broadcast(mask, gradient.shape))
     places = ops.select(mask, ops.scan("sum", ops.convert(mask, "i64"), 0) - 1, -1)
     return ops.scatter(
-        call.builder.full(call.dtype, [math.prod(shape)], 0), places, _flat(gradient), 0
+        call.builder.full(call.dtype, [math.prod(shape)], 0), places, flat(gradient), 0
     )
 
 
@@ -243,13 +239,13 @@ rule("bucketize")(
 
 @rule("take")
 def _take(call: Call, x: Value, index: Value) -> Value:
-    return ops.take(_flat(x), _checked(call, index, math.prod(x.shape), wraps=True), 0)
+    return ops.take(flat(x), _checked(call, index, math.prod(x.shape), wraps=True), 0)
 
 
 @rule("put")
 def _put(call: Call, x: Value, index: Value, source: Value, adds: bool) -> Value:
-    index = _checked(call, _flat(index), math.prod(x.shape), wraps=True)
-    return _combined(call, _flat(x), index, _flat(source), 0, "sum" if adds else "replace")
+    index = _checked(call, flat(index), math.prod(x.shape), wraps=True)
+    return _combined(call, flat(x), index, flat(source), 0, "sum" if adds else "replace")
 
 
 @rule("repeat_interleave.Tensor")
@@ -265,7 +261,7 @@ def _owners(call: Call, counts: Value, size: int) -> Value:
 
 @rule("histc")
 def _histogram(call: Call, x: Value, bins: int, low: Any, high: Any) -> Value:
-    x = _flat(widen(x) if is_float(x.dtype) else ops.convert(x, "f64"))
+    x = flat(widen(x) if is_float(x.dtype) else ops.convert(x, "f64"))
     if low == high:
         low, high = ops.reduce("min", x), ops.reduce("max", x)
         low, high = ops.select(low == high, low - 1, low), ops.select(low == high, high + 1, high)

@@ -1,7 +1,6 @@
 """Operators that rearrange elements in a way that the shapes decide."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from quadrel._errors import Unsupported
 from quadrel.ops import Value
 from quadrel.torch._layout import Layout, low_bit_type
 from quadrel.torch._rules.table import Call, rule
-from quadrel.torch._values import Tensor, flip, lifted
+from quadrel.torch._values import Tensor, flat, flip, lifted
 
 # The importer gives a result its type and its shape, which is all that these change.
 RESHAPES = """view _unsafe_view reshape _reshape_alias squeeze unsqueeze expand alias detach clone
@@ -136,7 +135,7 @@ def as_strided(call: Call, _: Any, *view: Any) -> Tensor:
     elements = _elements_at(call, base, *view)
 
     def pick(part: Value) -> Value:
-        return ops.take(ops.reshape(part, [math.prod(base.shape)]), elements, 0)
+        return ops.take(flat(part), elements, 0)
 
     return pick(value) if isinstance(value, Value) else value.map(pick)
 
@@ -145,10 +144,7 @@ def as_strided(call: Call, _: Any, *view: Any) -> Tensor:
 def _as_strided_scatter(call: Call, x: Value, source: Value, *view: Any) -> Value:
     elements = _elements_at(call, call.layouts[0], *view)
     updates = ops.broadcast(ops.convert(source, x.dtype), elements.shape)
-    x, elements, updates = (
-        ops.reshape(one, [math.prod(one.shape)]) for one in (x, elements, updates)
-    )
-    return ops.scatter(x, elements, updates, 0)
+    return ops.scatter(flat(x), flat(elements), flat(updates), 0)
 
 
 rule("higher_order::cond")(
