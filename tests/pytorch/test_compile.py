@@ -282,6 +282,10 @@ def test_parameters_are_resident_on_the_simulator():
     assert cycles[0] == cycles[1]
 
 
+def test_the_device_may_be_spelled_as_for_a_session():
+    assert compiled(lambda x: -x, options={"device": "SIM"})(torch.ones(2)).tolist() == [-1, -1]
+
+
 def test_errors_name_the_operator_and_the_line():
     with pytest.raises(quadrel.Unsupported, match=r"aten\.linalg_matrix_exp.*test_compile\.py:\d+"):
         compiled(lambda x: x.matrix_exp())(torch.ones(2, 2))

@@ -26,7 +26,9 @@ def backend(
     """`options` are `freeze` and the keywords of InferenceSession. Every `mode` is the same."""
     keywords = dict(options or {})
     freeze = bool(keywords.pop("freeze", False))
-    native_options(keywords, _native.Options())
+    checked = native_options(keywords, _native.Options())
+    if keywords.get("device"):
+        keywords["device"] = checked.device
     # The names of the placeholders that are a module's parameters and buffers. A backward graph
     # has them under the same names.
     weights: set[str] = set()
