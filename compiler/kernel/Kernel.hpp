@@ -83,8 +83,12 @@ struct Assemble {
 /// A call between the processes that each run one part of a sharded program. It has no fused work.
 /// Its input is the whole of a tensor, and is missing where this process only receives. Its result
 /// lies in memory of its own, and that of a Send holds nothing. Such calls keep their order.
+///
+/// Replicas on tiles all run one program, and call within groups of G whose numbers are `peer`
+/// apart. The result is [A, G, C], and has what member j sent at index j. An AllGather sends
+/// [A, 1, C] to every member, and an AllToAll sends index j of [A, G, C] to member j.
 struct Communicate {
-  enum class Kind : std::uint8_t { AllReduce, AllGather, Broadcast, Send, Receive };
+  enum class Kind : std::uint8_t { AllReduce, AllGather, Broadcast, Send, Receive, AllToAll };
   Kind kind = Kind::AllReduce;
   /// The other process, or the root of a broadcast.
   int64_t peer = 0;

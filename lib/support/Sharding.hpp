@@ -15,7 +15,8 @@ struct Sharding {
   int64_t shares = 1;
   /// The parts in which a share goes down its stages.
   int64_t microBatches = 1;
-  /// Copies of all that, which take whole runs in turn. Only the first is compiled and simulated.
+  /// Copies of all that, of which only the first is compiled. They take whole runs in turn, or in a
+  /// step of training divide its batch.
   int64_t replicas = 1;
 
   int64_t chips() const { return stages * ways * shares; }

@@ -129,6 +129,11 @@ struct Remote {
   int64_t tag = 0;
   /// For a Home.
   int64_t parameter = 0;
+  /// If not 0, a message has no `peer`. It is between this chip and its counterparts in a group of
+  /// replicas, whose numbers are so far apart. The one that comes in is [A, G, C], with what member
+  /// j sent at index j. The one that goes out has the same tag, and is either [A, 1, C], for every
+  /// member, or [A, G, C], with what is for member j at index j.
+  int64_t replicaStride = 0;
 
   int64_t bytes() const { return layout.blockElements() * sizeOf(type); }
 };
