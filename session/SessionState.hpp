@@ -41,7 +41,8 @@ public:
   /// others. It leaves in `run` what it used.
   std::vector<Data> run(session::Call &call, const Inputs &inputs, session::StateStore::Step *step,
                         Run &run, const Observer &observe = {});
-  void prepare(const Sizes &sizes, const Inputs &inputs);
+  /// Compiles the first segment for those sizes, and gives the run that would use it.
+  Run prepare(const Sizes &sizes, const Inputs &inputs);
 
   /// A store that starts empty, apart from the session's own.
   std::unique_ptr<session::StateStore> newStore() const;

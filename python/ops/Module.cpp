@@ -179,12 +179,17 @@ void bindDevice(py::module_ &module) {
   py::class_<Buffer> buffer(module, "_Buffer");
   bindType(buffer, "Buffer");
   buffer.def("read", &Buffer::read, WithoutGil()).def("write", &Buffer::write, WithoutGil());
+  buffer.def("clone", &Buffer::clone, WithoutGil());
   const auto run = [](const Executable &self, const std::map<std::string, Array> &inputs,
                       const Buffers &buffers) {
     return interruptibly([&] { return self.run({inputs.begin(), inputs.end()}, buffers); });
   };
   py::class_<Executable>(module, "_Executable")
       .def("run", run)
+      .def("enqueue",
+           [](const Executable &self, const std::vector<Buffer> &arguments) {
+             return interruptibly([&] { return self.enqueue(arguments); });
+           })
       .def("compile_count", &Executable::compileCount)
       .def("report", &Executable::report, WithoutGil());
   py::class_<Device>(module, "_Device")
@@ -194,9 +199,16 @@ void bindDevice(py::module_ &module) {
       }))
       .def("allocate", &Device::allocate, WithoutGil())
       .def("upload", &Device::upload, WithoutGil())
-      .def("compile", [](const Device &self, const Model &model) {
-        return interruptibly([&] { return self.compile(model); });
-      });
+      .def("compile",
+           [](const Device &self, const Model &model) {
+             return interruptibly([&] { return self.compile(model); });
+           })
+      .def("compile_over_buffers",
+           [](const Device &self, const Model &model, const Donations &donations) {
+             return interruptibly([&] { return self.compileOverBuffers(model, donations); });
+           })
+      .def("synchronize", [](const Device &self) { self.mark().wait(); }, WithoutGil());
+  module.def("_over_buffers", &overBuffers);
 }
 
 } // namespace

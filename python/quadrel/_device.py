@@ -40,6 +40,10 @@ class Buffer:
         """Replaces the contents, which keep their type and shape. It costs no compile."""
         self._native.write(_arrays.to_native("values", values, self.dtype))
 
+    def clone(self) -> Buffer:
+        """Another buffer with the same contents."""
+        return Buffer(self._native.clone())
+
     def __repr__(self) -> str:
         return repr(self._native)
 
@@ -62,6 +66,17 @@ class Executable:
         given = {name: one for name, one in arguments.items() if name not in buffers}
         inputs = {name: one for name, one in self._model.feed(given).items() if one is not None}
         return [_arrays.from_native(output) for output in self._native.run(inputs, buffers)]
+
+    def enqueue(self, arguments: Sequence[Buffer]) -> list[Buffer]:
+        """Takes a Buffer for each input and gives one for each output, in order, without waiting.
+
+        An output that updates an input refers to that input's tensor.
+        """
+        try:
+            buffers = [argument._native for argument in arguments]
+        except (AttributeError, TypeError):
+            raise InputError("enqueue takes a list with a Buffer for each input") from None
+        return list(map(Buffer, self._native.enqueue(buffers)))
 
     @property
     def compile_count(self) -> int:
@@ -90,3 +105,18 @@ class Device:
         """Compiles what a Builder made, or a file, at once."""
         loaded = Model(model)
         return Executable(loaded, self._native.compile(loaded.native))
+
+    def compile_over_buffers(
+        self, model: ModelSource, donations: Mapping[int, int] | None = None
+    ) -> Executable:
+        """As `compile`, for `enqueue`, with no argument or result passing through the host.
+
+        `donations` go from an output's number to that of the input whose buffer it takes over.
+        """
+        loaded = Model(model)
+        native = self._native.compile_over_buffers(loaded.native, dict(donations or {}))
+        return Executable(loaded, native)
+
+    def synchronize(self) -> None:
+        """Waits for all that has been enqueued."""
+        self._native.synchronize()

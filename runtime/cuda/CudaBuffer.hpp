@@ -11,6 +11,9 @@ class CudaBuffer final : public Buffer {
 public:
   /// Zeros. Throws a DeviceError if the GPU has no room.
   CudaBuffer(TensorType type, int gpu);
+  /// The array's own memory, which is also ordered with the array's stream.
+  explicit CudaBuffer(GpuArray array)
+      : Buffer({array.type(), array.shape()}), array_(std::move(array)) {}
 
   void write(const Array &array) override { array_.write(array); }
   Array read() const override { return array_.read(); }

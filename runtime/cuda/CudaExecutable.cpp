@@ -351,6 +351,35 @@ void CudaExecutable::enqueue(const StreamRun &run, GpuStream handle) {
   });
 }
 
+void CudaExecutable::enqueueOver(const StreamRun &run, GpuStream handle) {
+  const cuda::Program &program = *state_->program;
+  Handle context = state_->site.context;
+  const ContextScope scope(context);
+  const Stream stream(handle);
+  const auto buffers = std::make_shared<BoundBuffers>();
+  buffers->entries.reserve(program.inputs.size());
+  for (size_t i = 0; i < program.inputs.size(); ++i)
+    if (const cuda::Port &port = program.inputs[i]; port.isBound() && port.address)
+      buffers->entries.push_back(
+          {port.address->buffer, run.inputs[i], port.role == ir::ParameterRole::Mutable});
+  const StreamRun ordered{.inputs = unboundOf(run.inputs, program.inputs),
+                          .outputs = unboundOf(run.outputs, program.outputs),
+                          .checksBefore = run.checksBefore,
+                          .checksAfter = run.checksAfter,
+                          .log = run.log};
+  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults) {
+    const State::Turn turn(*state_);
+    return state_->launch(run, *buffers, faults, stream);
+  });
+  buffers->entries.clear();
+}
+
+bool CudaExecutable::canMove(std::size_t parameter) const {
+  const std::optional<cuda::Address> &address = state_->program->inputs.at(parameter).address;
+  const State::Turn turn(*state_);
+  return !address || state_->instance().graph.canMove(address->buffer);
+}
+
 std::vector<Array> CudaExecutable::run(const std::vector<Array> &inputs) {
   const cuda::Program &program = *state_->program;
   const ContextScope scope(state_->site.context);

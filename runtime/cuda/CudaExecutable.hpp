@@ -78,6 +78,11 @@ public:
   /// keeps them until it has finished. If the stream is capturing, the caller's graph keeps all
   /// that it needs.
   void enqueue(const StreamRun &run, GpuStream stream);
+  /// As enqueue(), with the run's own inputs in place of the buffers that are bound. It does not
+  /// retain those, so whatever next uses their memory must follow it on the same stream.
+  void enqueueOver(const StreamRun &run, GpuStream stream);
+  /// Whether a parameter's buffer can change without the graph being built again.
+  bool canMove(std::size_t parameter) const;
   /// Tunes a device that was made without. Its inputs, outputs and buffers are kept.
   void tune();
   /// Runs the program to time its kernels. Its inputs, outputs and buffers are kept.

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <list>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -26,17 +27,12 @@ public:
   /// The lowest that fits, so that like runs get like addresses.
   Block take(int64_t bytes, Handle context, std::optional<uint64_t> stream) {
     const std::scoped_lock lock(mutex_);
-    auto best = idle_.end();
-    for (auto block = idle_.begin(); block != idle_.end(); ++block)
-      if ((*block)->bytes == bytes && (*block)->context == context && !(*block)->isShared &&
-          (!(*block)->stream || (*block)->stream == stream) &&
-          (best == idle_.end() || (*block)->memory.address() < (*best)->memory.address()))
-        best = block;
-    if (best == idle_.end())
-      return nullptr;
-    Block block = std::move(*best);
-    idle_.erase(best);
-    return block;
+    for (auto entry = index_.lower_bound({bytes, 0});
+         entry != index_.end() && entry->first.first == bytes; ++entry)
+      if (const Block &block = *entry->second; block->context == context && !block->isShared &&
+                                               (!block->stream || block->stream == stream))
+        return remove(entry->second);
+    return nullptr;
   }
 
   /// Makes the shared blocks fit for use again, if enough have gathered, besides one of `bytes`, to
@@ -45,7 +41,7 @@ public:
     const auto isShared = [&](const Block &block) {
       return block->isShared && block->context == context;
     };
-    std::list<Block> shared;
+    std::vector<Block> shared;
     std::unique_lock lock(mutex_);
     int64_t total = 0;
     size_t count = 0;
@@ -54,50 +50,72 @@ public:
         total += block->bytes;
         ++count;
       }
-    if (total - bytes < leastRoom / 2 && count < mostBlocks / 4)
+    if (total - bytes < leastRoom / 2 && count < leastBlocks / 4)
       return false;
     for (auto block = idle_.begin(); block != idle_.end();)
       if (const auto at = block++; isShared(*at))
-        shared.splice(shared.end(), idle_, at);
+        shared.push_back(remove(at));
     lock.unlock();
     synchronizeContext();
-    for (const Block &block : shared) {
+    lock.lock();
+    for (Block &block : shared) {
       block->isShared = false;
       block->stream.reset();
+      add(std::move(block));
     }
-    lock.lock();
-    idle_.splice(idle_.begin(), shared);
     return true;
   }
 
   void keep(Block block) {
-    std::list<Block> dropped;
+    std::vector<Block> dropped;
     const std::scoped_lock lock(mutex_);
-    idle_.push_front(std::move(block));
-    int64_t largest = 0;
-    int64_t total = 0;
-    for (const Block &idle : idle_) {
-      largest = std::max(largest, idle->bytes);
-      total += idle->bytes;
-    }
-    while (total > leastRoom + (2 * largest) || idle_.size() > mostBlocks) {
-      total -= idle_.back()->bytes;
-      dropped.splice(dropped.end(), idle_, std::prev(idle_.end()));
-    }
+    add(std::move(block));
+    const int64_t largest = index_.rbegin()->first.first;
+    while (idleBytes_ > leastRoom + (2 * std::max(largest, runBytes_)) ||
+           idle_.size() > leastBlocks + (2 * runBlocks_))
+      dropped.push_back(remove(std::prev(idle_.end())));
+  }
+
+  void widen(int64_t bytes, size_t blocks) {
+    const std::scoped_lock lock(mutex_);
+    runBytes_ = std::max(runBytes_, bytes);
+    runBlocks_ = std::max(runBlocks_, blocks);
   }
 
   std::list<Block> takeAll() {
     const std::scoped_lock lock(mutex_);
+    index_.clear();
+    idleBytes_ = 0;
     return std::exchange(idle_, {});
   }
 
 private:
   static constexpr int64_t leastRoom = int64_t{128} << 20;
-  static constexpr size_t mostBlocks = 1024;
+  static constexpr size_t leastBlocks = 1024;
+
+  void add(Block block) {
+    idleBytes_ += block->bytes;
+    idle_.push_front(std::move(block));
+    index_[{idle_.front()->bytes, idle_.front()->memory.address()}] = idle_.begin();
+  }
+
+  Block remove(std::list<Block>::iterator at) {
+    Block block = std::move(*at);
+    idle_.erase(at);
+    index_.erase({block->bytes, block->memory.address()});
+    idleBytes_ -= block->bytes;
+    return block;
+  }
 
   std::mutex mutex_;
   /// The most recently used comes first.
   std::list<Block> idle_;
+  /// The same, by size and address.
+  std::map<std::pair<int64_t, DevicePointer>, std::list<Block>::iterator> index_;
+  int64_t idleBytes_ = 0;
+  /// The most that the results of one run take.
+  int64_t runBytes_ = 0;
+  size_t runBlocks_ = 0;
 };
 
 /// It is never destroyed: at exit, the driver may be gone, or an array still alive.
@@ -122,6 +140,8 @@ std::shared_ptr<const PooledBlock> pooledBlock(int64_t bytes, Handle context,
   block->stream = id;
   return {block.release(), [](PooledBlock *idle) { pool().keep(Block(idle)); }};
 }
+
+void widenPool(int64_t bytes, size_t blocks) { pool().widen(bytes, blocks); }
 
 bool emptyPool() { return !pool().takeAll().empty(); }
 

@@ -21,6 +21,8 @@ struct PooledBlock {
 
 /// Safe from many threads.
 std::shared_ptr<const PooledBlock> pooledBlock(int64_t bytes, Handle context, const Stream &stream);
+/// From now on it has room for the idle results of a run that gives this many bytes and blocks.
+void widenPool(int64_t bytes, size_t blocks);
 /// Frees every block that is not in use, and says whether there was one.
 bool emptyPool();
 

@@ -2,97 +2,96 @@
 
 #include "lib/frontend/ModelState.hpp"
 #include "lib/ir/Checks.hpp"
+#include "runtime/cuda/CopyCorner.hpp"
+#include "runtime/cuda/CudaBuffer.hpp"
+#include "runtime/cuda/Resources.hpp"
 #include "session/Options.hpp"
-#include "session/SessionState.hpp"
+#include "session/core/DeviceState.hpp"
+#include "session/core/OverBuffers.hpp"
 
 namespace quadrel::core {
 namespace detail {
 
-struct DeviceState {
-  SessionOptions options;
-  std::shared_ptr<session::Device> device = session::openDevice(session::resolve(options));
-  /// Held while any buffer is in use.
-  std::mutex mutex;
+/// An event of a GPU's. On tiles a run is over when its call returns, so there is none.
+struct EventState {
+  explicit EventState(int gpu) : context(runtime::primaryContext(gpu)) {
+    const runtime::ContextScope scope(context);
+    event.emplace().record(runtime::Stream(deviceStream));
+  }
+
+  runtime::Handle context;
+  std::optional<runtime::Event> event;
 };
 
-struct BufferState {
-  std::shared_ptr<DeviceState> owner;
-  std::shared_ptr<runtime::Buffer> buffer;
-};
+DeviceState::DeviceState(SessionOptions given)
+    : options(std::move(given)), device(session::openDevice(session::resolve(options))),
+      gpu(session::gpuOrdinal(options)) {}
 
-struct ExecutableState {
-  ExecutableState(const Model &model, std::shared_ptr<DeviceState> device)
-      : owner(std::move(device)), session(model, owner->options, owner->device) {}
+std::shared_ptr<runtime::Buffer> DeviceState::allocate(const TensorType &type) const {
+  return type.size() > 0 ? device->allocate({frontend::carrierOf(type.dtype), type.shape})
+                         : nullptr;
+}
 
-  std::shared_ptr<DeviceState> owner;
-  quadrel::detail::SessionState session;
-};
+std::shared_ptr<runtime::Buffer> DeviceState::upload(const Array &array) const {
+  if (array.size() == 0)
+    return nullptr;
+  const Array carried = array.viewAs(frontend::carrierOf(array.type()), array.shape());
+  // Pooled memory costs no wait for the GPU when it is let go.
+  std::shared_ptr<runtime::Buffer> buffer =
+      gpu ? std::make_shared<runtime::CudaBuffer>(
+                GpuArray(carried.type(), carried.shape(), *gpu, deviceStream))
+          : allocate({array.type(), array.shape()});
+  buffer->write(carried);
+  return buffer;
+}
 
 } // namespace detail
 
-namespace {
-
-/// Each resident parameter has a buffer, and one that is written is no other parameter's.
-void checkBuffers(const Model &model, const session::StatePlan &plan,
-                  const session::GivenBuffers &buffers) {
-  std::map<const runtime::Buffer *, int64_t> uses;
-  for (const auto &[input, buffer] : buffers) {
-    if (!frontEndOf(model).inputs()[input].isResident)
-      fail("input '{}' is not resident, so it takes an array and no buffer",
-           model.inputs()[input].name);
-    ++uses[buffer.get()];
-  }
-  for (const session::StateLink &link : plan.links) {
-    const std::string &name = model.inputs()[link.input].name;
-    if (!buffers.contains(link.input))
-      fail("the resident parameter '{}' needs a buffer", name);
-    if (link.output && uses[buffers.at(link.input).get()] > 1)
-      fail("the run updates '{}', so its buffer cannot serve another parameter too", name);
-  }
-}
-
-} // namespace
-
-DType Buffer::dtype() const { return state_->buffer->type().dtype; }
-const Shape &Buffer::shape() const { return state_->buffer->type().shape; }
+DType Buffer::dtype() const { return state_->type.dtype; }
+const Shape &Buffer::shape() const { return state_->type.shape; }
 
 Array Buffer::read() const {
+  if (!state_->buffer)
+    return {dtype(), shape()};
   const std::lock_guard lock(state_->owner->mutex);
-  return state_->buffer->read();
+  return state_->buffer->read().viewAs(dtype(), shape());
 }
 
 void Buffer::write(const Array &array) const {
-  if (const TensorType given{array.type(), array.shape()}; given != state_->buffer->type())
-    fail("a buffer of {} cannot take an array of {}", toString(state_->buffer->type()),
-         toString(given));
+  if (const TensorType given{array.type(), array.shape()}; given != state_->type)
+    fail("a buffer of {} cannot take an array of {}", toString(state_->type), toString(given));
   const std::lock_guard lock(state_->owner->mutex);
-  state_->buffer->write(array);
+  if (state_->buffer)
+    state_->buffer->write(array.viewAs(state_->buffer->type().dtype, shape()));
 }
 
-std::vector<Array> Executable::run(const Inputs &inputs, const Buffers &buffers) const {
-  session::GivenBuffers given;
-  for (const auto &[name, buffer] : buffers) {
-    if (buffer.state_->owner != state_->owner)
-      fail("the buffer for '{}' is of another Device", name);
-    if (inputs.contains(name))
-      fail("'{}' is given both an array and a buffer", name);
-    given[model().inputIndex(name)] = buffer.state_->buffer;
+Buffer Buffer::clone() const {
+  const auto copy = std::make_shared<detail::BufferState>(state_->owner, state_->type, nullptr);
+  if (const auto *onGpu = dynamic_cast<const runtime::CudaBuffer *>(state_->buffer.get())) {
+    const GpuArray &from = onGpu->array();
+    const GpuArray to(from.type(), from.shape(), from.gpu(), detail::deviceStream);
+    const std::lock_guard lock(state_->owner->mutex);
+    runtime::copyCorner(from, to, detail::deviceStream);
+    copy->buffer = std::make_shared<runtime::CudaBuffer>(to);
+  } else {
+    copy->buffer = state_->owner->upload(read());
   }
-  checkBuffers(model(), state_->session.plan(), given);
-
-  const std::lock_guard lock(state_->owner->mutex);
-  session::HostCall call;
-  const std::vector<Data> outputs = state_->session.run(call, inputs, given);
-  std::vector<Array> arrays;
-  for (size_t i = 0; i < outputs.size(); ++i)
-    if (!frontEndOf(model()).outputs()[i].overwrites)
-      arrays.push_back(outputs[i].tensor());
-  return arrays;
+  return Buffer(copy);
 }
 
-const Model &Executable::model() const { return state_->session.model(); }
-int64_t Executable::compileCount() const { return state_->session.compileCount(); }
-Report Executable::report() const { return state_->session.lastReport(); }
+bool Event::hasHappened() const {
+  if (!state_)
+    return true;
+  const runtime::ContextScope scope(state_->context);
+  return state_->event->hasHappened();
+}
+
+void Event::wait() const {
+  if (!state_)
+    return;
+  const runtime::ContextScope scope(state_->context);
+  state_->event->synchronize();
+}
 
 Device::Device(const SessionOptions &options) {
   if (!options.state.empty())
@@ -101,28 +100,27 @@ Device::Device(const SessionOptions &options) {
 }
 
 Buffer Device::allocate(DType type, const Shape &shape) const {
-  ir::checkType("buffer", type, ir::TypeClass::Computable);
   ir::checkShape("buffer", shape);
-  if (elementCount(shape) == 0)
-    fail("a buffer cannot be empty, as {} is", toString(shape));
-  return Buffer(
-      std::make_shared<detail::BufferState>(state_, state_->device->allocate({type, shape})));
+  const TensorType tensor{type, shape};
+  return Buffer(std::make_shared<detail::BufferState>(state_, tensor, state_->allocate(tensor)));
 }
 
 Buffer Device::upload(const Array &array) const {
-  Buffer buffer = allocate(array.type(), array.shape());
-  buffer.write(array);
-  return buffer;
+  return Buffer(std::make_shared<detail::BufferState>(
+      state_, TensorType{array.type(), array.shape()}, state_->upload(array)));
 }
 
 Executable Device::compile(const Model &model) const {
-  for (const frontend::Port &output : frontEndOf(model).outputs())
-    if (output.isSequence || output.isOptional)
-      fail<Unsupported>("an Executable gives tensors alone, and output '{}' is a {}; use a Session",
-                        output.name, output.typeName);
-  auto executable = std::make_shared<detail::ExecutableState>(model, state_);
-  executable->session.prepare({}, {});
-  return Executable(std::move(executable));
+  return Executable(detail::compile(model, state_));
+}
+
+// A GPU writes an ordinary output to a new buffer, wherever that lies.
+Executable Device::compileOverBuffers(const Model &model, const Donations &donations) const {
+  return compile(detail::withResidentInputs(model, donations, !state_->gpu));
+}
+
+Event Device::mark() const {
+  return Event(state_->gpu ? std::make_shared<detail::EventState>(*state_->gpu) : nullptr);
 }
 
 } // namespace quadrel::core

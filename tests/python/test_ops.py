@@ -319,6 +319,52 @@ def test_no_weight_passes_through_the_host():
     assert report["cycles"]["host"] == quadrel.check(alone).to_dict()["cycles"]["host"]
 
 
+def test_enqueue_keeps_arguments_and_results_on_the_device(device):
+    builder = ops.Builder()
+    x, total = builder.input("x", "f32", [4, 8]), builder.resident("total", "f32", [4, 8])
+    builder.output("twice", 2 * x)
+    builder.output("nothing", builder.full("i32", [0, 3], 0))
+    builder.update(total, total + x)
+    builder.require(x < 1000, "x is too large")
+    on = ops.Device(device=device)
+    step = on.compile(builder.build())
+    x, _, total = step.enqueue([on.upload(normal(4, 8))])
+    first = total.clone()
+    for _ in range(3):
+        x, nothing, _ = step.enqueue([x, total])
+    on.synchronize()
+    assert_close([one.read() for one in (first, x, total)], [n * normal(4, 8) for n in (1, 16, 15)])
+    assert nothing.read().shape == (0, 3)
+    for arguments, words in [
+        ([], "missing input: 'x'"),
+        ([x, x], "cannot serve another parameter"),
+        ([x, nothing], "input 'total': expected f32.4x8., found i32.0x3."),
+        ([normal(4, 8)], "takes a list with a Buffer"),
+        ([on.upload(np.full((4, 8), 1e4, np.float32))], "x is too large"),
+    ]:
+        with pytest.raises(quadrel.InputError, match=words):
+            step.enqueue(arguments)[0].read()
+
+
+def test_any_model_runs_over_buffers_and_takes_donations(device):
+    model, _ = build(lambda x, w: [ops.tanh(x @ w), w * 0.5, x], normal(64, 64), normal(64, 64))
+    on = ops.Device(device=device)
+    step = on.compile_over_buffers(model, {1: 1})
+    expected, w = normal(64, 64), on.upload(normal(64, 64))
+    # Arguments at new addresses, and then at one.
+    given = [on.upload(normal(64, 64, seed=seed) / 8) for seed in range(4)]
+    for x in given + given[-1:] * 10:
+        y, _, same = step.enqueue([x, w])
+        assert_close([y.read(), same.read()], [np.tanh(x.read() @ expected), x.read()])
+        expected = expected / 2
+    assert_close([w.read()], [expected])
+    assert step.compile_count == 1
+    if device == "sim":
+        assert step.report().to_dict()["cycles"]["host"] == 0
+    with pytest.raises(quadrel.InputError, match="output 0 cannot take over the buffer of input 2"):
+        on.compile_over_buffers(model, {0: 2})
+
+
 def test_a_session_keeps_resident_parameters_as_state(device, tmp_path):
     quadrel.compile(descent(), tmp_path / "step.qdx")
     session = quadrel.InferenceSession(tmp_path / "step.qdx", device=device)

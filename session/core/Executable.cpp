@@ -1,0 +1,237 @@
+#include "lib/frontend/ModelState.hpp"
+#include "lib/support/Fail.hpp"
+#include "session/RandomSeed.hpp"
+#include "session/SessionState.hpp"
+#include "session/core/DeviceState.hpp"
+
+#include <algorithm>
+
+namespace quadrel::core {
+namespace {
+
+using Source = frontend::Segment::Source;
+
+/// How enqueue() passes its arguments to a variant, and what it gives back.
+struct Signature {
+  struct Input {
+    /// Missing for an input that was compiled with its default.
+    std::optional<TensorType> type;
+    bool isUpdated = false;
+  };
+  struct Output {
+    TensorType type;
+    /// The input that it updates.
+    std::optional<size_t> input;
+  };
+
+  explicit Signature(const frontend::Segment &segment) {
+    for (const Data &input : segment.key.inputs)
+      inputs.push_back({input.isTensor() ? std::optional(TensorType{input.tensor().type(),
+                                                                    input.tensor().shape()})
+                                         : std::nullopt});
+    const ir::Function &function = segment.function();
+    for (int64_t i = 0; i < std::ssize(segment.outputs); ++i) {
+      const Shape &shape = function.type(function.outputs()[i].value).shape;
+      Output &output = outputs.emplace_back(TensorType{segment.outputs[i].types.front(), shape});
+      if (const auto update = segment.module.updates.find(i);
+          update != segment.module.updates.end()) {
+        output.input = segment.parameters[update->second].index;
+        inputs[*output.input].isUpdated = true;
+      }
+    }
+  }
+
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+};
+
+void requireStatic(const session::Variant &variant) {
+  if (const auto &decision = variant.segment.decision)
+    fail<Unsupported>("{}: data decides a size there, so the model cannot be enqueued; use run",
+                      decision->node);
+  const auto moves = [](const session::KeptState::Link &link) {
+    return link.before && link.after && link.before != link.after;
+  };
+  if (variant.segment.key.growth || std::ranges::any_of(variant.kept.links, moves))
+    fail<Unsupported>("the model's state changes its shape, so it cannot be enqueued; use run");
+}
+
+/// Each resident parameter has a buffer, and one that is written is no other parameter's.
+void checkBuffers(const Model &model, const session::StatePlan &plan,
+                  const session::GivenBuffers &buffers) {
+  std::map<const runtime::Buffer *, int64_t> uses;
+  for (const auto &[input, buffer] : buffers) {
+    if (!frontEndOf(model).inputs()[input].isResident)
+      fail("input '{}' is not resident, so it takes an array and no buffer",
+           model.inputs()[input].name);
+    ++uses[buffer.get()];
+  }
+  for (const session::StateLink &link : plan.links) {
+    const std::string &name = model.inputs()[link.input].name;
+    if (!buffers.contains(link.input))
+      fail("the resident parameter '{}' needs a buffer", name);
+    if (link.output && uses[buffers.at(link.input).get()] > 1)
+      fail("the run updates '{}', so its buffer cannot serve another parameter too", name);
+  }
+}
+
+} // namespace
+
+namespace detail {
+
+struct ExecutableState {
+  using Arguments = std::vector<std::shared_ptr<BufferState>>;
+
+  ExecutableState(const Model &model, std::shared_ptr<DeviceState> device)
+      : owner(std::move(device)), session(model, owner->options, owner->device),
+        prepared(session.prepare({}, {})), signature(prepared.variant->segment) {}
+
+  const std::string &nameOf(size_t input) const { return session.model().inputs()[input].name; }
+
+  /// Checks the arguments, and adds those that were left out.
+  void complete(Arguments &arguments) const {
+    if (arguments.size() > signature.inputs.size())
+      fail("expected at most {} arguments, found {}", signature.inputs.size(), arguments.size());
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const std::optional<TensorType> &type = signature.inputs[i].type;
+      if (arguments[i]->owner != owner)
+        fail("the buffer for '{}' is of another Device", nameOf(i));
+      if (arguments[i]->type != type)
+        fail("input '{}': expected {}, found {}", nameOf(i), type ? toString(*type) : "its default",
+             toString(arguments[i]->type));
+    }
+    requireDistinct(arguments);
+    for (size_t i = arguments.size(); i < signature.inputs.size(); ++i) {
+      const auto &[type, isUpdated] = signature.inputs[i];
+      if (type && !isUpdated)
+        fail("missing input: '{}'", nameOf(i));
+      arguments.push_back(type ? std::make_shared<BufferState>(owner, *type, owner->allocate(*type))
+                               : nullptr);
+    }
+  }
+
+  void requireDistinct(const Arguments &arguments) const {
+    if (std::ranges::none_of(signature.inputs, &Signature::Input::isUpdated))
+      return;
+    std::vector<std::pair<const BufferState *, size_t>> uses(arguments.size());
+    for (size_t i = 0; i < arguments.size(); ++i)
+      uses[i] = {arguments[i].get(), i};
+    std::ranges::sort(uses);
+    for (size_t i = 1; i < uses.size(); ++i)
+      for (const size_t input : {uses[i - 1].second, uses[i].second})
+        if (uses[i - 1].first == uses[i].first && signature.inputs[input].isUpdated)
+          fail("the run updates '{}', so its buffer cannot serve another parameter too",
+               nameOf(input));
+  }
+
+  /// An ordinary input's indices are checked on the host, so such a run waits for its arguments.
+  void checkIndices(const Arguments &arguments) const {
+    const frontend::Segment &segment = prepared.variant->segment;
+    if (segment.indexChecks.empty())
+      return;
+    frontend::Bindings bindings{.inputs = segment.key.inputs};
+    for (const frontend::Segment::IndexCheck &check : segment.indexChecks)
+      if (const auto &buffer = arguments[check.source.index]->buffer)
+        bindings.inputs[check.source.index] = buffer->read();
+    segment.checkIndices(bindings);
+  }
+
+  /// The caller holds the device's lock.
+  Launcher::Buffers launch(const Arguments &arguments) {
+    session::Variant &variant = *prepared.variant;
+    const std::lock_guard lock(variant.mutex);
+    if (!launcher) {
+      requireStatic(variant);
+      launcher = owner->gpu ? makeGpuLauncher(variant, *owner->gpu)
+                            : makeTileLauncher(variant, *owner->device);
+      seed = session::sessionSeed(session.options());
+    }
+    checkIndices(arguments);
+    const std::vector<Source> &sources = variant.segment.parameters;
+    Launcher::Buffers parameters(sources.size());
+    for (size_t i = 0; i < sources.size(); ++i)
+      parameters[i] = sources[i].kind == Source::Kind::Input
+                          ? arguments[sources[i].index]->buffer
+                          : owner->upload(variant.segment.argument(
+                                i, {.run = enqueued, .seed = seed ? *seed : session::drawSeed()}));
+    ++enqueued;
+    lastWasEnqueued = true;
+    return launcher->launch(parameters);
+  }
+
+  std::shared_ptr<DeviceState> owner;
+  quadrel::detail::SessionState session;
+  quadrel::detail::SessionState::Run prepared;
+  Signature signature;
+  /// These are set by the first enqueue().
+  std::unique_ptr<Launcher> launcher;
+  std::optional<uint64_t> seed;
+  uint64_t enqueued = 0;
+  std::atomic<bool> lastWasEnqueued = false;
+};
+
+std::shared_ptr<ExecutableState> compile(const Model &model, std::shared_ptr<DeviceState> device) {
+  for (const frontend::Port &output : frontEndOf(model).outputs())
+    if (output.isSequence || output.isOptional)
+      fail<Unsupported>("an Executable gives tensors alone, and output '{}' is a {}; use a Session",
+                        output.name, output.typeName);
+  return std::make_shared<ExecutableState>(model, std::move(device));
+}
+
+} // namespace detail
+
+std::vector<Array> Executable::run(const Inputs &inputs, const Buffers &buffers) const {
+  session::GivenBuffers given;
+  for (const auto &[name, buffer] : buffers) {
+    if (buffer.state_->owner != state_->owner)
+      fail("the buffer for '{}' is of another Device", name);
+    if (inputs.contains(name))
+      fail("'{}' is given both an array and a buffer", name);
+    if (!buffer.state_->buffer)
+      fail("the buffer for '{}' is empty, and no resident parameter is", name);
+    given[model().inputIndex(name)] = buffer.state_->buffer;
+  }
+  checkBuffers(model(), state_->session.plan(), given);
+
+  const std::lock_guard lock(state_->owner->mutex);
+  state_->lastWasEnqueued = false;
+  session::HostCall call;
+  const std::vector<Data> outputs = state_->session.run(call, inputs, given);
+  std::vector<Array> arrays;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (!frontEndOf(model()).outputs()[i].overwrites)
+      arrays.push_back(outputs[i].tensor());
+  return arrays;
+}
+
+std::vector<Buffer> Executable::enqueue(const std::vector<Buffer> &arguments) const {
+  const Signature &signature = state_->signature;
+  detail::ExecutableState::Arguments all;
+  all.reserve(signature.inputs.size());
+  for (const Buffer &argument : arguments)
+    all.push_back(argument.state_);
+  state_->complete(all);
+
+  std::unique_lock lock(state_->owner->mutex);
+  detail::Launcher::Buffers made = state_->launch(all);
+  lock.unlock();
+  std::vector<Buffer> results;
+  results.reserve(made.size());
+  for (size_t i = 0; i < made.size(); ++i) {
+    const Signature::Output &output = signature.outputs[i];
+    results.push_back(Buffer(output.input ? all[*output.input]
+                                          : std::make_shared<detail::BufferState>(
+                                                state_->owner, output.type, std::move(made[i]))));
+  }
+  return results;
+}
+
+const Model &Executable::model() const { return state_->session.model(); }
+int64_t Executable::compileCount() const { return state_->session.compileCount(); }
+
+Report Executable::report() const {
+  return state_->lastWasEnqueued ? state_->session.reportOf(state_->prepared)
+                                 : state_->session.lastReport();
+}
+
+} // namespace quadrel::core
