@@ -17,6 +17,8 @@ struct Options {
   std::vector<std::string> keepF32;
   /// The type of a tile's partial sums of f16 products: F32 or F16.
   DType partials = DType::F32;
+  /// 4 or 8 to quantise the weights of matmuls; 0 leaves them as they are.
+  int64_t weightBits = 0;
   /// Whether codelets get their code. A program that is only measured needs none.
   bool generateCode = true;
   /// Runs MLIR's verifier after every pass, not only at the end of each phase.

@@ -3,6 +3,7 @@
 // are pure, a segment may recompute whatever the earlier ones did not hand on.
 #pragma once
 
+#include "lib/ir/lowerings/Packed.hpp"
 #include "onnx-import/Syntax.hpp"
 #include "onnx-import/Trace.hpp"
 #include "onnx-import/growth/Lengths.hpp"
@@ -67,11 +68,15 @@ public:
     std::optional<Value> fault;
     /// In a loop, the i64 number of the trip.
     std::optional<Value> trip;
+    /// The matrices that were dequantised in blocks, each with the axis along which those run.
+    std::map<ir::ValueId, std::pair<ir::PackedMatrix, int64_t>> packed;
 
   private:
     friend Builder;
     Body() : trace(std::make_unique<Trace>()) {}
   };
+  /// The innermost one.
+  Body &body() { return *body_; }
   /// Passes on a fault from a body that has ended.
   void addFault(Value fault);
 

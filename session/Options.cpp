@@ -8,6 +8,7 @@
 #include "runtime/cuda/Probe.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -18,6 +19,7 @@ using Words = std::vector<std::string>;
 
 // Each is in the order of its enumeration.
 Words precisions() { return {"model", "tf32", "f16", "bf16"}; }
+Words weightFormats() { return {"model", "int8", "int4"}; }
 Words streamingModes() { return {"auto", "off", "all"}; }
 Words shardings() { return {"auto", "pipeline", "tensor", "data"}; }
 Words objectives() { return {"latency", "throughput"}; }
@@ -123,6 +125,7 @@ void SessionOptions::set(const std::string &name, const std::string &value) {
       {"devices", [&] { devices = positiveNumber(name, value); }},
       {"streaming", [&] { streaming = Streaming(choose(name, value, streamingModes())); }},
       {"precision", [&] { precision = precisionNamed(value); }},
+      {"weights", [&] { weights = WeightFormat(choose(name, value, weightFormats())); }},
       {"keep_f32", [&] { keepF32.push_back(value); }},
       {"partials",
        [&] { partials = choose(name, value, {"f32", "f16"}) == 0 ? DType::F32 : DType::F16; }},
@@ -212,9 +215,11 @@ SessionOptions resolve(SessionOptions options) {
 }
 
 compiler::Options compilerOptions(const SessionOptions &options) {
+  constexpr std::array weightBits{0, 8, 4};
   return {.precision = static_cast<compiler::Precision>(options.precision),
           .keepF32 = options.keepF32,
-          .partials = options.partials};
+          .partials = options.partials,
+          .weightBits = weightBits[static_cast<size_t>(options.weights)]};
 }
 
 compiler::Spreading spreadingOf(const SessionOptions &options) {
@@ -241,6 +246,8 @@ Settings settingsOf(const SessionOptions &options) {
     settings.emplace_back("shard", shardings()[static_cast<size_t>(options.shard)]);
   if (options.objective != Objective::Latency)
     settings.emplace_back("objective", objectives()[static_cast<size_t>(options.objective)]);
+  if (options.weights != WeightFormat::Model)
+    settings.emplace_back("weights", weightFormats()[static_cast<size_t>(options.weights)]);
   if (options.weightBudget)
     settings.emplace_back("weight_budget", std::to_string(*options.weightBudget));
   if (options.seed)

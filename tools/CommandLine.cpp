@@ -71,6 +71,7 @@ public:
     option("objective", "AIM", "What auto aims for: latency (default) or throughput");
     option("weight-budget", "BYTES", "On a GPU, the most memory for weights; the rest stream");
     option("precision", "TYPE", "model (default), tf32, f16 or bf16");
+    option("weights", "TYPE", "model (default), or int8 or int4 to quantise those of matmuls");
     option("keep-f32", "PATTERN", "Nodes that keep f32 under a lower precision");
     option("partials", "f32|f16", "The type of a tile's partial sums (default: f32)");
     option("streaming", "auto|off|all", "What may stay in Streaming Memory (default: auto)");

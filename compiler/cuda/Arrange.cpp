@@ -40,6 +40,9 @@ public:
       arrangeConvolution(kernel);
     if (std::holds_alternative<ir::Contract>(kernel.anchor))
       arrangeContraction(kernel);
+    if (std::holds_alternative<ir::PackedContract>(kernel.anchor))
+      if (const int64_t k = kernel.inputs[0].view.extent(1); k % chunkOf(kernel.anchorType) == 0)
+        kernel.inputs[0] = chunked(kernel.inputs[0], k);
     if (std::holds_alternative<ir::Scatter>(kernel.anchor))
       arrangeScatter(kernel);
     // A row that is strided in memory would use a sliver of each sector that it reads.

@@ -4,6 +4,7 @@
 #include "compiler/cuda/Arrange.hpp"
 #include "compiler/cuda/ImageNorms.hpp"
 #include "compiler/cuda/MergeTensors.hpp"
+#include "compiler/cuda/Packed.hpp"
 #include "compiler/cuda/Schedule.hpp"
 #include "lib/support/NodePattern.hpp"
 #include "lib/support/Overloaded.hpp"
@@ -24,6 +25,7 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
       Overloaded{[&](const Elementwise &) { return only({elementwiseKernel(context, kernel)}); },
                  [&](const Assemble &) { return only({lookupKernel(context, kernel)}); },
                  [&](const ir::Contract &) { return productCandidates(context, kernel); },
+                 [&](const ir::PackedContract &) { return Candidates(); },
                  [&](const ir::Convolve &) { return productCandidates(context, kernel); },
                  [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
                  [&](const ir::Reduce &) { return only(reduceKernels(context, kernel)); },
@@ -112,6 +114,11 @@ private:
   void add(const Kernel &kernel, cuda::Block &to) {
     if (const auto *call = std::get_if<Communicate>(&kernel.anchor))
       return to.push_back({transferOf(kernel, *call)});
+    if (std::holds_alternative<ir::PackedContract>(kernel.anchor)) {
+      ExpandedProduct expanded = expandMatrix(context_, kernel);
+      to.push_back({std::move(expanded.expansion)});
+      return add(expanded.product, to);
+    }
     context_.tf32 = options_.precision == Precision::TF32 && !keepsF32(kernel);
     cuda::Task task{nameOf(kernel), candidatesOf(context_, kernel), {}, kernel.results};
     addOrigins(kernel, task);

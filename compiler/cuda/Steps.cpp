@@ -1,12 +1,14 @@
 #include "compiler/cuda/Steps.hpp"
 
+#include "lib/support/Overloaded.hpp"
+
 namespace quadrel::compiler::gpu {
 
 int64_t multiplyAddsOf(const Kernel &kernel) {
   const int64_t results = elementCount(kernel.shape);
   const auto shapeOf = [&](size_t input) { return kernel.inputs[input].view.shape(); };
-  if (std::holds_alternative<ir::Contract>(kernel.anchor))
-    return results * shapeOf(0)[2];
+  if (isAnyOf<ir::Contract, ir::PackedContract>(kernel.anchor))
+    return results * shapeOf(0).back();
   if (std::holds_alternative<ir::Convolve>(kernel.anchor))
     return results * (elementCount(shapeOf(1)) / shapeOf(1)[0]);
   if (std::holds_alternative<ir::Attention>(kernel.anchor))

@@ -31,10 +31,10 @@ Anchor anchorOf(Operation *op) {
             origin[primitive.axis] += shapeOf(piece)[primitive.axis];
           }
           return assemble;
-        } else if constexpr (llvm::is_one_of<Primitive, ir::Contract, ir::Convolve, ir::Pool,
-                                             ir::Reduce, ir::ArgReduce, ir::Scan, ir::Sort,
-                                             ir::Gather, ir::Scatter, ir::Softmax, ir::Norm,
-                                             ir::Attention>::value) {
+        } else if constexpr (llvm::is_one_of<Primitive, ir::Contract, ir::PackedContract,
+                                             ir::Convolve, ir::Pool, ir::Reduce, ir::ArgReduce,
+                                             ir::Scan, ir::Sort, ir::Gather, ir::Scatter,
+                                             ir::Softmax, ir::Norm, ir::Attention>::value) {
           return primitive;
         } else {
           return Elementwise{};

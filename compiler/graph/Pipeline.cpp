@@ -51,6 +51,7 @@ std::vector<NamedPass> passesOf(Phase phase, const Options &options, const BackE
             {"graph-narrow-producers", narrowProducers},
             {"graph-merge-contractions", [&](FuncOp main) { mergeContractions(main, traits); }}};
   return {{"graph-lower-precision", [&](FuncOp main) { lowerPrecision(main, options, traits); }},
+          {"graph-pack-weights", [&](FuncOp main) { packWeights(main, options); }},
           {"graph-unroll-loops", [&](FuncOp main) { unrollLoops(main, traits); }},
           {"graph-expand-composites", [&](FuncOp main) { expandComposites(main, traits); }},
           {"graph-split-long-lines", [&](FuncOp main) { splitLongLines(main, traits); }},

@@ -36,6 +36,18 @@ public:
             .partialType = accumulatorOf(kernel_.anchorType)};
   }
 
+  /// The sum is cut only between blocks.
+  IterationSpace operator()(const ir::PackedContract &) const {
+    enum Name : std::uint8_t { M, N, G };
+    const Shape x = shapeOf(0);
+    const int64_t blocks = shapeOf(1)[1];
+    return {.axes = {{"m", x[0]}, {"n", kernel_.shape[1]}, {"blocks", blocks, Role::Reduced}},
+            .resultAxes = {M, N},
+            .inputs = {reshaped(0, {x[0], blocks, x[1] / blocks}, {M, G, none}),
+                       input(1, {N, G, none}), input(2, {N, G}), input(3, {N, G})},
+            .partialType = accumulatorOf(kernel_.anchorType)};
+  }
+
   /// The batch and the pixels; then the groups; then, unless it is depthwise, a group's outputs and
   /// its inputs. The weights are [groups, outputs, taps, inputs], or [groups, taps].
   IterationSpace operator()(const ir::Convolve &op) const {

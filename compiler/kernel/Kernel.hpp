@@ -98,6 +98,7 @@ struct Communicate {
 /// `axis` and `axes` are always 1.
 ///
 ///   Contract           [B, M, K], [B, K, N]            -> [B, M, N]
+///   PackedContract     [M, K] and the packed matrix    -> [M, N]
 ///   Convolve, Pool, Attention                             as the primitives
 ///   Reduce, ArgReduce  [A, R, C]                       -> [A, 1, C]; Mean is a Sum and a multiply
 ///   Scan, Sort         [A, R, C]                       -> [A, R, C]
@@ -106,7 +107,7 @@ struct Communicate {
 ///   Softmax, Norm      [A, R]                          -> [A, R]
 using Anchor = std::variant<Elementwise, Assemble, ir::Contract, ir::Convolve, ir::Pool, ir::Reduce,
                             ir::ArgReduce, ir::Scan, ir::Sort, ir::Gather, ir::Scatter, ir::Softmax,
-                            ir::Norm, ir::Attention, Communicate>;
+                            ir::Norm, ir::PackedContract, ir::Attention, Communicate>;
 
 /// An anchor op, then pointwise work on each element of its result.
 struct Kernel {

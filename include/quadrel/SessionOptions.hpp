@@ -11,6 +11,9 @@ namespace quadrel {
 /// The type of a model's f32 arithmetic. Inputs and outputs keep the model's types.
 enum class Precision : std::uint8_t { Model, TF32, F16, BF16 };
 
+/// How the weights of matmuls are stored: as the model has them, or quantised as they load.
+enum class WeightFormat : std::uint8_t { Model, Int8, Int4 };
+
 /// Whether what does not fit may be kept off the chip. With All, every weight is.
 enum class Streaming : std::uint8_t { Auto, Off, All };
 
@@ -65,6 +68,8 @@ struct QUADREL_API SessionOptions {
   /// For random operators with no `seed` attribute. Sessions with one seed give the same series of
   /// runs. By default the system seeds them, alike on all the ranks of a job.
   std::optional<std::uint64_t> seed;
+  /// Nodes that `keepF32` names keep their weights too.
+  WeightFormat weights = WeightFormat::Model;
 
   /// Sets an option by its Python name, from text as the command line takes it:
   /// set("precision", "f16"). "keep_f32", "state" (as "OUT=IN") and "pin" (as "PATTERN=N") append.

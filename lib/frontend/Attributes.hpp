@@ -60,6 +60,9 @@ template <>
 inline constexpr auto attributes<ir::Norm> =
     std::tuple(Attribute{"epsilon", &ir::Norm::epsilon}, Attribute{"centred", &ir::Norm::centred});
 template <>
+inline constexpr auto attributes<ir::PackedContract> =
+    std::tuple(Attribute{"bits", &ir::PackedContract::bits});
+template <>
 inline constexpr auto attributes<ir::Attention> =
     std::tuple(Attribute{"scale", &ir::Attention::scale},
                Attribute{"causal", &ir::Attention::causal},

@@ -1,6 +1,7 @@
 #include "lib/ir/Decompose.hpp"
 
 #include "lib/ir/Ops.hpp"
+#include "lib/ir/lowerings/Packed.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <algorithm>
@@ -118,6 +119,9 @@ Value decompose(const Op &composite, const std::vector<Value> &operands) {
     return decomposeSoftmax(operands[0]);
   if (const auto *op = std::get_if<Norm>(&composite))
     return decomposeNorm(*op, operands[0]);
+  if (const auto *op = std::get_if<PackedContract>(&composite))
+    return matmul(operands[0],
+                  moveAxis(expand({op->bits, operands[1], operands[2], operands[3]}), 0, 1));
   if (const auto *op = std::get_if<Attention>(&composite))
     return decomposeAttention(*op, operands).result;
   fail<Error>("{} is a primitive, and has no decomposition", nameOf(composite));

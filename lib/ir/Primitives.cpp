@@ -36,11 +36,13 @@ Scalar identityOf(Combine kind, DType type) {
 }
 
 std::string_view nameOf(const Op &op) {
-  static constexpr std::array names{"parameter", "constant",  "iota",     "map",        "reshape",
-                                    "transpose", "broadcast", "slice",    "pad",        "concat",
-                                    "gather",    "scatter",   "reduce",   "arg_reduce", "scan",
-                                    "sort",      "contract",  "convolve", "pool",       "softmax",
-                                    "norm",      "attention", "call",     "if",         "while"};
+  static constexpr std::array names{
+      "parameter", "constant",        "iota",      "map",        "reshape",
+      "transpose", "broadcast",       "slice",     "pad",        "concat",
+      "gather",    "scatter",         "reduce",    "arg_reduce", "scan",
+      "sort",      "contract",        "convolve",  "pool",       "softmax",
+      "norm",      "packed_contract", "attention", "call",       "if",
+      "while"};
   static_assert(names.size() == std::variant_size_v<Op>);
   const auto *map = std::get_if<Map>(&op);
   return map != nullptr ? toString(map->kind) : names[op.index()];

@@ -211,6 +211,14 @@ struct Norm {
   double epsilon = 0;
   bool centred = true;
 };
+/// (x [M..., K], codes u8 [N, G, C], scales [N, G], zeros u8 [N, G]) -> [M..., N]: x by the
+/// transpose of a matrix whose N rows are each G blocks of K / G weights. A block is C bytes, and a
+/// byte holds 8 / `bits` codes, the first in its low bits. A weight is (code - zero) * scale, which
+/// may be rounded to the type of x and the scales: f16, bf16 or f32.
+struct PackedContract {
+  /// 2, 4 or 8.
+  int64_t bits = 4;
+};
 /// (q [B, S, H, D], k [B, T, G, D], v [B, T, G, E], perhaps a bias, perhaps a mask, perhaps
 /// lengths) -> [B, S, H, E]: softmax(hide(scale * q k) + bias) v. Head h reads group h / (H / G).
 ///
@@ -271,7 +279,7 @@ struct While {
 
 using Op = std::variant<Parameter, Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad,
                         Concat, Gather, Scatter, Reduce, ArgReduce, Scan, Sort, Contract, Convolve,
-                        Pool, Softmax, Norm, Attention, Call, If, While>;
+                        Pool, Softmax, Norm, PackedContract, Attention, Call, If, While>;
 
 /// "contract", "arg_reduce"; for a Map, the name of its kind.
 std::string_view nameOf(const Op &op);

@@ -2,6 +2,7 @@
 
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/Math.hpp"
+#include "lib/ir/lowerings/Packed.hpp"
 
 #include <algorithm>
 
@@ -61,6 +62,9 @@ struct Rebuilder {
   Value operator()(const Pool &op) const { return pool(op.combine, in(0), op.window); }
   Value operator()(const Softmax &) const { return softmax(in(0), -1); }
   Value operator()(const Norm &op) const { return norm(in(0), -1, op); }
+  Value operator()(const PackedContract &op) const {
+    return packedMatmul(in(0), {op.bits, in(1), in(2), in(3)});
+  }
   Value operator()(const Attention &op) const {
     size_t count = operands.size();
     const auto last = [&](bool isThere) {

@@ -3,6 +3,7 @@
 #include "lib/ir/lowerings/Einsum.hpp"
 #include "onnx-import/rules/Activations.hpp"
 #include "onnx-import/rules/Loops.hpp"
+#include "onnx-import/rules/Quantised.hpp"
 #include "onnx-import/rules/Rules.hpp"
 
 #include <cmath>
@@ -22,8 +23,8 @@ Value gemm(Operation &op) {
       isInteger(type) && (alpha != std::floor(alpha) || beta != std::floor(beta));
   const DType working = fractional ? DType::F64 : type;
   const Value a = op.opset() < 29 ? op.in(0, 2) : op.in(0);
-  const Value product = ir::matmul(maybeTransposed(a, op.flag("transA")),
-                                   maybeTransposed(op.in(1, 2), op.flag("transB")));
+  const Value product = matmulKeepingPacked(op.builder(), maybeTransposed(a, op.flag("transA")),
+                                            op.in(1, 2), op.flag("transB"));
   Value y = scaled(ir::convert(product, working), alpha);
   if (op.maybe(2) && beta != 0)
     y = y + ir::broadcast(scaled(ir::convert(op.in(2), working), beta), y.shape());
@@ -90,7 +91,10 @@ Rules matrixRules() {
       {"Einsum", einsumOfInputs},
       {"Det", determinant},
       {"Gemm", [](Operation &op) -> Results { return gemm(op); }},
-      {"MatMul", [](Operation &op) -> Results { return ir::matmul(op.in(0), op.in(1)); }},
+      {"MatMul",
+       [](Operation &op) -> Results {
+         return matmulKeepingPacked(op.builder(), op.in(0), op.in(1));
+       }},
       {"com.microsoft.FusedGemm", fusedGemm},
       {"com.microsoft.FusedMatMul", fusedMatmul},
       {"com.microsoft.TransposeMatMul", fusedMatmul},

@@ -1,5 +1,6 @@
 // Weights that are quantised in blocks, and packed several to a byte.
 
+#include "lib/ir/lowerings/Packed.hpp"
 #include "onnx-import/rules/Indexing.hpp"
 #include "onnx-import/rules/LowBit.hpp"
 #include "onnx-import/rules/Quantised.hpp"
@@ -9,22 +10,6 @@ namespace quadrel::importer {
 namespace {
 
 Value asReal(Value x) { return ir::convert(x, DType::F32); }
-
-/// The `bits`-wide fields of bytes along the last axis, as u8. Each run of `run` bytes gives all
-/// its lowest fields, then all the next, and so on.
-Value fieldsOf(Value bytes, int64_t bits, int64_t run = 1) {
-  if (bytes.dtype() != DType::U8 || bytes.rank() == 0)
-    fail("expected packed bytes, found {}", toString(bytes.type()));
-  if (bits == 8)
-    return bytes;
-  const Shape &shape = bytes.shape();
-  const int64_t last = bytes.rank() - 1;
-  const Value runs =
-      ir::reshape(bytes, spliced(shape, last, last + 1, {shape[last] / run, 1, run}));
-  const Value shifts = ir::iota(*bytes.function, DType::U8, {8 / bits, 1}, 0) * bits;
-  return ir::reshape((runs >> shifts) & ((1 << bits) - 1),
-                     spliced(shape, last, last + 1, {shape[last] * 8 / bits}));
-}
 
 Value decodeWith(const std::vector<double> &table, Value codes) {
   return ir::take(realVector(*codes.function, DType::F32, table), codes, 0);
@@ -45,28 +30,34 @@ Results matmulBits(Operation &op) {
   const int64_t columns = op.positive("N");
   const int64_t size = op.positive("block_size");
   const int64_t blocks = ceilDiv(depth, size);
-  const Value codes = fieldsOf(ir::reshape(op.in(1), {columns, blocks, size * bits / 8}), bits);
-  const auto rowsOf = [&](Value x) {
-    return ir::sliceAxis(ir::reshape(x, {columns, blocks * size}), 1, 0, depth);
-  };
-  // With g_idx, input 4, each row names the block whose scale and zero point it takes.
-  const auto spread = [&](Value parameter) {
-    const Value table = asReal(ir::reshape(parameter, {columns, blocks}));
-    if (!op.has(4))
-      return unsqueeze(table, 2);
-    return lookUp(op.builder(), table, ir::sliceAxis(op.in(4, 1), 0, 0, depth), 1);
-  };
-  const Value values = asReal(op.has(4) ? rowsOf(codes) : codes);
-  Value zero = filled(op.function(), DType::F32, {}, 1 << (bits - 1));
+  const Value bytes = ir::reshape(op.in(1), {columns, blocks, size * bits / 8});
+  const Value scales = ir::reshape(op.in(2), {columns, blocks});
+  Value zeros = filled(op.function(), DType::U8, {columns, blocks}, 1 << (bits - 1));
   if (op.has(3) && isFloat(op.in(3).dtype())) {
-    zero = spread(op.in(3));
+    zeros = ir::reshape(op.in(3), {columns, blocks});
   } else if (op.has(3)) {
     const Value packed = ir::reshape(op.in(3), {columns, ceilDiv(blocks * bits, 8)});
-    zero = spread(ir::sliceAxis(fieldsOf(packed, bits), 1, 0, blocks));
+    zeros = ir::sliceAxis(fieldsOf(packed, bits), 1, 0, blocks);
   }
-  const Value centred = values - zero;
-  const Value weights = ir::convert(centred * spread(op.in(2)), op.in(0).dtype());
-  return plus(ir::matmul(op.in(0), ir::moveAxis(op.has(4) ? weights : rowsOf(weights), 0, 1)),
+  const Value x = op.inOfRankAtLeast(0, 1);
+  if (x.shape().back() != depth)
+    fail("expected rows of K = {} elements, found {}", depth, toString(x.type()));
+  if (!op.has(4) && zeros.dtype() == DType::U8 && scales.dtype() == x.dtype())
+    return plus(matmulInBlocks(x, {bits, bytes, scales, zeros}), op.maybe(5));
+
+  const auto rowsOf = [&](Value all) {
+    return ir::sliceAxis(ir::reshape(all, {columns, blocks * size}), 1, 0, depth);
+  };
+  // With g_idx, input 4, each row names the block whose scale and zero point it takes.
+  const auto spread = [&](Value table) {
+    if (!op.has(4))
+      return unsqueeze(asReal(table), 2);
+    return lookUp(op.builder(), asReal(table), ir::sliceAxis(op.in(4, 1), 0, 0, depth), 1);
+  };
+  const Value codes = fieldsOf(bytes, bits);
+  const Value centred = asReal(op.has(4) ? rowsOf(codes) : codes) - spread(zeros);
+  const Value weights = ir::convert(centred * spread(scales), x.dtype());
+  return plus(ir::matmul(x, ir::moveAxis(op.has(4) ? weights : rowsOf(weights), 0, 1)),
               op.maybe(5));
 }
 

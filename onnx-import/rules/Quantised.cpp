@@ -8,6 +8,8 @@
 #include "onnx-import/rules/Rules.hpp"
 #include "onnx-import/rules/Windows.hpp"
 
+#include <bit>
+
 namespace quadrel::importer {
 namespace {
 
@@ -60,12 +62,38 @@ Results quantiseLinear(Operation &op) {
                   op.flag("saturate", true));
 }
 
+/// Tells the matmuls that read `y` of its packed form, if it is a matrix of integers in blocks.
+void notePacking(Operation &op, Value y) {
+  const auto range = integerRange(op.tensor(0).type);
+  const int64_t block = op.integer("block_size", 0);
+  if (y.rank() != 2 || !range || range->second > 255 || block <= 0 || block % 4 != 0 ||
+      op.tensor(1).type != y.dtype() || op.in(1).type().size() <= 1)
+    return;
+  const int64_t axis = op.axis(2, 1);
+  if (block > y.shape()[axis] || (op.has(2) && op.tensor(2).value.shape() != op.in(1).shape()))
+    return;
+  const int64_t bits = std::bit_width(static_cast<uint64_t>(range->second - range->first));
+  const auto unsignedRows = [&](size_t input) {
+    const Value codes = ir::convert(decode(op.tensor(input)), DType::U8);
+    return ir::moveAxis(range->first == 0 ? codes : codes + -range->first, axis, 1);
+  };
+  const Value scales = ir::moveAxis(op.in(1), axis, 1);
+  const Shape &shape = scales.shape();
+  const Value codes = padAxis(unsignedRows(0), 1, 0, (shape[1] * block) - y.shape()[axis]);
+  const ir::PackedMatrix matrix{
+      bits, packFields(ir::reshape(codes, {shape[0], shape[1], block}), bits), scales,
+      op.has(2) ? unsignedRows(2) : filled(op.function(), DType::U8, shape, -range->first)};
+  op.builder().body().packed.insert_or_assign(y.id, std::pair(matrix, axis));
+}
+
 Results dequantiseLinear(Operation &op) {
   Value x = asReal(decode(op.tensor(0)));
   if (op.has(2))
     x = x - asReal(spread(op, 2, x));
   const Value scale = spread(op, 1, x);
-  return ir::convert(x * asReal(scale), op.type("output_dtype", scale.dtype()));
+  const Value y = ir::convert(x * asReal(scale), op.type("output_dtype", scale.dtype()));
+  notePacking(op, y);
+  return y;
 }
 
 /// {u8 values, scale, zero point}, for a range that covers `x` and 0.
@@ -212,6 +240,21 @@ Value dynamicProduct(Value a, Value b, Value scaleOfB, const std::optional<Value
   const std::vector<Value> fitted = quantiseToFit(a);
   return asReal(integerProduct(fitted[0], fitted[2], b, zeroOfB)) *
          (fitted[1] * forMatrix(scaleOfB, -1));
+}
+
+Value matmulInBlocks(Value x, const ir::PackedMatrix &matrix) {
+  const Shape &codes = matrix.codes.shape();
+  const int64_t depth = codes[1] * codes[2] * 8 / matrix.bits;
+  return packedMatmul(padAxis(x, x.rank() - 1, 0, depth - x.shape().back()), matrix);
+}
+
+Value matmulKeepingPacked(Builder &builder, Value a, Value b, bool transposesB) {
+  const int64_t along = transposesB ? 1 : 0;
+  if (const auto found = builder.body().packed.find(b.id); found != builder.body().packed.end())
+    if (const auto &[matrix, axis] = found->second;
+        axis == along && a.rank() > 0 && a.shape().back() == b.shape()[along])
+      return matmulInBlocks(a, matrix);
+  return ir::matmul(a, transposesB ? ir::moveAxis(b, 0, 1) : b);
 }
 
 Value spreadOverBlocks(Value parameter, int64_t axis, int64_t size, int64_t length) {

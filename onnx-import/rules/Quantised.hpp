@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/ir/Math.hpp"
-#include "onnx-import/Syntax.hpp"
+#include "onnx-import/Builder.hpp"
 
 namespace quadrel::importer {
 
@@ -16,5 +16,10 @@ Value dynamicProduct(Value a, Value b, Value scaleOfB, const std::optional<Value
 
 /// A value for each block of `size` along `axis`, as a value for each of `length` elements.
 Value spreadOverBlocks(Value parameter, int64_t axis, int64_t size, int64_t length);
+
+/// packedMatmul() for an `x` whose rows may end within the last block.
+Value matmulInBlocks(Value x, const ir::PackedMatrix &matrix);
+/// A matmul. If `b` was dequantised in blocks along the sum, it reads the codes instead.
+Value matmulKeepingPacked(Builder &builder, Value a, Value b, bool transposesB = false);
 
 } // namespace quadrel::importer

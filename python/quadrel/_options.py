@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     pin: Mapping[str, int] | Sequence[str] | str
     weight_budget: int | str
     precision: Literal["model", "tf32", "f16", "bf16"]
+    weights: Literal["model", "int8", "int4"]
     keep_f32: str | Sequence[str]
     partials: Literal["f32", "f16"]
     dims: Mapping[str, int]

@@ -68,8 +68,8 @@ inline bool isView(Operation *op) {
 inline bool isPointwise(Operation *op) { return llvm::isa_and_present<MapOp, CopyOp>(op); }
 inline bool isAnchor(Operation *op) {
   return llvm::isa_and_present<PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, ArgReduceOp, ScanOp,
-                               SortOp, ContractOp, ConvolveOp, PoolOp, SoftmaxOp, NormOp,
-                               AttentionOp>(op);
+                               SortOp, ContractOp, PackedContractOp, ConvolveOp, PoolOp, SoftmaxOp,
+                               NormOp, AttentionOp>(op);
 }
 
 /// The names of the model's nodes in a location.

@@ -108,6 +108,9 @@ def ArgReduceOp : Graph_Combining<"arg_reduce", (ins Graph_Int:$axis, UnitAttr:$
 def ScanOp : Graph_Combining<"scan", (ins Graph_Int:$axis)>;
 def SortOp : Graph_Unary<"sort", (ins Graph_Int:$axis, UnitAttr:$descending)>;
 def ContractOp : Graph_Primitive<"contract", (ins Graph_Tensor:$lhs, Graph_Tensor:$rhs)>;
+def PackedContractOp : Graph_Primitive<"packed_contract",
+    (ins Graph_Tensor:$lhs, Graph_Tensor:$codes, Graph_Tensor:$scales, Graph_Tensor:$zeros,
+         Graph_Int:$bits)>;
 def ConvolveOp : Graph_Primitive<"convolve",
     !con((ins Graph_Tensor:$input, Graph_Tensor:$weights), Graph_Window, (ins Graph_Int:$groups))>;
 def PoolOp : Graph_Combining<"pool", Graph_Window>;

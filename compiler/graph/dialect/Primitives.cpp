@@ -57,6 +57,7 @@ std::optional<ir::Op> primitiveOf(Operation *op) {
       .Case([](ScanOp op) { return ir::Scan{op.getCombine(), op.getAxis()}; })
       .Case([](SortOp op) { return ir::Sort{op.getAxis(), op.getDescending()}; })
       .Case([](ContractOp) { return ir::Contract{}; })
+      .Case([](PackedContractOp op) { return ir::PackedContract{op.getBits()}; })
       .Case([](ConvolveOp op) { return ir::Convolve{windowOf(op), op.getGroups()}; })
       .Case([](PoolOp op) { return ir::Pool{op.getCombine(), windowOf(op)}; })
       .Case([](SoftmaxOp) { return ir::Softmax{}; })
@@ -111,6 +112,9 @@ Value createPrimitive(mlir::OpBuilder &builder, mlir::Location location, const i
           [&](const ir::Scan &op) { return make(ScanOp(), in[0], op.combine, op.axis); },
           [&](const ir::Sort &op) { return make(SortOp(), in[0], op.axis, op.descending); },
           [&](const ir::Contract &) { return make(ContractOp(), in[0], in[1]); },
+          [&](const ir::PackedContract &op) {
+            return make(PackedContractOp(), in[0], in[1], in[2], in[3], op.bits);
+          },
           [&](const ir::Convolve &op) {
             const WindowLists w(op.window);
             return make(ConvolveOp(), in[0], in[1], w.sizes, w.strides, w.dilations, w.low, w.high,

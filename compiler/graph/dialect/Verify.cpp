@@ -94,6 +94,11 @@ struct ShapeCheck {
     return in[1].take_front(batch) == out.take_front(batch) && in[1][batch] == in[0].back() &&
            in[1].back() == out.back();
   }
+  bool operator()(const ir::PackedContract &op) const {
+    return sameOff(rank() - 1, in[0]) && in[1].size() == 3 && in[1][0] == out.back() &&
+           in[1][1] * in[1][2] * 8 == in[0].back() * op.bits && in[2] == in[1].drop_back() &&
+           in[3] == in[2];
+  }
   bool operator()(const ir::Convolve &op) const {
     return slides(op.window) && in[1].size() == out.size() && in[1].front() == out.back() &&
            in[1].back() * op.groups == in[0].back();
@@ -151,6 +156,8 @@ bool typesAgree(Operation *op) {
     const DType type = dtypeOf(operand.get());
     if (isa<GatherOp, ScatterOp>(op) && operand.getOperandNumber() == 1)
       return type == DType::I32 || type == DType::I64;
+    if (isa<PackedContractOp>(op) && operand.getOperandNumber() % 2 == 1)
+      return type == DType::U8;
     if (const size_t number = operand.getOperandNumber(); isa<AttentionOp>(op) && number > 2) {
       const auto attention = std::get<ir::Attention>(*primitiveOf(op));
       if (attention.hasLengths && number + 1 == op->getNumOperands())

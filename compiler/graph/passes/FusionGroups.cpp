@@ -98,7 +98,7 @@ private:
   /// scatter takes nothing, so that it need write only the elements that it updates.
   bool mayExtend(const Group &producer, const Access &access) const {
     Operation *first = producer.ops.front();
-    if (isa<ContractOp, ConvolveOp>(first))
+    if (isa<ContractOp, PackedContractOp, ConvolveOp>(first))
       return producer.isOpen && !stored_.contains(access.base);
     return first->getNumRegions() == 0 && !isa<ScatterOp>(first);
   }

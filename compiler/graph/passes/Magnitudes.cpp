@@ -85,7 +85,7 @@ Magnitude either(ArrayRef<Magnitude> terms) {
 
 bool isHeavy(Operation *op) {
   // A matmul of at most four terms moves coordinates.
-  return (isa<ConvolveOp, PoolOp, AttentionOp>(op) && !poolsLargeSums(op)) ||
+  return (isa<PackedContractOp, ConvolveOp, PoolOp, AttentionOp>(op) && !poolsLargeSums(op)) ||
          (isa<ContractOp>(op) && shapeOf(op->getOperand(0)).back() > 4);
 }
 
@@ -116,7 +116,7 @@ std::optional<Magnitude> Magnitudes::read(mlir::OpOperand &use) {
   if (const std::optional<double> real = realOf(base))
     return magnitudeOf(*real);
   // The bulk of a model's weights would take too long to read.
-  const bool isProduct = isa<ContractOp, ConvolveOp>(use.getOwner());
+  const bool isProduct = isa<ContractOp, PackedContractOp, ConvolveOp>(use.getOwner());
   if (countOf(base) > (isProduct ? ir::Weight::smallSize : int64_t{1} << 20))
     return std::nullopt;
   const auto [entry, isNew] = readings_.try_emplace(base);
@@ -238,6 +238,7 @@ Magnitude Magnitudes::estimate(Operation *op) {
   if (accumulates(op))
     return {terms[0].least, huge};
   const Magnitude size = isa<ContractOp, ConvolveOp>(op) ? times(terms[0], terms[1])
+                         : isa<PackedContractOp>(op)     ? terms[0]
                          : isa<AttentionOp>(op)          ? terms[2]
                                                          : merge(op, terms);
   return isHeavy(op) && !escapes(size) ? Magnitude() : size;

@@ -53,7 +53,7 @@ std::optional<Rows> rowsBefore(ReshapeOp op, Rows rows) {
 /// Whether the op is an anchor that can be narrowed, or leads to one. Pointwise work that is
 /// narrowed without its anchor could no longer fuse with it.
 bool pays(Operation *op, Rows rows, int depth = 6) {
-  if (isa<NormOp, SoftmaxOp>(op))
+  if (isa<NormOp, SoftmaxOp, PackedContractOp>(op))
     return rows.axis < rankOf(op->getResult(0)) - 1;
   if (auto contract = dyn_cast<ContractOp>(op))
     return rows.axis >= rankOf(contract.getRhs()) - 2 && rows.axis < rankOf(contract) - 1;
@@ -77,7 +77,8 @@ void narrow(Operation *op, Rows rows) {
   mlir::OpBuilder at(op);
   Builder builder(at, op->getLoc());
   SmallVector<Value> operands(op->getOperands());
-  for (Value &operand : llvm::MutableArrayRef(operands).drop_back(isa<ContractOp>(op) ? 1 : 0))
+  const size_t withRows = isa<ContractOp, PackedContractOp>(op) ? 1 : operands.size();
+  for (Value &operand : llvm::MutableArrayRef(operands).take_front(withRows))
     operand = builder.sliceAxis(operand, rows.axis, rows.start, rows.count, rows.step);
   const Value narrowed = builder.create(*primitiveOf(op), operands, dtypeOf(result), shape);
   for (Operation *slice : llvm::make_early_inc_range(result.getUsers())) {

@@ -28,6 +28,14 @@ Value shapeContract(Builder &builder, ContractOp op) {
       dtypeOf(op.getResult()), {left[0], left[1], columns});
 }
 
+Value shapePackedContract(Builder &builder, PackedContractOp op) {
+  SmallVector<Value> operands(op->getOperands());
+  const int64_t rows = productOf(shapeOf(op).drop_back());
+  operands[0] = builder.reshape(operands[0], {rows, shapeOf(operands[0]).back()});
+  return builder.create(*primitiveOf(op), operands, dtypeOf(op.getResult()),
+                        {rows, shapeOf(op).back()});
+}
+
 /// A reduction of halves is carried in f32 up to the cast that follows it here. That holds because
 /// the only user of an anchor always fuses with it, if it needs no other tensor.
 Value shapeReduce(Builder &builder, ReduceOp op) {
@@ -81,6 +89,8 @@ Value shapeAnchor(Builder &builder, Constants &, Operation *op) {
   Value shaped;
   if (auto contract = dyn_cast<ContractOp>(op))
     shaped = shapeContract(builder, contract);
+  else if (auto packed = dyn_cast<PackedContractOp>(op))
+    shaped = shapePackedContract(builder, packed);
   else if (auto reduce = dyn_cast<ReduceOp>(op))
     shaped = shapeReduce(builder, reduce);
   else if (isa<ArgReduceOp, ScanOp, SortOp, GatherOp, ScatterOp, SoftmaxOp, NormOp>(op))

@@ -47,7 +47,7 @@ Constants::Knowledge Constants::ownKnowledge(Operation *op) const {
     if (!weight || !(readsAnyWeight_ || weight->isSmall()))
       return Knowledge::Constant;
   }
-  const bool isCostly = isa<ContractOp, ConvolveOp, PoolOp, AttentionOp>(op) ||
+  const bool isCostly = isa<ContractOp, PackedContractOp, ConvolveOp, PoolOp, AttentionOp>(op) ||
                         countOf(op->getResult(0)) > maxReadElements;
   return isCostly ? Knowledge::Constant : Knowledge::Readable;
 }

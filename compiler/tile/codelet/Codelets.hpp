@@ -9,6 +9,7 @@ namespace quadrel::compiler::codelet {
 
 void write(Emitter &emit, const MapCodelet &spec);
 void write(Emitter &emit, const MatrixCodelet &spec);
+void write(Emitter &emit, const PackedMatrixCodelet &spec);
 void write(Emitter &emit, const AttentionCodelet &spec);
 void write(Emitter &emit, const WindowCodelet &spec);
 void write(Emitter &emit, const ReduceCodelet &spec);

@@ -38,7 +38,9 @@ void writePatch(Emitter &emit, const Product &product, const Vals &from, const V
         const Val weights = product.w.start + column + (tap * product.wTapStride);
         const auto pass = [&](const Val &begin, const Val &end, const Vals &before) {
           return emit.loop(begin, end, 1, before, [&](const Val &k, Vals sum) {
-            const Val w = product.w.memory.load(weights + (k * product.w.rowStride), mask);
+            const Val w = product.expand
+                              ? product.expand(tap, k, column, mask)
+                              : product.w.memory.load(weights + (k * product.w.rowStride), mask);
             for (size_t row = 0; row < sum.size(); ++row)
               sum[row] =
                   multiplyAdd(product.x.memory.load(from[row] + offset + k).splat(), w, sum[row]);
@@ -124,6 +126,42 @@ void write(Emitter &emit, const MatrixCodelet &spec) {
     product.y.start = group * arguments.yGroupStride;
     write(emit, product);
   });
+}
+
+/// Each block is a tap.
+void write(Emitter &emit, const PackedMatrixCodelet &spec) {
+  const Memory x = emit.buffer(spec.operand);
+  const Memory codes = emit.buffer(DType::U8);
+  const Memory scales = emit.buffer(spec.operand);
+  const Memory zeros = emit.buffer(DType::U8);
+  const Memory y = emit.buffer(DType::F32);
+  const Val blocks = emit.part().count;
+  const auto arguments = emit.arguments<PackedMatrixArguments<Val>>();
+  const Val start = emit.index(0);
+  const auto expand = [&](const Val &block, const Val &k, const Val &column, const Val &mask) {
+    const auto ofBlock = [&](const Memory &memory, const Val &stride, bool isSplat) {
+      return isSplat ? memory.load(block * stride).splat()
+                     : memory.load((block * stride) + column, mask);
+    };
+    const auto asReal = [](const Val &byte) { return convert(byte, DType::U8, DType::F32); };
+    const Val bit = ((block * arguments.blockLength) + k) * spec.bits;
+    const Val bytes = codes.load((bit / emit.index(8) * arguments.columns) + column, mask);
+    const Val shift = (bit & emit.index(7)).cast<mlir::arith::IndexCastOp>(bytes.element());
+    const Val code = bytes.apply<mlir::arith::ShRUIOp>(shift.splat()) &
+                     bytes.integer(static_cast<std::int8_t>((1 << spec.bits) - 1));
+    return (asReal(code) - asReal(ofBlock(zeros, arguments.zeroStride, spec.zerosAreSplat))) *
+           ofBlock(scales, arguments.scaleStride, spec.scalesAreSplat);
+  };
+  write(emit, Product{.x = {x, start},
+                      .w = {codes, start},
+                      .y = {y, start, arguments.columns},
+                      .rows = {{arguments.rows, arguments.xRowStride}},
+                      .taps = {{blocks, arguments.blockLength}},
+                      .depth = arguments.blockLength,
+                      .columns = arguments.columns,
+                      .wTapStride = start,
+                      .accumulate = asFlag(arguments.accumulate),
+                      .expand = expand});
 }
 
 } // namespace quadrel::compiler::codelet

@@ -31,6 +31,16 @@ template <typename Word> struct MatrixArguments {
   std::vector<StridedLoop<Word>> rows, taps;
 };
 
+template <typename Word> struct PackedMatrixArguments {
+  /// Whether to add to what y holds.
+  Word accumulate;
+  Word rows, xRowStride, columns;
+  /// The weights in a block.
+  Word blockLength;
+  /// From one block to the next.
+  Word scaleStride, zeroStride;
+};
+
 template <typename Word> struct AttentionArguments {
   /// Whether y and the scratch hold what earlier keys gave.
   Word accumulate;

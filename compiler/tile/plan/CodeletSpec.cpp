@@ -23,6 +23,7 @@ std::string nameOf(const CodeletSpec &spec) {
                  [&](const MatrixCodelet &c) {
                    return join(c.tapRank == 0 ? "matmul" : "convolve", c.operand);
                  },
+                 [&](const PackedMatrixCodelet &c) { return join("packed_matmul", c.operand); },
                  [&](const WindowCodelet &c) {
                    return join(c.weighted ? "depthwise" : "pool", c.operand);
                  },
@@ -46,22 +47,22 @@ int64_t codeBytes(const CodeletSpec &spec, const Target &target) {
   constexpr int64_t loop = 4;
   constexpr int64_t matrixPipeline = 96;
   constexpr int64_t plainBody = 16;
-  const int64_t instructions =
-      std::visit(Overloaded{[](const MapCodelet &c) -> int64_t {
-                              return (loop * (c.outerRank + 1)) +
-                                     (2 * (c.body.instructions.size() + c.body.results.size()));
-                            },
-                            [](const MatrixCodelet &c) {
-                              return (loop * (c.rowRank + c.tapRank + 3)) + matrixPipeline;
-                            },
-                            [](const WindowCodelet &c) {
-                              return (loop * ((2 * c.tapRank) + 2)) + (2 * plainBody);
-                            },
-                            [](const AttentionCodelet &) {
-                              return (loop * 12) + (2 * matrixPipeline) + (4 * plainBody);
-                            },
-                            [](const auto &) { return (loop * 3) + (2 * plainBody); }},
-                 spec);
+  const int64_t instructions = std::visit(
+      Overloaded{
+          [](const MapCodelet &c) -> int64_t {
+            return (loop * (c.outerRank + 1)) +
+                   (2 * (c.body.instructions.size() + c.body.results.size()));
+          },
+          [](const MatrixCodelet &c) {
+            return (loop * (c.rowRank + c.tapRank + 3)) + matrixPipeline;
+          },
+          [](const PackedMatrixCodelet &) { return (loop * 6) + matrixPipeline + (2 * plainBody); },
+          [](const WindowCodelet &c) { return (loop * ((2 * c.tapRank) + 2)) + (2 * plainBody); },
+          [](const AttentionCodelet &) {
+            return (loop * 12) + (2 * matrixPipeline) + (4 * plainBody);
+          },
+          [](const auto &) { return (loop * 3) + (2 * plainBody); }},
+      spec);
   return target.codeletBaseBytes + (instructions * target.instructionBytes);
 }
 

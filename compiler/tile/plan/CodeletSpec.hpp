@@ -39,6 +39,18 @@ struct MatrixCodelet {
   auto operator<=>(const MatrixCodelet &) const = default;
 };
 
+/// A matmul whose weights are expanded as they are read, as ir::PackedContract defines them.
+/// Buffers: x [M, G, K / G], codes [G, bytes, N], scales and zeros [G, N], y [M, N]. Own: G.
+struct PackedMatrixCodelet {
+  DType operand = DType::F32;
+  int64_t bits = 4;
+  /// Whether one element serves all the columns.
+  bool scalesAreSplat = false;
+  bool zerosAreSplat = false;
+
+  auto operator<=>(const PackedMatrixCodelet &) const = default;
+};
+
 /// Attention over a run of keys, folded into what earlier runs gave. It holds the scores of one
 /// head's queries at a time, and for every query the greatest score so far and the sum of the
 /// powers. Buffers: q [B, S, G, R, D], k [B, G, D, T], v [B, G, T, E], a bias and a mask
@@ -153,8 +165,8 @@ struct MergeCodelet {
 };
 
 using CodeletSpec =
-    std::variant<MapCodelet, MatrixCodelet, AttentionCodelet, WindowCodelet, ReduceCodelet,
-                 LineCodelet, GatherCodelet, ScatterCodelet, MergeCodelet>;
+    std::variant<MapCodelet, MatrixCodelet, PackedMatrixCodelet, AttentionCodelet, WindowCodelet,
+                 ReduceCodelet, LineCodelet, GatherCodelet, ScatterCodelet, MergeCodelet>;
 
 constexpr DType unsignedOfSize(int64_t bytes) {
   if (bytes <= 2)

@@ -162,6 +162,52 @@ void describeContract(Space &space, const Surroundings &around) {
   };
 }
 
+void describePackedContract(Space &space, const ir::PackedContract &op,
+                            const Surroundings &around) {
+  enum Name : std::uint8_t { M, N, G };
+  const DType type = space.inputs[0].type;
+  Surroundings exact = around;
+  exact.partials = DType::F32;
+  const ProductUnit unit(type, exact);
+  const int64_t length = space.inputs[0].operand.view.extent(2);
+  space.axes[N].grain = unit.outputGrain();
+  space.inputs[1].transpose({1, 2, 0});
+  for (Access &perBlock : std::span(space.inputs).subspan(2)) {
+    perBlock.transpose({1, 0});
+    perBlock.dropBroadcasts();
+  }
+  space.heldType = space.partialType = unit.partial();
+  space.flops = 2 * elementCount(space.extents()) * length;
+  // An estimate. The scalar unit shifts and masks codes into the mantissas of a 32-bit word, and
+  // the vector unit then applies the zero and the scale.
+  const auto cyclesOf = [&](ir::Pointwise kind, DType of) {
+    return tile::elementCycles(kind, of, around.target);
+  };
+  const double each =
+      ((cyclesOf(ir::Pointwise::Shr, DType::U32) + cyclesOf(ir::Pointwise::And, DType::U32)) *
+       static_cast<double>(sizeOf(type)) / 4) +
+      cyclesOf(ir::Pointwise::Sub, type) + cyclesOf(ir::Pointwise::Mul, type);
+  space.work = [=](const Shape &block) {
+    tile::Work work = unit.work({1, block[M], block[G] * length, block[N]});
+    work.vectorCycles += vectorWork(block[G] * length * block[N], each).vectorCycles;
+    return work;
+  };
+  space.call = [=, scales = space.inputs[2], zeros = space.inputs[3]](const Shape &block,
+                                                                      bool accumulate) {
+    const auto isSplat = [](const Access &access) { return access.dims[1].axis == Index::none; };
+    const PackedMatrixArguments<int64_t> arguments{.accumulate = int64_t{accumulate},
+                                                   .rows = block[M],
+                                                   .xRowStride = block[G] * length,
+                                                   .columns = block[N],
+                                                   .blockLength = length,
+                                                   .scaleStride = scales.strides(block)[0],
+                                                   .zeroStride = zeros.strides(block)[0]};
+    return Call{PackedMatrixCodelet{type, op.bits, isSplat(scales), isSplat(zeros)},
+                {G},
+                flatten(arguments)};
+  };
+}
+
 void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around) {
   const Sliding sliding(space, op.window);
   if (!space.reducedAxis())

@@ -87,6 +87,7 @@ void differentiate(const Reduce &op, const Backward &node);
 void differentiate(const Scan &op, const Backward &node);
 
 void differentiate(const Contract &op, const Backward &node);
+void differentiate(const PackedContract &op, const Backward &node);
 void differentiate(const Convolve &op, const Backward &node);
 void differentiate(const Pool &op, const Backward &node);
 

@@ -1,4 +1,5 @@
 // The gradients of matrix products and sliding windows.
+#include "lib/ir/Decompose.hpp"
 #include "lib/ir/gradients/Backward.hpp"
 #include "lib/ir/gradients/Gradient.hpp"
 #include "lib/ir/lowerings/TransposedConvolution.hpp"
@@ -52,6 +53,15 @@ void differentiate(const Contract & /*op*/, const Backward &node) {
   const Value g = asMatrices(node.cotangent());
   node.give(0, reshape(matmul(g, moveAxis(b, -1, -2)), node.in(0).shape()));
   node.give(1, matmul(moveAxis(asMatrices(node.in(0)), -1, -2), g));
+}
+
+void differentiate(const PackedContract &op, const Backward &node) {
+  const Value x = alias(node.in(0));
+  const Value scales = alias(node.in(2));
+  const Value product = decompose(op, {x, node.in(1), scales, node.in(3)});
+  const std::vector<Value> gradients = pullBack({{product, node.cotangent()}}, {x, scales});
+  node.give(0, gradients[0]);
+  node.give(2, gradients[1]);
 }
 
 void differentiate(const Convolve &op, const Backward &node) {

@@ -20,6 +20,8 @@ std::vector<NamedCase> primitiveCases();
 std::vector<NamedCase> layerCases();
 /// Attention that takes its number of keys at run time.
 std::vector<NamedCase> lengthCases();
+/// What a decoder does for a token: products of few rows, packed weights, and appends to a cache.
+std::vector<NamedCase> decodingCases();
 /// The patterns that the passes rewrite.
 std::vector<NamedCase> rewriteCases();
 /// Arithmetic on weights alone, which a device does at load.

@@ -1,0 +1,108 @@
+// Quantises the constant matrices of matmuls. The arithmetic that does so is on constants, and so
+// runs at load, and no pass reads a weight.
+
+#include "compiler/graph/Import.hpp"
+#include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/support/Match.hpp"
+#include "compiler/graph/support/Rewrite.hpp"
+#include "lib/ir/Math.hpp"
+#include "lib/ir/lowerings/Packed.hpp"
+#include "lib/support/NodePattern.hpp"
+
+#include <numeric>
+
+namespace quadrel::compiler::graph {
+namespace {
+
+/// With fewer weights to a block, its scale would take much of what packing saves.
+constexpr int64_t leastBlock = 16;
+
+class Packer {
+public:
+  explicit Packer(const Options &options) : options_(options) {}
+
+  void run(FuncOp function) {
+    const std::vector<Operation *> ops = valueOpsOf(function);
+    Shape tallest{0, 0};
+    for (Operation *op : ops)
+      if (auto contract = dyn_cast<ContractOp>(op); contract && rankOf(contract.getRhs()) == 2) {
+        const Dims shape = shapeOf(contract.getRhs());
+        if (!canPack(op, contract.getRhs(), shape[0]))
+          continue;
+        tallest = std::max(tallest, {shape[1], shape[0]});
+        packProduct(contract);
+      }
+    // An embedding table is the matrix of the last product, or has its shape. Other tables, such as
+    // those of positions, are small and would not bear the rounding.
+    for (Operation *op : ops)
+      if (auto gather = dyn_cast<GatherOp>(op); gather && takesRows(gather) &&
+                                                shapeOf(gather.getData()) == Dims(tallest) &&
+                                                canPack(op, gather.getData(), tallest[1]))
+        packTable(gather);
+    removeDeadOps(function);
+  }
+
+private:
+  using Build = llvm::function_ref<ir::Value(ir::Value other, const ir::PackedMatrix &)>;
+
+  int64_t blockFor(int64_t depth) const {
+    return std::gcd(depth, int64_t{options_.weightBits == 4 ? 32 : 64});
+  }
+
+  bool canPack(Operation *op, Value matrix, int64_t depth) {
+    const auto isKept = [&](llvm::StringRef name) {
+      return llvm::any_of(options_.keepF32, [&](const std::string &pattern) {
+        return picksNode(pattern, name.str());
+      });
+    };
+    return isFloat(dtypeOf(matrix)) && dtypeOf(matrix) != DType::F64 &&
+           countOf(matrix) > ir::Weight::smallSize && blockFor(depth) >= leastBlock &&
+           constants_.contains(matrix) && !constants_.contains(op->getResult(0)) &&
+           llvm::none_of(sourcesOf(op->getLoc()), isKept);
+  }
+
+  static bool takesRows(GatherOp op) {
+    return rankOf(op) == 2 && op.getAxis() == 0 && shapeOf(skipBroadcast(op.getIndices()))[1] == 1;
+  }
+
+  /// Replaces `op` by what `build` makes of `other` and the quantised `matrix`, [N, K].
+  void replace(Operation *op, Value other, Value matrix, Build build) const {
+    ir::Function function;
+    const ir::Value first = function.addParameter(typeOf(other));
+    const ir::Value second = function.addParameter(typeOf(matrix));
+    function.addOutput(
+        build(first, ir::quantise(second, options_.weightBits, blockFor(shapeOf(matrix)[1]))));
+    mlir::OpBuilder at(op);
+    op->getResult(0).replaceAllUsesWith(
+        importNodes(at, op->getLoc(), function, {other, matrix}).front());
+  }
+
+  void packProduct(ContractOp op) const {
+    mlir::OpBuilder at(op);
+    replace(op, op.getLhs(), Builder(at, op.getLoc()).transpose(op.getRhs(), {1, 0}),
+            ir::packedMatmul);
+  }
+
+  /// The rows are chosen first, so that the table stays packed.
+  void packTable(GatherOp op) const {
+    mlir::OpBuilder at(op);
+    replace(op, Builder(at, op.getLoc()).sliceAxis(op.getIndices(), 1, 0, 1), op.getData(),
+            [](ir::Value indices, const ir::PackedMatrix &table) {
+              const auto rows = [&](ir::Value x) { return ir::take(x, ir::flatten(indices), 0); };
+              return ir::expand(
+                  {table.bits, rows(table.codes), rows(table.scales), rows(table.zeros)});
+            });
+  }
+
+  const Options &options_;
+  Constants constants_;
+};
+
+} // namespace
+
+void packWeights(FuncOp function, const Options &options) {
+  if (options.weightBits != 0)
+    Packer(options).run(function);
+}
+
+} // namespace quadrel::compiler::graph
