@@ -214,7 +214,19 @@ Value Builder::randomKey(std::optional<uint64_t> seed) {
          ir::constant(function(), Scalar{DType::U64, stream});
 }
 
+void Builder::updateWeight(Value weight, const std::function<Value(Value)> &change) {
+  const auto *constant = std::get_if<ir::Constant>(&function().node(weight.id).op);
+  if (!isTraining() || constant == nullptr || constant->weight->isSmall())
+    return;
+  if (isInBody())
+    fail<Unsupported>("its running statistics cannot be trained within a loop or a branch");
+  Value &next = nextWeights_.try_emplace(constant->weight->name(), weight).first->second;
+  next = change(next);
+}
+
 Segment Builder::finish(std::vector<ir::Function::Output> outputs) {
+  for (const auto &[name, next] : nextWeights_)
+    outputs.push_back({name, next.id});
   if (main_.fault)
     outputs.push_back({"fault", main_.fault->id});
   else

@@ -54,6 +54,10 @@ public:
   /// The calls to randomKey() so far. Setting it back repeats them.
   uint64_t randomCount = 0;
 
+  bool isTraining() const { return bindings_.isTraining; }
+  /// In training, if `weight` is an initializer, has each step apply `change` to it.
+  void updateWeight(Value weight, const std::function<Value(Value)> &change);
+
   /// While it lives, nodes go into the body of an If or a While.
   struct Body {
     explicit Body(Builder &builder);
@@ -100,6 +104,7 @@ private:
   /// The values that the earlier segments decided.
   std::vector<ir::ValueId> decided_;
   size_t carried_ = 0;
+  std::map<std::string, Value> nextWeights_;
 };
 
 } // namespace quadrel::importer

@@ -1,5 +1,6 @@
 #include "onnx-import/Importer.hpp"
 
+#include "lib/ir/gradients/Gradient.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/support/Interrupt.hpp"
 #include "onnx-import/Context.hpp"
@@ -109,6 +110,8 @@ std::vector<Value> Importer::liveValues() const {
   return values;
 }
 
+const Graph &Importer::graph() const { return scope_->graph; }
+
 void Importer::countNode() {
   checkInterrupt();
   if (++nodes_ > limits::nodes)
@@ -196,6 +199,11 @@ void Importer::visit(const Node &written) {
   inputs.reserve(node.inputs.size());
   for (const std::string &name : node.inputs)
     inputs.push_back(lookUp(name));
+  if (bindings_.isTraining && node.schema != nullptr)
+    for (const size_t i : node.schema->withoutGradient)
+      if (i < inputs.size())
+        inputs[i] =
+            inputs[i].map([](const Tensor &x) { return Tensor(stopGradient(x.value), x.type); });
   std::vector<Item> results = apply(node, std::move(inputs));
 
   for (size_t i = 0; i < written.outputs.size(); ++i) {
@@ -220,8 +228,14 @@ void Importer::visit(const Node &written) {
 std::vector<Item> Importer::walk(Scope &scope, std::vector<Item> arguments) {
   const Graph &graph = scope.graph;
   countNode();
-  for (const auto &[name, literal] : graph.initializers)
-    scope.items[name] = Tensor(ir::constant(builder_.function(), literal.weight), literal.type);
+  for (const auto &[name, literal] : graph.initializers) {
+    std::shared_ptr<const ir::Weight> weight = literal.weight;
+    // A weight that has to be loaded is never folded.
+    if (bindings_.isTraining && &graph == &file_.graph && isFloat(literal.type))
+      weight =
+          std::make_shared<ir::Weight>(weight->type(), name, [weight] { return weight->array(); });
+    scope.items[name] = Tensor(ir::constant(builder_.function(), weight), literal.type);
+  }
   for (size_t i = 0; i < arguments.size(); ++i)
     if (arguments[i].kind != Data::Kind::None || !scope.items.contains(graph.inputs[i].name))
       scope.items[graph.inputs[i].name] = std::move(arguments[i]);

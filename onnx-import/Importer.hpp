@@ -36,6 +36,9 @@ public:
   /// Imports a subgraph of the current node.
   std::vector<Item> inlineGraph(const Graph &graph, std::vector<Item> arguments);
 
+  /// The graph that holds the current node.
+  const Graph &graph() const;
+
   /// The bodies of loops that were seen to change the length of a sequence. To try such a loop on
   /// the device costs as much as the sequence is long, so an outer loop must not try on each trip.
   std::set<const Graph *> &resizingBodies() { return resizingBodies_; }

@@ -134,6 +134,14 @@ public:
     return importSegment(file_, bindings);
   }
 
+  std::vector<std::shared_ptr<const ir::Weight>> weights() const override {
+    std::vector<std::shared_ptr<const ir::Weight>> floats;
+    for (const auto &[name, literal] : file_.graph.initializers)
+      if (isFloat(literal.type))
+        floats.push_back(literal.weight);
+    return floats;
+  }
+
   std::vector<std::filesystem::path> files() const override { return file_.storage->paths(); }
 
   void releaseWeights() const override {

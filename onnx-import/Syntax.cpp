@@ -162,6 +162,28 @@ void link(Graph &graph) {
     use(output.name, graph.nodes.size());
 }
 
+Graph partOf(const Graph &graph, const std::vector<std::string> &inputs,
+             const std::string &output) {
+  Graph part{.outputs = {{{output}}}};
+  for (const std::string &name : inputs)
+    part.inputs.push_back({{name}});
+  std::unordered_set<std::string_view> needed{output};
+  const auto isWanted = [&](const std::string &name) {
+    return needed.contains(name) && std::ranges::count(inputs, name) == 0;
+  };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node)
+    if (std::ranges::any_of(node->outputs, isWanted)) {
+      part.nodes.push_back(*node);
+      for (const std::string_view name : namesUsedBy(*node))
+        needed.insert(name);
+    }
+  for (const auto &initializer : graph.initializers)
+    if (isWanted(initializer.first))
+      part.initializers.push_back(initializer);
+  link(part);
+  return part;
+}
+
 const Attribute *findAttribute(const std::vector<Attribute> &attributes, std::string_view name) {
   const auto found = std::ranges::find(attributes, name, &Attribute::name);
   return found == attributes.end() ? nullptr : &*found;

@@ -64,6 +64,8 @@ struct Schema {
   const onnx::OpSchema *definition = nullptr;
   std::vector<Attribute> defaults;
   bool hasBody = false;
+  /// The inputs that the standard gives no gradient, such as a dropout's ratio.
+  std::vector<size_t> withoutGradient;
 };
 
 struct Node {
@@ -102,6 +104,9 @@ struct Graph {
 /// Sorts the nodes, and fills in `captures` and `lastUse`. Throws for a cycle, or for a name that
 /// is defined twice.
 void link(Graph &graph);
+
+/// The nodes of `graph` that compute `output` from `inputs`, as a graph of those.
+Graph partOf(const Graph &graph, const std::vector<std::string> &inputs, const std::string &output);
 
 const Attribute *findAttribute(const std::vector<Attribute> &attributes, std::string_view name);
 

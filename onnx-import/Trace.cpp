@@ -112,6 +112,12 @@ void Trace::settle(Value value, Array array) {
   known_[value.id] = std::move(array);
 }
 
+Value Trace::opaque(Value value) {
+  const Value copy = function_.append(ir::Broadcast{}, {value}, {value.type()});
+  settled_[copy.id] = std::max(level(value), Level::Constant);
+  return copy;
+}
+
 Value Trace::fold(Value value) {
   // The compiler does better with a broadcast or an iota than with its elements.
   if (level(value) != Level::Small ||

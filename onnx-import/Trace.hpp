@@ -42,6 +42,8 @@ public:
   Array evaluate(Value value);
   /// Records what a value of Data turned out to be, for the nodes added from now on.
   void settle(Value value, Array array);
+  /// The same elements as a new value, which is never folded, and so can have a gradient.
+  Value opaque(Value value);
   /// A constant in place of a Small value, and otherwise the value itself.
   Value fold(Value value);
 

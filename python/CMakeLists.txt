@@ -33,7 +33,7 @@ function(native_module target name)
   endif()
 endfunction()
 
-native_module(quadrel_python _native Module.cpp Gpu.cpp ${copies})
+native_module(quadrel_python _native Module.cpp Gpu.cpp Training.cpp ${copies})
 native_module(quadrel_python_graph graph graph/Module.cpp graph/Library.cpp)
 native_module(quadrel_python_ops _ops ops/Module.cpp)
 target_include_directories(quadrel_python_graph PRIVATE .)

@@ -1,21 +1,19 @@
 // quadrel._native: the public C++ interface as it is. The Python package gives it its manners.
 
 #include "Gpu.hpp"
+#include "Held.hpp"
 #include "Support.hpp"
+#include "Training.hpp"
 #include "quadrel/quadrel.hpp"
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-
-#include <variant>
 
 using namespace quadrel;
 using namespace quadrel::python;
 
 namespace {
 
-using Held = std::variant<std::monostate, Array, std::vector<Array>>;
-using HeldInputs = std::map<std::string, Held>;
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 /// Refers to a dense buffer, which the array keeps alive.
@@ -31,18 +29,6 @@ Array borrow(const py::buffer &buffer, int type, const Shape &shape) {
 
 py::buffer_info bytesOf(Array &array) {
   return {reinterpret_cast<std::uint8_t *>(array.data()), array.byteSize()};
-}
-
-Inputs inputsOf(const HeldInputs &held) {
-  Inputs inputs;
-  for (const auto &[name, value] : held) {
-    Data &data = inputs[name];
-    if (const auto *tensor = std::get_if<Array>(&value))
-      data = *tensor;
-    else if (const auto *sequence = std::get_if<std::vector<Array>>(&value))
-      data = *sequence;
-  }
-  return inputs;
 }
 
 Held heldOf(const Data &data) {
@@ -61,6 +47,9 @@ std::vector<Held> run(const Session &session, const HeldInputs &inputs) {
 void bindValues(py::module_ &module) {
   py::class_<Array>(module, "Array", py::buffer_protocol())
       .def(py::init(&borrow))
+      .def_static(
+          "placeholder",
+          [](int type, const Shape &shape) { return Array(DType(type), shape, nullptr, {}); })
       .def_buffer(&bytesOf)
       .def_property_readonly("type", [](const Array &array) { return int(array.type()); })
       .def_property_readonly("shape", &Array::shape);
@@ -155,6 +144,7 @@ PYBIND11_MODULE(_native, module) {
   bindValues(module);
   bindGpuArrays(module);
   bindSessions(module);
+  bindTraining(module);
   module.def("version", &version);
   module.def("gpu_names", &gpuNames, WithoutGil());
   module.def("add_cuda_packages", &addCudaPackages);

@@ -92,20 +92,23 @@ Json optionsOf(const Report &report) {
 } // namespace
 
 std::string Report::toJson() const {
-  return textOf({{"format", formatVersion},
-                 {"fits", fits()},
-                 {"target", targetOf(*this)},
-                 {"devices", devices},
-                 {"version", version()},
-                 {"options", optionsOf(*this)},
-                 {"sharding", sharding},
-                 {"assumptions", assumptions},
-                 {"memory", gpu.empty() ? memoryOf(*this) : Json()},
-                 {"cycles", gpu.empty() ? jsonOf(cycles) : Json()},
-                 {"latency_s", latencySeconds},
-                 {"runs_per_s", runsPerSecond},
-                 {"ops", listOf(ops)},
-                 {"failure", failure ? jsonOf(*failure) : Json()}});
+  Json json({{"format", formatVersion},
+             {"fits", fits()},
+             {"target", targetOf(*this)},
+             {"devices", devices},
+             {"version", version()},
+             {"options", optionsOf(*this)},
+             {"sharding", sharding},
+             {"assumptions", assumptions},
+             {"memory", gpu.empty() ? memoryOf(*this) : Json()},
+             {"cycles", gpu.empty() ? jsonOf(cycles) : Json()},
+             {"latency_s", latencySeconds},
+             {"runs_per_s", runsPerSecond},
+             {"ops", listOf(ops)},
+             {"failure", failure ? jsonOf(*failure) : Json()}});
+  if (samples)
+    json["samples_per_s"] = static_cast<double>(*samples) * runsPerSecond;
+  return textOf(json);
 }
 
 std::string Timing::toJson() const {

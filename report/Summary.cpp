@@ -45,9 +45,16 @@ std::string percent(int64_t part, int64_t whole) {
   return fmt::format("{:.0f}%", 100.0 * static_cast<double>(part) / std::max<int64_t>(whole, 1));
 }
 
-std::string rateText(double runsPerSecond) {
-  return runsPerSecond < 100 ? fmt::format("{:.3g} runs/s", runsPerSecond)
-                             : countText(std::llround(runsPerSecond)) + " runs/s";
+std::string rateText(double rate, std::string_view things = "runs") {
+  return fmt::format(
+      "{} {}/s", rate < 100 ? fmt::format("{:.3g}", rate) : countText(std::llround(rate)), things);
+}
+
+std::string rateText(const Report &report) {
+  if (!report.samples)
+    return rateText(report.runsPerSecond);
+  return join({rateText(report.runsPerSecond, "steps"),
+               rateText(report.runsPerSecond * *report.samples, "samples")});
 }
 
 Lines sizesOf(const std::vector<NamedBytes> &items) {
@@ -109,8 +116,8 @@ std::string timeSection(const Report &report) {
                                     {"host", cycles.host}})
     if (count > 0)
       parts.push_back(fmt::format("{} {}", name, percent(count, cycles.total())));
-  return section("Latency", {fmt::format("{}, {}", secondsText(report.latencySeconds),
-                                         rateText(report.runsPerSecond))}) +
+  return section("Latency",
+                 {fmt::format("{}, {}", secondsText(report.latencySeconds), rateText(report))}) +
          section("Cycles", {fmt::format("{}: {}", countText(cycles.total()), join(parts))});
 }
 

@@ -6,6 +6,7 @@
 #include "lib/support/Text.hpp"
 #include "runtime/Transport.hpp"
 #include "runtime/cuda/Probe.hpp"
+#include "session/OptionText.hpp"
 
 #include <algorithm>
 #include <array>
@@ -15,6 +16,7 @@
 namespace quadrel {
 namespace {
 
+using namespace session;
 using Words = std::vector<std::string>;
 
 // Each is in the order of its enumeration.
@@ -27,50 +29,16 @@ Words phases() { return {"graph", "fused", "tile", "codelets", "cuda"}; }
 
 static_assert(static_cast<int>(Precision::BF16) == static_cast<int>(compiler::Precision::BF16));
 
-/// A choice in lower case, and in Quadrel's spelling if it is in another that is in common use.
-std::string spelled(const std::string &value) {
-  static const std::map<std::string, std::string> others{
-      {"fp16", "f16"},           {"float16", "f16"}, {"half", "f16"},  {"bfloat16", "bf16"},
-      {"fp32", "f32"},           {"float32", "f32"}, {"float", "f32"}, {"single", "f32"},
-      {"tensorfloat32", "tf32"}, {"none", "off"},    {"no", "off"},    {"false", "off"},
-      {"simulator", "sim"},      {"cpu", "sim"},     {"gpu", "cuda"}};
-  const std::string word = lowerCase(value);
-  const auto found = others.find(word);
-  return found == others.end() ? word : found->second;
-}
-
 /// "GPU:1" is "cuda:1".
 std::string spelledDevice(const std::string &value) {
   const size_t colon = std::min(value.find(':'), value.size());
   return spelled(value.substr(0, colon)) + value.substr(colon);
 }
 
-size_t choose(std::string_view option, const std::string &value, const Words &choices) {
-  const auto found = std::ranges::find(choices, spelled(value));
-  if (found == choices.end())
-    fail("{} cannot be '{}'; the choices are {}", option, value, join(choices));
-  return found - choices.begin();
-}
-
 /// A precision is the type of the model's f32 arithmetic, so "f32" leaves the model as it is.
 Precision precisionNamed(const std::string &value) {
   return spelled(value) == "f32" ? Precision::Model
                                  : Precision(choose("precision", value, precisions()));
-}
-
-template <typename Number = int> std::optional<Number> wholeNumber(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || text.starts_with('-'))
-    return std::nullopt;
-  return number;
-}
-
-int positiveNumber(std::string_view option, const std::string &value) {
-  const int number = wholeNumber(value).value_or(0);
-  if (number == 0)
-    fail("{} must be a whole number above 0, not '{}'", option, value);
-  return number;
 }
 
 std::optional<uint64_t> seedNamed(const std::string &value) {

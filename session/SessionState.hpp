@@ -43,6 +43,8 @@ public:
                         Run &run, const Observer &observe = {});
   /// Compiles the first segment for those sizes, and gives the run that would use it.
   Run prepare(const Sizes &sizes, const Inputs &inputs);
+  /// Has the first run compile as quickly as a later one does.
+  void skipTuning() { hasStarted_ = true; }
 
   /// A store that starts empty, apart from the session's own.
   std::unique_ptr<session::StateStore> newStore() const;

@@ -17,6 +17,9 @@ struct Arguments {
   std::vector<std::string> program;
   /// For SessionOptions::change.
   std::map<std::string, std::vector<std::string>> options;
+  /// The optimiser, and the rest of what TrainingOptions::set takes.
+  std::string train;
+  std::map<std::string, std::vector<std::string>> training;
   std::vector<std::string> shapes;
   std::vector<std::string> dims;
   std::vector<std::string> inputs;

@@ -84,8 +84,7 @@ Status checkCommand(const Arguments &arguments) {
   const Report report = withProgress("planning", [&] {
     if (arguments.minDevices)
       return checkOnFewestDevices(job.model, job.options, job.inputs);
-    return dimension.empty() ? check(job.model, job.options, job.inputs)
-                             : largestThatFits(job, dimension);
+    return dimension.empty() ? job.check(job.options) : largestThatFits(job, dimension);
   });
   std::string json = report.toJson();
   if (!dimension.empty() && report.fits()) {

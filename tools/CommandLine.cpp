@@ -82,6 +82,23 @@ public:
     return file;
   }
 
+  /// Returns --train.
+  CLI::Option *training() {
+    CLI::Option *train = value("--train", arguments_.train, "OPTIMIZER",
+                               "Size a training step: sgd, adam, adamw, lamb or lars");
+    const auto add = [&](const std::string &name, const std::string &kind, const char *help) {
+      option(arguments_.training, name, kind, help)->needs(train);
+    };
+    add("trainable", "PATTERN", "The weights to train (default: all)");
+    add("micro-batch", "N", "Apply the model to this many samples at a time");
+    add("replicas", "N", "Data-parallel copies (default: chosen)");
+    add("stages", "N", "Pipeline stages in each copy (default: chosen)");
+    add("recompute", "auto|off|all", "Whether to work out activations again (default: auto)");
+    add("momentum", "X", "For sgd and lars");
+    add("max-grad-norm", "X", "Clip the gradients by their global norm");
+    return train;
+  }
+
   void timeout() {
     value("--timeout", arguments_.timeoutSeconds, "SECONDS",
           "Under mpirun or srun, the longest wait for another rank (default: 600)");
@@ -94,10 +111,15 @@ public:
   }
 
 private:
-  CLI::Option *option(std::string name, const std::string &kind, const std::string &help) {
+  void option(const std::string &name, const std::string &kind, const std::string &help) {
+    option(arguments_.options, name, kind, help);
+  }
+
+  CLI::Option *option(std::map<std::string, std::vector<std::string>> &options, std::string name,
+                      const std::string &kind, const std::string &help) {
     const std::string flag = "--" + name;
     std::ranges::replace(name, '-', '_');
-    const auto keep = [&options = arguments_.options, name](const std::vector<std::string> &all) {
+    const auto keep = [&options, name](const std::vector<std::string> &all) {
       options[name] = all;
     };
     return command_.add_option_function<std::vector<std::string>>(flag, keep, help)
@@ -170,6 +192,7 @@ private:
         add("check", checkCommand,
             "Say whether a model, or the graph of `-- PROGRAM`, fits, and what a run costs");
     flags.session();
+    CLI::Option *train = flags.training();
     flags.json("the report");
     CLI::Option *trace = flags.pages();
     CLI::Option *require =
@@ -182,7 +205,7 @@ private:
                     "Check each value of a dimension, an option or a target's field");
     sweep->excludes(require, maxBatch, trace);
     flags.flag("--min-devices", arguments_.minDevices, "Find the fewest chips that the model fits")
-        ->excludes(sweep, maxBatch);
+        ->excludes(sweep, maxBatch, train);
     flags.value("--csv", arguments_.csv, "FILE", "Write the sweep's table as CSV")->needs(sweep);
   }
 

@@ -107,7 +107,7 @@ Report largestThatFits(Job job, const std::string &dimension) {
   const auto checkAt = [&](int64_t size) {
     job.options.sizes.dims[dimension] = size;
     job.options.tryRemedies = size == 1;
-    return check(job.model, job.options, job.inputs);
+    return job.check(job.options);
   };
   Report best = checkAt(1);
   int64_t fitting = 1;
@@ -141,7 +141,7 @@ void sweep(const Job &job, const Arguments &arguments) {
   Tables tables(key);
   for (const auto &[value, options] : points)
     tables.add(value, withProgress(fmt::format("planning {}={}", key, value),
-                                   [&] { return check(job.model, options, job.inputs); }));
+                                   [&] { return job.check(options); }));
   if (!arguments.report.empty())
     writeFile(arguments.report,
               pages::fill(sweepPage,

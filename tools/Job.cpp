@@ -171,7 +171,14 @@ Job Job::from(const Arguments &arguments) {
   InputFiles files(model, arguments);
   for (const std::string &argument : arguments.inputs)
     files.read(argument);
-  return {options, model, files.take()};
+  Job job{options, model, files.take()};
+  if (!arguments.train.empty()) {
+    job.training.emplace().set("optimizer", arguments.train);
+    for (const auto &[name, values] : arguments.training)
+      for (const std::string &value : values)
+        job.training->set(name, value);
+  }
+  return job;
 }
 
 } // namespace quadrel::cli

@@ -10,8 +10,15 @@ struct Job {
   SessionOptions options;
   Model model;
   Inputs inputs;
+  /// Set if the job is a training step.
+  std::optional<TrainingOptions> training;
 
   static Job from(const Arguments &arguments);
+
+  Report check(const SessionOptions &with) const {
+    return training ? quadrel::check(model, *training, with, inputs)
+                    : quadrel::check(model, with, inputs);
+  }
 };
 
 /// Loads the model, and checks that no result will replace it or its external data.

@@ -74,6 +74,8 @@ struct QUADREL_API Report {
   Cycles cycles;
   double latencySeconds = 0;
   double runsPerSecond = 0;
+  /// For a training step: the samples in its batch.
+  std::optional<std::int64_t> samples;
   /// Their cycles add up to `cycles`.
   std::vector<OpReport> ops;
   std::optional<Failure> failure;

@@ -8,4 +8,5 @@
 #include "quadrel/Interruptible.hpp"
 #include "quadrel/Ranks.hpp"
 #include "quadrel/Session.hpp"
+#include "quadrel/TrainingSession.hpp"
 #include "quadrel/graph.hpp"

@@ -71,6 +71,8 @@ public:
   /// segments of a model share its Weights.
   virtual Segment import(const Bindings &bindings) const = 0;
 
+  /// Those that have names of their own, and so can be trained.
+  virtual std::vector<std::shared_ptr<const ir::Weight>> weights() const { return {}; }
   /// The files that it reads, the model's own first.
   virtual std::vector<std::filesystem::path> files() const { return {}; }
   /// Frees the copies of weights that were kept for repeated reading. See ir::Weight::array().

@@ -81,12 +81,19 @@ public:
     return segment;
   }
 
+  std::vector<std::shared_ptr<const ir::Weight>> weights() const override {
+    std::vector<std::shared_ptr<const ir::Weight>> named;
+    std::ranges::copy_if(weights_, std::back_inserter(named),
+                         [](const auto &weight) { return !weight->name().empty(); });
+    return named;
+  }
+
   std::vector<std::filesystem::path> files() const override {
     return path_.empty() ? std::vector<std::filesystem::path>() : std::vector{path_};
   }
 
   void releaseWeights() const override {
-    for (const ir::Weight *weight : weights_)
+    for (const auto &weight : weights_)
       weight->release();
   }
 
@@ -114,7 +121,7 @@ private:
       return;
     for (const ir::Node &node : function.nodes()) {
       if (const auto *constant = std::get_if<ir::Constant>(&node.op)) {
-        if (weights_.insert(constant->weight.get()).second) {
+        if (weights_.insert(constant->weight).second) {
           description_.weightElements += node.results[0].size();
           description_.weightBytes += node.results[0].byteSize();
         }
@@ -135,7 +142,7 @@ private:
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::set<const ir::Function *> surveyed_;
-  std::set<const ir::Weight *> weights_;
+  std::set<std::shared_ptr<const ir::Weight>> weights_;
 };
 
 } // namespace

@@ -33,6 +33,9 @@ struct Bindings {
   uint64_t run = 0;
   /// For the random ops that have no seed of their own.
   uint64_t seed = 0;
+  /// Whether gradients will be taken. None of FrontEnd::weights() is then folded, and the next
+  /// value of one that a step updates is an output under its name.
+  bool isTraining = false;
   /// What the earlier segments decided, and what they handed on. Segment::finish appends to these.
   std::vector<Array> decisions;
   std::vector<Array> carried;

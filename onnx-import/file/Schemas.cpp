@@ -61,6 +61,9 @@ private:
     definition.Finalize();
     entry.schema.definition = &definition;
     entry.schema.hasBody = definition.HasFunction() || definition.HasContextDependentFunction();
+    for (size_t i = 0; i < definition.inputs().size(); ++i)
+      if (definition.inputs()[i].GetDifferentiationCategory() == onnx::OpSchema::NonDifferentiable)
+        entry.schema.withoutGradient.push_back(i);
     for (const auto &[name, attribute] : definition.attributes())
       if (attribute.default_value.has_type())
         entry.schema.defaults.push_back(Reader{}.read(attribute.default_value));

@@ -2,6 +2,7 @@
 
 #include "onnx-import/rules/Norms.hpp"
 
+#include "lib/ir/gradients/Gradient.hpp"
 #include "onnx-import/rules/Rules.hpp"
 
 namespace quadrel::importer {
@@ -38,7 +39,11 @@ Results batchNorm(Operation &op) {
     return perChannel(ir::convert(op.in(input), accumulatorOf(x.dtype())), x);
   };
   const bool training = op.opset() < 14 ? op.wants(1) : op.flag("training_mode");
-  const Moments running{parameter(3), parameter(4)};
+  // Statistics are not learnt by descent.
+  const auto statistic = [&](size_t input) {
+    return op.builder().isTraining() ? stopGradient(parameter(input)) : parameter(input);
+  };
+  const Moments running{statistic(3), statistic(4)};
   const Moments used = training ? momentsOf(x, spliced(axisRange(0, x.rank()), 1, 2, {})) : running;
   const Value scale = parameter(1) / sqrt(used.variance + op.real("epsilon"));
   const Value shift = parameter(2) - (used.mean * scale);
@@ -46,10 +51,16 @@ Results batchNorm(Operation &op) {
   if (!training)
     return y;
   const double momentum = op.real("momentum");
-  const auto update = [&](Value old, Value now) {
-    return ir::convert(flatten((old * momentum) + (now * (1 - momentum))), op.in(3).dtype());
+  const auto update = [&](size_t input, Value now) {
+    const auto blend = [&](Value old) {
+      const Value wide = ir::reshape(ir::convert(old, now.dtype()), now.shape());
+      const Value next = (wide * momentum) + (now * (1 - momentum));
+      return ir::reshape(ir::convert(next, old.dtype()), old.shape());
+    };
+    op.builder().updateWeight(op.in(input), blend);
+    return flatten(blend(op.in(input)));
   };
-  return {y, update(running.mean, used.mean), update(running.variance, used.variance)};
+  return {y, update(3, used.mean), update(4, used.variance)};
 }
 
 Results layerNorm(Operation &op) {

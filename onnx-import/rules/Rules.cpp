@@ -16,7 +16,7 @@ Rule findRule(const Node &node) {
           linearModelRules, lossRules,           matrixRules,    normRules,        packedRules,
           pointwiseRules,   poolRules,           quantisedRules, recurrentRules,   reductionRules,
           resizeRules,      samplingRules,       sequenceRules,  shapeRules,       signalRules,
-          slicingRules,     treeRules,           withdrawnRules})
+          slicingRules,     trainingRules,       treeRules,      withdrawnRules})
       for (const auto &[op, rule] : family())
         all.emplace(op, rule);
     return all;

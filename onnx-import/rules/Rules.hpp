@@ -38,6 +38,7 @@ Rules sequenceRules();
 Rules shapeRules();
 Rules signalRules();
 Rules slicingRules();
+Rules trainingRules();
 Rules treeRules();
 Rules withdrawnRules();
 

@@ -6,7 +6,7 @@
 import importlib
 from types import ModuleType
 
-from quadrel import _native
+from quadrel import _native, optim
 from quadrel._binding import IOBinding, OrtValue
 from quadrel._compile import compile
 from quadrel._errors import DeviceError, DoesNotFit, Error, InputError, Unsupported
@@ -25,6 +25,7 @@ from quadrel._preload import preload_dlls
 from quadrel._providers import get_available_providers, get_device
 from quadrel._report import Report, check
 from quadrel._session import Departure, InferenceSession
+from quadrel._training import Loss, TrainingSession
 
 __version__ = _native.version()
 
@@ -39,18 +40,21 @@ __all__ = [
     "IOBinding",
     "InferenceSession",
     "InputError",
+    "Loss",
     "ModelMetadata",
     "NodeArg",
     "OrtValue",
     "Report",
     "RunOptions",
     "SessionOptions",
+    "TrainingSession",
     "Unsupported",
     "check",
     "compile",
     "disable_telemetry_events",
     "get_available_providers",
     "get_device",
+    "optim",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

@@ -44,7 +44,7 @@ def native_sizes(
         ) from None
 
 
-def _words(value: Any) -> list[bytes]:
+def words_of(value: Any) -> list[bytes]:
     """An option's values, as the command line would give them."""
     if isinstance(value, Mapping):
         value = [f"{key}={item}" for key, item in value.items()]
@@ -62,5 +62,5 @@ def native_options(options: Mapping[str, Any], native: _native.Options) -> _nati
     given = {name: value for name, value in options.items() if value is not None}
     native.sizes = native_sizes(given.pop("dims", None), given.pop("shapes", None))
     given |= {name: _type_name(given[name]) for name in ("precision", "partials") if name in given}
-    native.change({name: _words(value) for name, value in given.items()})
+    native.change({name: words_of(value) for name, value in given.items()})
     return native

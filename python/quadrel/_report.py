@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 from quadrel import _native
 from quadrel._errors import InputError, Unsupported
 from quadrel._model import Model, ModelSource
-from quadrel._options import Options, native_options
+from quadrel._options import native_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from quadrel._training import TrainingOptions
+    from quadrel.optim import Optimizer
 
 
 class Report:
@@ -52,7 +55,11 @@ class Report:
 
 
 def check(
-    model: ModelSource | Callable[..., Any], inputs: Any = None, **options: Unpack[Options]
+    model: ModelSource | Callable[..., Any],
+    inputs: Any = None,
+    *,
+    optimizer: Optimizer | str | None = None,
+    **options: Unpack[TrainingOptions],
 ) -> Report:
     """Says whether a model fits, and what it costs, with no weights and no device.
 
@@ -60,8 +67,13 @@ def check(
     fit raises nothing: its report says why.
 
     A PyTorch module, which may be on the meta device, needs example inputs: a tensor, a tuple of
-    arguments or a dictionary of keywords.
+    arguments or a dictionary of keywords. With an `optimizer`, the run is a training step.
     """
+    options["device"] = options.get("device") or "sim"
+    if optimizer is not None:
+        from quadrel._training import check_step
+
+        return check_step(model, inputs, optimizer, options)
     if callable(model):
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(model, torch.nn.Module):
@@ -70,6 +82,5 @@ def check(
 
         model, inputs = model_of(model, inputs), None
     loaded = Model(model)
-    options["device"] = options.get("device") or "sim"
     native = native_options(options, loaded.native.options())
     return Report(_native.check(loaded.native, native, loaded.feed(inputs)))

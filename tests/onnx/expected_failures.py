@@ -5,7 +5,6 @@ from importlib.metadata import version
 
 # By what the message of the Unsupported error names.
 REFUSALS = {
-    r"ai\.onnx\.preview\.training\.": "Refused: training",
     r"the type string|TfIdfVectorizer": "Refused: strings and text",
     r"ImageDecoder": "Refused: image decoding",
 }

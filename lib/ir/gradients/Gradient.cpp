@@ -64,7 +64,7 @@ std::vector<Value> pullBack(const std::vector<Seed> &seeds, const std::vector<Va
       continue;
     done = id->node;
     const Backward node(value, active, cotangents);
-    function.setSource(node.node().source);
+    function.setSource(node.node().source + " (backward)");
     if (std::ranges::any_of(node.node().operands,
                             [&](ValueId each) { return active.contains(each); }))
       applyRule(node);

@@ -1,24 +1,16 @@
 """A module as a model that `check` can size. Its weights are never read."""
 
 import copy
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from quadrel import _native
-from quadrel._errors import InputError, Unsupported
-from quadrel.torch._decompositions import decompositions
+from quadrel.torch._export import arguments_of, tensors_in, trace, weights_of
 from quadrel.torch._importer import Importer
 from quadrel.torch._layout import Sizes
-from quadrel.torch._rules import has_rule
 from quadrel.torch._values import as_stored
-
-
-def _tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _held_tensors(tree: Any, seen: set[int]) -> list[torch.Tensor]:
@@ -38,69 +30,28 @@ def _held_tensors(tree: Any, seen: set[int]) -> list[torch.Tensor]:
     return held
 
 
-class _Flat(torch.nn.Module):
-    """Takes and gives tensors alone, as torch.export wants."""
-
-    def __init__(self, module: torch.nn.Module, inputs: Any, tensors: list[torch.Tensor]) -> None:
-        super().__init__()
-        self.wrapped = module
-        self._with: Callable[[Any], Any] = lambda given: copy.deepcopy(
-            inputs, dict(zip(map(id, tensors), given, strict=True))
-        )
-
-    def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        args, kwargs = self._with(tensors)
-        return _tensors_in(self.wrapped(*args, **kwargs))
-
-
-def _export(module: torch.nn.Module, inputs: Any, tensors: list[torch.Tensor]) -> Any:
-    modes = {part: part.training for part in module.modules()}
-    table = {
-        op: how for op, how in torch.export.default_decompositions().items() if not has_rule(op)
-    }
-    try:
-        with torch.no_grad():
-            program = torch.export.export(
-                _Flat(module.eval(), inputs, tensors), tuple(tensors), strict=False
-            )
-            return program.run_decompositions(table | decompositions())
-    except Exception as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise Unsupported(f"PyTorch cannot trace this module: {cause}") from error
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
-
-
 def model_of(module: torch.nn.Module, inputs: Any) -> _native.Model:
-    if inputs is None:
-        raise InputError("a PyTorch module needs example inputs: a tensor, a tuple or a dictionary")
-    kwargs = dict(inputs) if isinstance(inputs, Mapping) else {}
-    args = () if kwargs else tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
-    tensors = _held_tensors((args, kwargs), set())
-    program = _export(module, (args, kwargs), tensors)
+    args, kwargs = arguments_of(inputs)
+    weights, tensors = weights_of(module), _held_tensors((args, kwargs), set())
 
+    def forward(*given: torch.Tensor) -> list[torch.Tensor]:
+        stand_ins = dict(zip(map(id, tensors), given[len(weights) :], strict=True))
+        arguments = copy.deepcopy((args, kwargs), stand_ins)
+        own = dict(zip(weights, given, strict=False))
+        return tensors_in(torch.func.functional_call(module, own, *arguments))
+
+    graph = trace(module, forward, [*weights.values(), *tensors], {})
     importer = Importer(Sizes(), type(module).__name__)
-    names = {id(one): f"input{i}" for i, one in enumerate(_tensors_in((args, kwargs)))}
+    names = {id(one): f"input{i}" for i, one in enumerate(tensors_in((args, kwargs)))}
     names |= {id(one): name for name, one in kwargs.items()}
-    given, weights, values = iter(tensors), program.state_dict | program.constants, []
-    for spec in program.graph_signature.input_specs:
-        if spec.kind != InputKind.USER_INPUT:
-            values.append(
-                importer.constant(spec.target.removeprefix("wrapped."), weights[spec.target])
-            )
-            continue
-        tensor = next(given)
+    values = [importer.constant(name, one) for name, one in weights.items()]
+    placeholders = graph.graph.find_nodes(op="placeholder")[len(weights) :]
+    for i, (tensor, node) in enumerate(zip(tensors, placeholders, strict=True)):
         # What an object holds stays on the device from one call to the next.
         is_held = id(tensor) not in names and tensor.numel() > 0
-        values.append(
-            importer.parameter(
-                names.get(id(tensor), spec.arg.name), importer.sizes.of(tensor), is_held
-            )
-        )
-    results = importer.run(program.graph_module, values)
-    layouts = importer.result_layouts(program.graph_module)
-    for i, spec in enumerate(program.graph_signature.output_specs):
-        if spec.kind == OutputKind.USER_OUTPUT:
-            importer.builder.output(f"output{i}", as_stored(results[i], layouts[i]))
+        name = names.get(id(tensor), f"held{i}")
+        values.append(importer.parameter(name, importer.layout_of(node), is_held))
+    results = zip(importer.run(graph, values), importer.result_layouts(graph), strict=True)
+    for i, result in enumerate(results):
+        importer.builder.output(f"output{i}", as_stored(*result))
     return importer.builder.build()

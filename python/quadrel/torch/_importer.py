@@ -22,14 +22,14 @@ from quadrel.torch._rules import Call, rule_for
 from quadrel.torch._values import Complex, Tensor, as_stored, from_stored, host_array, stored_form
 
 # The compiler may look at a constant of up to this many elements while it plans.
-_SMALL = 1024
+SMALL = 1024
 
 
 def _source_of(node: Any) -> str:
     """A name such as "/encoder/layer.0/addmm_3", from the module that the node came from."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = str([*stack.values()][-1][0]) if stack else ""
-    words = re.findall(r"\w+", re.sub(r"^[LG]\[.*?\]|_modules|^wrapped", "", path))
+    words = re.findall(r"\w+", re.sub(r"^[LG]\[.*?\]|_modules", "", path))
     return (
         "".join(("." if word.isdigit() and i else "/") + word for i, word in enumerate(words))
         + f"/{node.name}"
@@ -45,7 +45,11 @@ def _users_line(node: Any) -> str:
 class Importer:
     KEY = "random key"
 
-    def __init__(self, sizes: Sizes, name: str = "PyTorch graph") -> None:
+    def __init__(
+        self, sizes: Sizes, name: str = "PyTorch graph", is_differentiated: bool = False
+    ) -> None:
+        # Whether the compiler will take the function's gradient.
+        self.is_differentiated = is_differentiated
         self.sizes = sizes
         self.builder = ops.Builder(name)
         # By storage, the first tensor that lies in it.
@@ -86,7 +90,7 @@ class Importer:
                 tensor.detach().cpu().resolve_conj().resolve_neg().contiguous(), layout
             )
 
-        if tensor.numel() <= _SMALL and not (tensor.is_meta or is_fake(tensor)):
+        if tensor.numel() <= SMALL and not (tensor.is_meta or is_fake(tensor)):
             return from_stored(self.builder.constant(load()), layout)
         return from_stored(self.builder.weight(name, *stored_form(layout), load), layout)
 

@@ -22,9 +22,13 @@ def _checked(call: Call, index: Value, size: int, wraps: bool = False) -> Value:
     return ops.select(index < 0, index + size, index) if wraps else index
 
 
-rule("embedding")(
-    lambda call, table, index, *_: ops.take(table, _checked(call, index, table.shape[0]), 0)
-)
+@rule("embedding")
+def _embedding(call: Call, table: Value, index: Value, padding: int, *_: Any) -> Value:
+    rows = ops.take(table, _checked(call, index, table.shape[0]), 0)
+    if padding < 0 or not call.importer.is_differentiated:
+        return rows
+    is_padding = ops.reshape(index == padding, [*index.shape, 1])
+    return ops.select(is_padding, ops.stop_gradient(rows), rows)
 
 
 @rule("index_select")
