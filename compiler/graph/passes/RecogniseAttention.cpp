@@ -1,6 +1,8 @@
 // Finds matmul, scales and masks, softmax, matmul. Reshapes may stand anywhere between the two
 // matmuls: they keep the order of the scores, so only the lengths of rows and batches must agree.
 //
+// Halves may be widened to f32 anywhere before the softmax, and its result narrowed again.
+//
 // Where only the first n keys count, the softmax stands between two selections, and n becomes the
 // attention's lengths:
 //
@@ -29,6 +31,8 @@ bool isScaleOrMask(MapOp op, unsigned scores) {
   switch (op.getKind()) {
   case Kind::Add:
     return true;
+  case Kind::Convert:
+    return widenedFrom(op) != nullptr;
   case Kind::Mul:
   case Kind::Div: {
     const std::optional<Scaled> scaled = scaledOf(op);
@@ -71,10 +75,12 @@ public:
   void apply(mlir::OpOperand &use) {
     auto op = cast<MapOp>(use.getOwner());
     const unsigned scores = use.getOperandNumber();
-    if (const std::optional<Scaled> scaled = scaledOf(op)) {
+    if (op.getKind() == Kind::Convert) {
+      fill_ = asFill(fill_, dtypeOf(use.get()));
+    } else if (const std::optional<Scaled> scaled = scaledOf(op)) {
       multiply(scaled->factor);
     } else if (op.getKind() == Kind::Add) {
-      add(builder_.reshape(op.getOperand(1 - scores), shape_));
+      add(builder_.convert(builder_.reshape(op.getOperand(1 - scores), shape_), type_));
     } else {
       const Value condition = builder_.reshape(op.getOperand(0), shape_);
       hideUnless(scores == 1 ? condition : builder_.map(Kind::Not, condition),
@@ -131,9 +137,16 @@ struct Weights {
   bool isGuarded = false;
 };
 
+bool narrows(Value value) {
+  MapOp convert = mapOf(value, Kind::Convert);
+  return convert && isHalf(dtypeOf(value)) && isF32(convert.getOperand(0));
+}
+
 /// A softmax, perhaps with its NaNs replaced by zeros.
 Weights traceWeights(Value weights) {
   weights = skipPrivateReshapes(weights);
+  if (weights && narrows(weights))
+    weights = skipPrivateReshapes(weights.getDefiningOp()->getOperand(0));
   MapOp guard = weights ? mapOf(weights, Kind::Select) : MapOp();
   if (!guard)
     return {weights ? weights.getDefiningOp<SoftmaxOp>() : SoftmaxOp()};
@@ -200,7 +213,98 @@ int64_t headsOf(ContractOp scores) {
   return query.getDefiningOp<TransposeOp>() ? batch.front() : 1;
 }
 
+/// Whether it is of that type, or a view of what was widened from it.
+bool comesAs(Value x, DType type) {
+  peelViews(x);
+  return dtypeOf(x) == type || (widenedFrom(x) && dtypeOf(widenedFrom(x)) == type);
+}
+
+Value asItCame(Builder &builder, Value x, DType type) {
+  if (dtypeOf(x) == type)
+    return x;
+  const SmallVector<Operation *> views = peelViews(x);
+  return builder.replay(views, widenedFrom(x));
+}
+
+/// The ops from the first matmul to `weights`, as their uses of the scores. Transposes may stand
+/// among them, as long as each row stays whole. Gives that matmul, or null.
+ContractOp traceRows(Value weights, Path &path, int depth = 16) {
+  Operation *op = weights.getDefiningOp();
+  if (op == nullptr || !weights.hasOneUse() || depth == 0)
+    return {};
+  if (auto scores = dyn_cast<ContractOp>(op))
+    return scores;
+  auto map = dyn_cast<MapOp>(op);
+  auto transpose = dyn_cast<TransposeOp>(op);
+  if ((!map && !transpose && !isa<ReshapeOp, SoftmaxOp>(op)) || rankOf(weights) == 0 ||
+      rankOf(op->getOperand(0)) == 0 ||
+      shapeOf(op->getOperand(0)).back() != shapeOf(weights).back() ||
+      (transpose && transpose.getPermutation().back() != rankOf(weights) - 1))
+    return {};
+  for (mlir::OpOperand &use : op->getOpOperands())
+    if (!map || narrows(weights) || isScaleOrMask(map, use.getOperandNumber()))
+      if (ContractOp scores = traceRows(use.get(), path, depth - 1)) {
+        path.push_back(&use);
+        return scores;
+      }
+  return {};
+}
+
+/// Whether the views, which keep rows whole, leave each of that many rows in its own batch.
+bool keepsBatches(ArrayRef<Operation *> views, int64_t batches, int64_t rows) {
+  const View apart = View::contiguous({batches, 1}).broadcast({batches, rows});
+  std::optional<View> view = apart;
+  for (Operation *op : views)
+    if (auto transpose = dyn_cast<TransposeOp>(op); view && transpose)
+      if ((view = view->reshaped(shapeOf(transpose.getInput()).drop_back().vec())))
+        view = view->transposed(transpose.getPermutation().drop_back().vec());
+  return view && view->reshaped({batches, rows}) == apart;
+}
+
+/// With grouped heads, JAX reorders the rows of the scores between the two matmuls. This reorders
+/// the queries instead, and gives the second matmul on weights that no transpose has touched.
+Value reorderQueries(Builder &builder, ContractOp mix) {
+  Path path;
+  ContractOp scores = traceRows(mix.getLhs(), path);
+  const auto owners =
+      llvm::map_to_vector(path, [](mlir::OpOperand *use) { return use->getOwner(); });
+  const SmallVector<Operation *> views = llvm::filter_to_vector(owners, isView);
+  const Dims shape = shapeOf(mix.getLhs());
+  if (!scores || llvm::none_of(views, llvm::IsaPred<TransposeOp>) ||
+      llvm::none_of(owners, llvm::IsaPred<SoftmaxOp>) ||
+      shapeOf(scores.getRhs()).drop_back(2) != shapeOf(mix.getRhs()).drop_back(2) ||
+      !keepsBatches(views, batchOf(mix), productOf(shape.drop_back()) / batchOf(mix)))
+    return {};
+
+  Value x = scores.getLhs();
+  for (Operation *view : views) {
+    Shape rows = shapeOf(view->getResult(0)).vec();
+    rows.back() = shapeOf(x).back();
+    auto transpose = dyn_cast<TransposeOp>(view);
+    x = transpose ? builder.transpose(x, transpose.getPermutation()) : builder.reshape(x, rows);
+  }
+  mlir::OpBuilder at(mix);
+  x = Builder(at, scores.getLoc())
+          .create(ir::Contract{}, {x, scores.getRhs()}, dtypeOf(scores.getResult()), shape);
+  ArrayRef<Operation *> later = views;
+  for (mlir::OpOperand *use : path) {
+    Operation *op = use->getOwner();
+    if (isView(op)) {
+      later = later.drop_front();
+      continue;
+    }
+    SmallVector<Value> operands;
+    for (mlir::OpOperand &other : op->getOpOperands())
+      operands.push_back(&other == use ? x : builder.replay(later, other.get()));
+    x = Builder(at, op->getLoc())
+            .create(*primitiveOf(op), operands, dtypeOf(op->getResult(0)), shape);
+  }
+  return builder.recreate(mix, {x, mix.getRhs()}, dtypeOf(mix.getResult()));
+}
+
 Value recognise(Builder &builder, ContractOp mix) {
+  if (const Value reordered = reorderQueries(builder, mix))
+    return reordered;
   const Prefix weights = tracePrefix(mix.getLhs(), 0);
   auto [softmax, isGuarded] = traceWeights(weights.value);
   if (!softmax)
@@ -215,6 +319,9 @@ Value recognise(Builder &builder, ContractOp mix) {
   if (!scores || shapeOf(scores).back() != keys || shapeOf(softmax).back() != keys ||
       batchOf(scores) != batchOf(mix))
     return {};
+  const DType type = dtypeOf(mix.getResult());
+  if (!comesAs(scores.getLhs(), type) || !comesAs(scores.getRhs(), type))
+    return {};
   const int64_t heads = headsOf(scores);
   const int64_t batch = batchOf(scores) / heads;
   const int64_t queries = countOf(scores) / (batch * heads * keys);
@@ -226,12 +333,13 @@ Value recognise(Builder &builder, ContractOp mix) {
     llvm::copy_if(use->getOwner()->getOperands(), std::back_inserter(inputs),
                   [&](Value operand) { return operand != use->get(); });
   const auto arrange = [&](Value x, int64_t rows, int64_t columns, Dims order) {
-    return builder.transpose(builder.reshape(x, {batch, heads, rows, columns}), order);
+    return builder.transpose(
+        builder.reshape(asItCame(builder, x, type), {batch, heads, rows, columns}), order);
   };
   SmallVector<Value> operands{arrange(inputs[0], queries, depth, {0, 2, 1, 3}),
                               arrange(inputs[1], depth, keys, {0, 3, 1, 2}),
                               arrange(inputs[2], keys, width, {0, 2, 1, 3})};
-  Scores adjusted(builder, dtypeOf(mix.getResult()), {batch, heads, queries, keys});
+  Scores adjusted(builder, dtypeOf(softmax.getResult()), {batch, heads, queries, keys});
   for (mlir::OpOperand *use : path)
     adjusted.apply(*use);
   ir::Attention attention = adjusted.describe(operands);
@@ -242,8 +350,7 @@ Value recognise(Builder &builder, ContractOp mix) {
     operands.push_back(builder.broadcast(builder.reshape(weights.length, {1}), {batch}));
   }
   builder.absorb(mix, inputs);
-  const Value result =
-      builder.create(attention, operands, dtypeOf(mix.getResult()), {batch, queries, heads, width});
+  const Value result = builder.create(attention, operands, type, {batch, queries, heads, width});
   return builder.reshape(builder.transpose(result, {0, 2, 1, 3}), shapeOf(mix));
 }
 

@@ -72,8 +72,9 @@ Value shiftedFrom(Value difference, Dims shape, llvm::function_ref<Value(Statist
 }
 
 /// Builds a composite of the last axis over the axes that are 1 in `reduced`.
-Value buildOverRows(Builder &builder, const ir::Op &composite, Value x, Dims reduced, MapOp root) {
-  builder.absorb(root, x);
+Value buildOverRows(Builder &builder, const ir::Op &composite, Value x, Dims reduced, MapOp root,
+                    Value weight = {}) {
+  builder.absorb(root, {x, weight ? weight : x});
   Axes order = identityPermutation(rankOf(x));
   const auto firstReduced = std::stable_partition(
       order.begin(), order.end(), [&](int64_t axis) { return reduced[axis] == shapeOf(x)[axis]; });
@@ -96,7 +97,28 @@ Statistic radicandOf(Statistic factor, bool divides) {
   return factor.under(Kind::Rsqrt);
 }
 
-Value recogniseNorm(Builder &builder, MapOp root, Value x, Value factor) {
+/// Whether it is the mean of x * x.
+bool isMeanSquare(Statistic statistic, Value x) {
+  const Value squares = statistic.averaged();
+  MapOp square = squares ? mapOf(squares, Kind::Mul) : MapOp();
+  return square && holdsSame(square.getOperand(0), x) && holdsSame(square.getOperand(1), x);
+}
+
+/// Whether it is mean(x * x) - mean(x) * mean(x), perhaps kept from falling below 0, as in Flax.
+bool isVarianceByMoments(Statistic variance, Value x) {
+  if (const Statistic unclamped = variance.under(Kind::Relu))
+    variance = unclamped;
+  MapOp difference = mapOf(variance.value, Kind::Sub);
+  MapOp square =
+      difference ? mapOf(variance.from(difference.getOperand(1)).value, Kind::Mul) : MapOp();
+  if (!square || square.getOperand(0) != square.getOperand(1))
+    return false;
+  const Value rows = variance.from(square.getOperand(0)).averaged();
+  return rows && holdsSame(rows, x) && isMeanSquare(variance.from(difference.getOperand(0)), x);
+}
+
+/// `root` is x times, or over, `factor`, and perhaps times `weight` as well.
+Value recogniseNorm(Builder &builder, MapOp root, Value x, Value factor, Value weight = {}) {
   Statistic variance = radicandOf(statisticOf(factor), root.getKind() == Kind::Div);
   if (!variance)
     return {};
@@ -106,14 +128,25 @@ Value recogniseNorm(Builder &builder, MapOp root, Value x, Value factor) {
     epsilon = realOf(sum.getOperand(side)).value_or(-1);
     variance = variance.from(sum.getOperand(1 - side));
   }
-  const Value squares = variance.averaged();
-  MapOp square = squares ? mapOf(squares, Kind::Mul) : MapOp();
-  if (!square || !(epsilon >= 0) || !holdsSame(square.getOperand(0), x) ||
-      !holdsSame(square.getOperand(1), x))
-    return {};
   const Value uncentred = shiftedFrom(x, variance.shape, std::mem_fn(&Statistic::averaged));
-  return buildOverRows(builder, ir::Norm{epsilon, bool(uncentred)}, uncentred ? uncentred : x,
-                       variance.shape, root);
+  if (!(epsilon >= 0) ||
+      !(isMeanSquare(variance, x) || (uncentred && isVarianceByMoments(variance, uncentred))))
+    return {};
+  const Value norm = buildOverRows(builder, ir::Norm{epsilon, bool(uncentred)},
+                                   uncentred ? uncentred : x, variance.shape, root, weight);
+  return weight ? builder.map(Kind::Mul, {norm, weight}) : norm;
+}
+
+/// Flax and Keras multiply the weight into the factor before they apply that.
+Value recogniseScaledNorm(Builder &builder, MapOp root, Value x, Value factor) {
+  if (const Value norm = recogniseNorm(builder, root, x, factor))
+    return norm;
+  if (MapOp product = mapOf(factor, Kind::Mul))
+    for (const unsigned side : {0, 1})
+      if (const Value norm = recogniseNorm(builder, root, x, product.getOperand(side),
+                                           product.getOperand(1 - side)))
+        return norm;
+  return {};
 }
 
 Value recogniseSoftmax(Builder &builder, MapOp root) {
@@ -144,11 +177,14 @@ Value recognise(Builder &builder, Constants &constants, Operation *op) {
   if (!map || !isFloat(dtypeOf(map.getResult())) ||
       (map.getKind() != Kind::Div && map.getKind() != Kind::Mul))
     return {};
-  if (const Value norm = recogniseNorm(builder, map, map.getOperand(0), map.getOperand(1)))
-    return norm;
-  return map.getKind() == Kind::Mul
-             ? recogniseNorm(builder, map, map.getOperand(1), map.getOperand(0))
-             : recogniseSoftmax(builder, map);
+  const Value a = map.getOperand(0);
+  const Value b = map.getOperand(1);
+  if (map.getKind() == Kind::Div) {
+    const Value norm = recogniseNorm(builder, map, a, b);
+    return norm ? norm : recogniseSoftmax(builder, map);
+  }
+  const Value norm = recogniseScaledNorm(builder, map, a, b);
+  return norm ? norm : recogniseScaledNorm(builder, map, b, a);
 }
 
 } // namespace

@@ -57,3 +57,14 @@ func.func @prefix(%q: tensor<2x3x5x16xf32>, %k: tensor<2x3x16x7xf32>, %v: tensor
   %4 = graph.contract %3, %v : (!scores, tensor<2x3x7x4xf32>) -> tensor<2x3x5x4xf32>
   return %4 : tensor<2x3x5x4xf32>
 }
+
+// Rows that change their batch between the matmuls meet other values than their keys'.
+// CHECK-LABEL: @rows_cross_batches
+// CHECK-NOT: graph.attention
+func.func @rows_cross_batches(%q: tensor<3x3x16xf32>, %k: tensor<3x16x7xf32>, %v: tensor<3x7x4xf32>) -> tensor<3x3x4xf32> {
+  %0 = graph.contract %q, %k : (tensor<3x3x16xf32>, tensor<3x16x7xf32>) -> tensor<3x3x7xf32>
+  %1 = graph.softmax %0 : (tensor<3x3x7xf32>) -> tensor<3x3x7xf32>
+  %2 = graph.transpose %1 {permutation = array<i64: 1, 0, 2>} : (tensor<3x3x7xf32>) -> tensor<3x3x7xf32>
+  %3 = graph.contract %2, %v : (tensor<3x3x7xf32>, tensor<3x7x4xf32>) -> tensor<3x3x4xf32>
+  return %3 : tensor<3x3x4xf32>
+}

@@ -31,3 +31,24 @@ func.func @unit_length(%x: !rows) -> !rows {
   %y = graph.map mul %x, %factors : !rows
   return %y : !rows
 }
+
+// Flax takes the variance from two moments, and multiplies the weight into the factor.
+// CHECK-LABEL: @by_moments
+// CHECK-NEXT: %[[NORM:.*]] = graph.norm %arg0 {centred
+// CHECK-NEXT: graph.map mul %[[NORM]], %arg1
+// CHECK-NEXT: return
+func.func @by_moments(%x: !rows, %weights: !rows) -> !rows {
+  %mean = graph.reduce mean %x {axes = array<i64: 1>} : (!rows) -> !column
+  %squares = graph.map mul %x, %x : !rows
+  %second = graph.reduce mean %squares {axes = array<i64: 1>} : (!rows) -> !column
+  %squared = graph.map mul %mean, %mean : !column
+  %difference = graph.map sub %second, %squared : !column
+  %variance = graph.map relu %difference : !column
+  %factor = graph.map rsqrt %variance : !column
+  %factors = graph.broadcast %factor : (!column) -> !rows
+  %scaled = graph.map mul %factors, %weights : !rows
+  %means = graph.broadcast %mean : (!column) -> !rows
+  %centred = graph.map sub %x, %means : !rows
+  %y = graph.map mul %centred, %scaled : !rows
+  return %y : !rows
+}
