@@ -21,7 +21,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Page.cmake)
 
-foreach(folder lib onnx-import compiler runtime simulator report session tools python poplar)
+foreach(folder lib onnx-import stablehlo-import compiler runtime simulator report session tools pjrt python poplar)
   add_subdirectory(${folder})
 endforeach()
 

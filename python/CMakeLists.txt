@@ -11,7 +11,7 @@ endif()
 # The build's python folder can go on PYTHONPATH.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/quadrel)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} quadrel/*.py
-     quadrel/*.pyi quadrel/py.typed)
+     quadrel/*.pyi quadrel/py.typed jax_plugins/*.py)
 foreach(source ${sources})
   add_custom_command(
     OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${source}
@@ -38,3 +38,4 @@ native_module(quadrel_python_graph graph graph/Module.cpp graph/Library.cpp)
 native_module(quadrel_python_ops _ops ops/Module.cpp)
 target_include_directories(quadrel_python_graph PRIVATE .)
 target_include_directories(quadrel_python_ops PRIVATE .)
+target_link_libraries(quadrel_python_ops PRIVATE quadrel_pjrt)

@@ -10,19 +10,31 @@ MAY_INCLUDE = {
     "include": set(),
     "lib": {"Eigen", "unsupported"},
     "onnx-import": {"lib", "onnx", "google"},
+    "stablehlo-import": {"lib"},
     "compiler": {"lib", "mlir", "llvm"},
     "runtime": {"lib"},
     "simulator": {"lib", "runtime", "llvm"},
-    "session": {"lib", "onnx-import", "compiler", "runtime", "simulator", "report"},
+    "session": {
+        "lib",
+        "onnx-import",
+        "stablehlo-import",
+        "compiler",
+        "runtime",
+        "simulator",
+        "report",
+    },
     "report": {"lib"},
     "tools": {"report"},
-    "python": set(),
+    "python": {"pjrt"},
+    "pjrt": set(),
     "poplar": set(),
     "examples": set(),
 }
 # Where a folder may see only a part of another.
 ONLY_THROUGH = {
     ("session", "onnx-import"): "onnx-import/Model.hpp",
+    ("session", "stablehlo-import"): "stablehlo-import/Model.hpp",
+    ("python", "pjrt"): "pjrt/Plugin.hpp",
     ("tools", "report"): "report/pages/",
 }
 RESTRICTED = set(MAY_INCLUDE).union(*MAY_INCLUDE.values())

@@ -12,6 +12,7 @@ MOST_BYTES = 40_000_000
 SYSTEM = ("ld-linux", "libc.", "libdl.", "libgcc_s.", "libm.", "libpthread.", "libstdc++.", "libz.")
 SCRIPT = """import importlib.metadata as metadata, numpy, quadrel
 assert "quadrel" in metadata.entry_points(group="torch_dynamo_backends").names
+assert metadata.entry_points(group="jax_plugins")["quadrel"].load().initialize
 session = quadrel.InferenceSession("digits/model.onnx")
 print(session.run(["digit"], {"image": numpy.load("digits/seven.npy")})[0])"""
 
@@ -38,7 +39,7 @@ def try_in(folder: Path, wheel: Path) -> None:
     output("cmake", "--build", "built")
     output("built/run_model", "digits/model.onnx")
     output("built/heat")
-    output("venv/bin/python", "-c", "import quadrel.graph")
+    output("venv/bin/python", "-c", "import quadrel.graph, quadrel.jax")
 
     root = package.parents[2]
     require((root / "_native.pyi").exists() and (root / "py.typed").exists(), "has no stubs")

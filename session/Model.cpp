@@ -6,6 +6,7 @@
 #include "lib/support/Suggest.hpp"
 #include "lib/support/Text.hpp"
 #include "session/saved/Qdx.hpp"
+#include "stablehlo-import/Model.hpp"
 
 namespace quadrel {
 namespace {
@@ -43,6 +44,8 @@ Model Model::load(const std::filesystem::path &path) {
   const auto open = [&] {
     if (lowerCase(path.extension().string()) == ".qdx" || archive::hasMagic(bytes))
       return openQdx(bytes, path, name);
+    if (lowerCase(path.extension().string()) == ".mlirbc" || stablehlo::hasMagic(bytes))
+      return detail::ModelState::wrap(stablehlo::open(bytes, path), name);
     return detail::ModelState::wrap(importer::openFile(bytes, path), name);
   };
   return inContext([&] { return fmt::format("cannot load '{}'", path.string()); }, open);
@@ -52,6 +55,8 @@ Model Model::parse(const Array &bytes, const std::filesystem::path &folder) {
   const auto open = [&] {
     if (archive::hasMagic(bytes))
       return openQdx(bytes, {}, {});
+    if (stablehlo::hasMagic(bytes))
+      return detail::ModelState::wrap(stablehlo::open(bytes, {}), {});
     return detail::ModelState::wrap(importer::openBytes(bytes, folder), {});
   };
   return inContext([] { return "cannot load the model"; }, open);

@@ -50,7 +50,9 @@ public:
   }
 
   CLI::Option *model() {
-    return value("model", arguments_.model, "FILE", "An ONNX model, or a .qdx file")->required();
+    return value("model", arguments_.model, "FILE",
+                 "An ONNX model, a StableHLO .mlirbc or a .qdx file")
+        ->required();
   }
 
   void json(const std::string &what) {
@@ -175,7 +177,8 @@ private:
     char **dashes = std::find(argv, end, std::string_view("--"));
     if (end - dashes < 2 || argv[1] != std::string_view("check"))
       return argc;
-    if (const std::string kind = extensionOf(dashes[1]); kind == ".onnx" || kind == ".qdx")
+    if (const std::string kind = extensionOf(dashes[1]);
+        kind == ".onnx" || kind == ".qdx" || kind == ".mlirbc")
       return argc;
     arguments_.program.assign(dashes + 1, end);
     return static_cast<int>(dashes + 2 - argv);

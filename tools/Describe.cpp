@@ -38,7 +38,7 @@ bool takesSavedModel(const Arguments &arguments) {
   if (arguments.phase.empty())
     throw InputError(fmt::format("a compiled model is saved as a .qdx file, not as {}", extension));
   const std::set<std::string> otherFormats{".onnx", ".pb",   ".npy", ".npz",
-                                           ".json", ".html", ".csv"};
+                                           ".json", ".html", ".csv", ".mlirbc"};
   if (otherFormats.contains(extension))
     throw InputError(fmt::format(
         "--emit writes text, such as .mlir, .cu or .txt, and cannot write a {} file", extension));

@@ -8,19 +8,6 @@
 namespace quadrel::frontend {
 namespace {
 
-/// Port::typeName is in ONNX Runtime's words, whatever the front end.
-Port portOf(const std::string &name, const TensorType &type) {
-  static constexpr std::array names{"bool",     "int8",   "uint8", "int16",  "uint16",
-                                    "int32",    "uint32", "int64", "uint64", "float16",
-                                    "bfloat16", "float",  "double"};
-  std::vector<Dimension> shape;
-  shape.reserve(type.shape.size());
-  for (const int64_t size : type.shape)
-    shape.push_back({size});
-  return {{name, fmt::format("tensor({})", names.at(static_cast<size_t>(type.dtype))), type.dtype,
-           shape}};
-}
-
 void checkNames(const std::vector<Port> &ports, std::string_view kind) {
   std::set<std::string_view> names;
   for (const Port &port : ports)
@@ -146,6 +133,20 @@ private:
 };
 
 } // namespace
+
+Port portOf(const std::string &name, const TensorType &type) {
+  static constexpr std::array names{
+      "bool",       "int8",         "uint8",          "int16",      "uint16",         "int32",
+      "uint32",     "int64",        "uint64",         "float16",    "bfloat16",       "float",
+      "double",     "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "float8e8m0",
+      "float4e2m1", "int4",         "uint4",          "int2",       "uint2"};
+  std::vector<Dimension> shape;
+  shape.reserve(type.shape.size());
+  for (const int64_t size : type.shape)
+    shape.push_back({size});
+  return {{name, fmt::format("tensor({})", names.at(static_cast<size_t>(type.dtype))), type.dtype,
+           shape}};
+}
 
 std::shared_ptr<const FrontEnd> modelOf(NamedModule named) {
   return std::make_shared<ModuleModel>(std::move(named), std::filesystem::path());

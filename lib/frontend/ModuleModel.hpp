@@ -8,6 +8,9 @@ namespace quadrel::frontend {
 /// Packed::section for such a model.
 inline constexpr const char *moduleSection = "module.json";
 
+/// Its Port::typeName is in ONNX Runtime's words, whatever the front end.
+Port portOf(const std::string &name, const TensorType &type);
+
 /// The module's parameters and outputs are its ports, by their names. Throws an InputError if a
 /// name repeats, or if the module breaks the rules of ir::Module.
 std::shared_ptr<const FrontEnd> modelOf(NamedModule named);

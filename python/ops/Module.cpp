@@ -1,5 +1,6 @@
 // quadrel._ops: the public builder. python/quadrel/_ops.pyi describes it, and ops.py publishes it.
 #include "Casters.hpp"
+#include "pjrt/Plugin.hpp"
 
 using namespace quadrel;
 using namespace quadrel::core;
@@ -209,6 +210,7 @@ void bindDevice(py::module_ &module) {
            })
       .def("synchronize", [](const Device &self) { self.mark().wait(); }, WithoutGil());
   module.def("_over_buffers", &overBuffers);
+  module.def("_donations_of", &donationsOf);
 }
 
 } // namespace
@@ -226,4 +228,6 @@ PYBIND11_MODULE(_ops, module) {
   bindComposites(module);
   bindTransforms(module);
   bindDevice(module);
+  module.def("_configure_jax", &pjrt::configure);
+  module.def("_last_jax_report", &pjrt::lastReport, py::call_guard<py::gil_scoped_release>());
 }

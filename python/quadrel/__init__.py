@@ -63,6 +63,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # These need packages that nothing else does, or few programs use them.
-    if name in ("backend", "graph", "ops", "torch"):
+    if name in ("backend", "graph", "jax", "ops", "tensorflow", "torch"):
         return importlib.import_module(f"quadrel.{name}")
     raise AttributeError(f"module 'quadrel' has no attribute {name!r}")

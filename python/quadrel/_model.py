@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -40,6 +41,12 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+def is_jax_stage(source: object) -> bool:
+    """Whether it is a function that JAX has traced or lowered."""
+    stages = sys.modules.get("jax.stages")
+    return stages is not None and isinstance(source, stages.Lowered | stages.Traced)
+
+
 def _load(source: ModelSource) -> _native.Model:
     if isinstance(source, _native.Model):
         return source
@@ -48,6 +55,10 @@ def _load(source: ModelSource) -> _native.Model:
     if isinstance(source, bytes | bytearray | memoryview):
         # Weights stay in these bytes, so they must not change.
         return _native.Model.parse(_arrays.from_bytes(bytes(source)))
+    if is_jax_stage(source):
+        from quadrel.jax._lowered import model_of
+
+        return model_of(source)
     if hasattr(source, "SerializeToString"):
         return _native.Model.parse(_arrays.from_bytes(source.SerializeToString()))
     raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")

@@ -57,10 +57,17 @@ def _type_name(value: Any) -> str:
     return value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
 
 
+def option_words(options: Mapping[str, Any]) -> dict[str, list[bytes]]:
+    """Those that are given and are not sizes, as the library's `change` takes them."""
+    return {
+        name: words_of(_type_name(value) if name in ("precision", "partials") else value)
+        for name, value in options.items()
+        if value is not None and name not in ("dims", "shapes")
+    }
+
+
 def native_options(options: Mapping[str, Any], native: _native.Options) -> _native.Options:
     """Sets the options in `native`. A value of None leaves one as it is."""
-    given = {name: value for name, value in options.items() if value is not None}
-    native.sizes = native_sizes(given.pop("dims", None), given.pop("shapes", None))
-    given |= {name: _type_name(given[name]) for name in ("precision", "partials") if name in given}
-    native.change({name: words_of(value) for name, value in given.items()})
+    native.sizes = native_sizes(options.get("dims"), options.get("shapes"))
+    native.change(option_words(options))
     return native

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from quadrel import _native
 from quadrel._errors import InputError, Unsupported
-from quadrel._model import Model, ModelSource
+from quadrel._model import Model, ModelSource, is_jax_stage
 from quadrel._options import native_options
 
 if TYPE_CHECKING:
@@ -68,12 +68,17 @@ def check(
 
     A PyTorch module, which may be on the meta device, needs example inputs: a tensor, a tuple of
     arguments or a dictionary of keywords. With an `optimizer`, the run is a training step.
+    A function that JAX has lowered needs no inputs.
     """
     options["device"] = options.get("device") or "sim"
     if optimizer is not None:
         from quadrel._training import check_step
 
         return check_step(model, inputs, optimizer, options)
+    if is_jax_stage(model):
+        from quadrel.jax import _lowered
+
+        model = _lowered.as_on_device(_lowered.model_of(model))
     if callable(model):
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(model, torch.nn.Module):

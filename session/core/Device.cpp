@@ -7,7 +7,6 @@
 #include "runtime/cuda/Resources.hpp"
 #include "session/Options.hpp"
 #include "session/core/DeviceState.hpp"
-#include "session/core/OverBuffers.hpp"
 
 namespace quadrel::core {
 namespace detail {
@@ -22,6 +21,11 @@ struct EventState {
   runtime::Handle context;
   std::optional<runtime::Event> event;
 };
+
+uint64_t newVersion() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
 
 DeviceState::DeviceState(SessionOptions given)
     : options(std::move(given)), device(session::openDevice(session::resolve(options))),
@@ -61,6 +65,7 @@ void Buffer::write(const Array &array) const {
   if (const TensorType given{array.type(), array.shape()}; given != state_->type)
     fail("a buffer of {} cannot take an array of {}", toString(state_->type), toString(given));
   const std::lock_guard lock(state_->owner->mutex);
+  state_->version = detail::newVersion();
   if (state_->buffer)
     state_->buffer->write(array.viewAs(state_->buffer->type().dtype, shape()));
 }
@@ -114,9 +119,8 @@ Executable Device::compile(const Model &model) const {
   return Executable(detail::compile(model, state_));
 }
 
-// A GPU writes an ordinary output to a new buffer, wherever that lies.
 Executable Device::compileOverBuffers(const Model &model, const Donations &donations) const {
-  return compile(detail::withResidentInputs(model, donations, !state_->gpu));
+  return Executable(detail::compileOverBuffers(model, donations, state_));
 }
 
 Event Device::mark() const {

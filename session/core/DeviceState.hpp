@@ -20,12 +20,19 @@ struct DeviceState {
   std::mutex mutex;
 };
 
+/// A number that no other call gives.
+uint64_t newVersion();
+
 struct BufferState {
   std::shared_ptr<DeviceState> owner;
   TensorType type;
   std::shared_ptr<runtime::Buffer> buffer;
+  /// It names these contents of this buffer. The owner's lock guards it.
+  uint64_t version = newVersion();
 };
 
 std::shared_ptr<ExecutableState> compile(const Model &model, std::shared_ptr<DeviceState> device);
+std::shared_ptr<ExecutableState> compileOverBuffers(const Model &model, const Donations &donations,
+                                                    const std::shared_ptr<DeviceState> &device);
 
 } // namespace quadrel::core::detail

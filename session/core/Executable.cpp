@@ -3,6 +3,8 @@
 #include "session/RandomSeed.hpp"
 #include "session/SessionState.hpp"
 #include "session/core/DeviceState.hpp"
+#include "session/core/OverBuffers.hpp"
+#include "session/core/PreparedWeights.hpp"
 
 #include <algorithm>
 
@@ -154,15 +156,50 @@ struct ExecutableState {
                           ? arguments[sources[i].index]->buffer
                           : owner->upload(variant.segment.argument(
                                 i, {.run = enqueued, .seed = seed ? *seed : session::drawSeed()}));
+    for (const Signature::Output &output : signature.outputs)
+      if (output.input)
+        arguments[*output.input]->version = newVersion();
     ++enqueued;
     lastWasEnqueued = true;
     return launcher->launch(parameters);
   }
 
+  /// Appends the arranged weights to the arguments, after arranging them again if what they come
+  /// from has changed. The caller holds the device's lock.
+  void addArranged(Arguments &arguments) {
+    auto &[preparation, sources, versions, weights] = *arranged;
+    if (const size_t own = signature.inputs.size() - preparation->signature.outputs.size();
+        arguments.size() != own)
+      fail("expected {} arguments, found {}", own, arguments.size());
+    const auto versionOf = [&](size_t source) { return arguments[source]->version; };
+    if (!std::ranges::equal(versions, sources, {}, {}, versionOf)) {
+      Arguments all;
+      for (const size_t source : sources)
+        all.push_back(arguments[source]);
+      all.insert(all.end(), weights.begin(), weights.end());
+      preparation->complete(all);
+      versions.clear();
+      preparation->launch(all);
+      weights.assign(all.begin() + std::ssize(sources), all.end());
+      std::ranges::transform(sources, std::back_inserter(versions), versionOf);
+    }
+    arguments.insert(arguments.end(), weights.begin(), weights.end());
+  }
+
+  /// See PreparedWeights.hpp.
+  struct Arranged {
+    std::shared_ptr<ExecutableState> preparation;
+    std::vector<size_t> sources;
+    /// Those that the sources had when `weights` were made from them.
+    std::vector<uint64_t> versions;
+    Arguments weights;
+  };
+
   std::shared_ptr<DeviceState> owner;
   quadrel::detail::SessionState session;
   quadrel::detail::SessionState::Run prepared;
   Signature signature;
+  std::optional<Arranged> arranged;
   /// These are set by the first enqueue().
   std::unique_ptr<Launcher> launcher;
   std::optional<uint64_t> seed;
@@ -176,6 +213,20 @@ std::shared_ptr<ExecutableState> compile(const Model &model, std::shared_ptr<Dev
       fail<Unsupported>("an Executable gives tensors alone, and output '{}' is a {}; use a Session",
                         output.name, output.typeName);
   return std::make_shared<ExecutableState>(model, std::move(device));
+}
+
+// A GPU writes an ordinary output to a new buffer, wherever that lies.
+std::shared_ptr<ExecutableState> compileOverBuffers(const Model &model, const Donations &donations,
+                                                    const std::shared_ptr<DeviceState> &device) {
+  const Model whole = withResidentInputs(model, donations, !device->gpu);
+  const bool isOnOneGpu = device->gpu && device->options.devices <= 1;
+  const std::optional<PreparedWeights> split =
+      isOnOneGpu ? splitOffWeights(model, donations) : std::nullopt;
+  if (!split)
+    return compile(whole, device);
+  auto executable = compile(withResidentInputs(split->rest, donations, false), device);
+  executable->arranged = {compile(overBuffers(split->preparation), device), split->sources};
+  return executable;
 }
 
 } // namespace detail
@@ -195,6 +246,9 @@ std::vector<Array> Executable::run(const Inputs &inputs, const Buffers &buffers)
 
   const std::lock_guard lock(state_->owner->mutex);
   state_->lastWasEnqueued = false;
+  for (const frontend::Port &output : frontEndOf(model()).outputs())
+    if (output.overwrites)
+      buffers.at(model().inputs()[*output.overwrites].name).state_->version = detail::newVersion();
   session::HostCall call;
   const std::vector<Data> outputs = state_->session.run(call, inputs, given);
   std::vector<Array> arrays;
@@ -210,9 +264,11 @@ std::vector<Buffer> Executable::enqueue(const std::vector<Buffer> &arguments) co
   all.reserve(signature.inputs.size());
   for (const Buffer &argument : arguments)
     all.push_back(argument.state_);
-  state_->complete(all);
 
   std::unique_lock lock(state_->owner->mutex);
+  if (state_->arranged)
+    state_->addArranged(all);
+  state_->complete(all);
   detail::Launcher::Buffers made = state_->launch(all);
   lock.unlock();
   std::vector<Buffer> results;

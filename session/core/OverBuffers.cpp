@@ -2,6 +2,7 @@
 
 #include "lib/frontend/ModelState.hpp"
 #include "lib/support/Fail.hpp"
+#include "stablehlo-import/Model.hpp"
 
 #include <algorithm>
 
@@ -91,6 +92,8 @@ Model detail::withResidentInputs(const Model &model, const Donations &donations,
   return ModelState::wrap(std::make_shared<OverBuffers>(state.frontEnd, donations, keepsResults),
                           state.name, state.saved);
 }
+
+Donations donationsOf(const Model &model) { return stablehlo::donationsOf(frontEndOf(model)); }
 
 Model overBuffers(const Model &model, const Donations &donations) {
   return detail::withResidentInputs(model, donations, true);

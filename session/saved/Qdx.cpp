@@ -5,6 +5,7 @@
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Model.hpp"
 #include "session/saved/Settings.hpp"
+#include "stablehlo-import/Model.hpp"
 
 namespace quadrel::session {
 namespace {
@@ -34,6 +35,8 @@ openQdx(const ByteRange &file, const std::filesystem::path &path) {
       .options = readSettings(section(settingsSection).text(), section(targetSection).text()),
       .compiled = compiled};
   std::swap(saved.sizes, saved.options.sizes);
+  if (sections.contains(stablehlo::packedSection))
+    return {stablehlo::open(section(stablehlo::packedSection), path), std::move(saved)};
   const ByteRange weights = section(weightsSection);
   return {
       sections.contains(frontend::moduleSection)

@@ -8,6 +8,7 @@
 #include "quadrel/Error.hpp"
 #include "session/saved/Qdx.hpp"
 #include "session/saved/Settings.hpp"
+#include "stablehlo-import/Model.hpp"
 #include "tools/Npy.hpp"
 
 #include <cstring>
@@ -93,8 +94,10 @@ bool feed(std::string_view reader, std::string_view bytes) {
       readTargetFile(bytes);
     else if (reader == "onnx")
       import(*importer::openBytes(ByteRange::borrow(bytes), {}));
+    else if (reader == "mlirbc")
+      import(*stablehlo::open(ByteRange::borrow(bytes), {}));
     else
-      throw std::invalid_argument("the readers are qdx, npy, target and onnx");
+      throw std::invalid_argument("the readers are qdx, npy, target, onnx and mlirbc");
     return true;
   } catch (const InputError &) {
     return false;

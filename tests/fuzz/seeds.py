@@ -38,13 +38,14 @@ def models() -> Iterator[bytes]:
             yield case.model.SerializeToString()
 
 
-def saved() -> Iterator[bytes]:
-    for path in (ROOT / "tests/python/fixtures").glob("*.qdx"):
+def fixtures(pattern: str) -> Iterator[bytes]:
+    for path in (ROOT / "tests/python/fixtures").glob(pattern):
         yield path.read_bytes()
 
 
 if __name__ == "__main__":
     reader, folder = sys.argv[1], Path(sys.argv[2])
     folder.mkdir(parents=True, exist_ok=True)
-    for seed in {"npy": arrays, "target": targets, "onnx": models, "qdx": saved}[reader]():
+    made = {"npy": arrays, "target": targets, "onnx": models}
+    for seed in made[reader]() if reader in made else fixtures(f"*.{reader}"):
         (folder / hashlib.sha1(seed).hexdigest()).write_bytes(seed)

@@ -365,6 +365,29 @@ def test_any_model_runs_over_buffers_and_takes_donations(device):
         on.compile_over_buffers(model, {0: 2})
 
 
+def test_a_change_of_weights_is_seen_though_a_gpu_keeps_them_arranged(device):
+    def layer(x, q, k, v, out, *biases):
+        q, k, v = (x @ w + bias for w, bias in zip((q, k, v), biases, strict=True))
+        return [(q * k - v) @ out]
+
+    arrays = [normal(3, 32), *(normal(32, 32, seed=i) for i in range(4)), *normal(3, 32, seed=9)]
+    on = ops.Device(device=device)
+    step, buffers = on.compile_over_buffers(build(layer, *arrays)[0]), list(map(on.upload, arrays))
+    halve = on.compile_over_buffers(build(lambda w: [w / 2], arrays[1])[0], {0: 0})
+    changes = [
+        lambda: None,
+        lambda: buffers[2].write(normal(32, 32, seed=5)),
+        lambda: halve.enqueue([buffers[3]]),
+        lambda: halve.run({"x0": buffers[4]}),
+        lambda: buffers.insert(6, buffers.pop()),
+    ]
+    for change in changes:
+        change()
+        (expected,) = layer(*(buffer.read() for buffer in buffers))
+        for _ in range(2):
+            np.testing.assert_allclose(step.enqueue(buffers)[0].read(), expected, 1e-4, 1e-2)
+
+
 def test_a_session_keeps_resident_parameters_as_state(device, tmp_path):
     quadrel.compile(descent(), tmp_path / "step.qdx")
     session = quadrel.InferenceSession(tmp_path / "step.qdx", device=device)

@@ -58,6 +58,9 @@ private:
 /// type and shape.
 using Donations = std::map<std::size_t, std::size_t>;
 
+/// Those that a StableHLO program declares, as JAX's donate_argnums makes it do.
+QUADREL_API Donations donationsOf(const Model &model);
+
 /// The same function with every input resident, and every output written to a buffer. The outputs
 /// that take over no input's buffer each have a new input, and those follow the model's own. This
 /// is what Device::compileOverBuffers runs on tiles, so check() of it gives that run's report.

@@ -1,0 +1,1 @@
+quadrel_library(stablehlo FOLDERS . USES quadrel_lib)
