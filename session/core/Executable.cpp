@@ -215,16 +215,15 @@ std::shared_ptr<ExecutableState> compile(const Model &model, std::shared_ptr<Dev
   return std::make_shared<ExecutableState>(model, std::move(device));
 }
 
-// A GPU writes an ordinary output to a new buffer, wherever that lies.
 std::shared_ptr<ExecutableState> compileOverBuffers(const Model &model, const Donations &donations,
                                                     const std::shared_ptr<DeviceState> &device) {
-  const Model whole = withResidentInputs(model, donations, !device->gpu);
+  const Model whole = withResidentInputs(model, donations, device->gpu.has_value());
   const bool isOnOneGpu = device->gpu && device->options.devices <= 1;
   const std::optional<PreparedWeights> split =
       isOnOneGpu ? splitOffWeights(model, donations) : std::nullopt;
   if (!split)
     return compile(whole, device);
-  auto executable = compile(withResidentInputs(split->rest, donations, false), device);
+  auto executable = compile(withResidentInputs(split->rest, donations, true), device);
   executable->arranged = {compile(overBuffers(split->preparation), device), split->sources};
   return executable;
 }

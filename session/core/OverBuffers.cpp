@@ -23,12 +23,20 @@ TensorType declaredType(const frontend::Port &port) {
   return type;
 }
 
+/// By the names that JAX and TensorFlow give to its ops. It only chooses among optimisations.
+bool hasBackwardPass(const ir::Function &function) {
+  return std::ranges::any_of(function.nodes(), [](const ir::Node &node) {
+    return node.source.find("transpose(jvp(") != std::string::npos ||
+           node.source.starts_with("gradient_tape/");
+  });
+}
+
 /// Changes only the ports. The session gives parameters their roles, and adds one for each output
 /// whose input the function does not have.
 class OverBuffers final : public FrontEnd {
 public:
-  OverBuffers(std::shared_ptr<const FrontEnd> model, const Donations &donations, bool keepsResults)
-      : model_(std::move(model)), inputs_(model_->inputs()), outputs_(model_->outputs()) {
+  OverBuffers(std::shared_ptr<const FrontEnd> model, const Donations &donations, bool isForGpu)
+      : model_(std::move(model)), inputs_(model_->inputs()), outputs_(model_->outputs()), isForGpu_(isForGpu) {
     for (frontend::Port &input : inputs_)
       input.isResident = !input.hasDefault && declaredType(input).size() > 0;
     for (const auto &[output, input] : donations) {
@@ -41,7 +49,7 @@ public:
         outputs_[output].overwrites = input;
     }
     for (frontend::Port &output : outputs_) {
-      if (output.overwrites || !keepsResults || declaredType(output).size() == 0)
+      if (output.overwrites || isForGpu || declaredType(output).size() == 0)
         continue;
       frontend::Port buffer = output;
       buffer.name = fmt::format("the buffer of {}", output.name);
@@ -65,6 +73,8 @@ public:
     own.buffered.erase(own.buffered.lower_bound(count), own.buffered.end());
     frontend::Segment segment = model_->import(own);
     segment.key.buffered = bindings.buffered;
+    if (isForGpu_ && !segment.module.training && hasBackwardPass(segment.function()))
+      segment.module.training.emplace();
     for (size_t i = count; i < inputs_.size(); ++i) {
       const TensorType type = declaredType(inputs_[i]);
       segment.key.inputs.emplace_back(frontend::placeholder(type.dtype, type.shape));
@@ -80,23 +90,24 @@ private:
   std::shared_ptr<const FrontEnd> model_;
   std::vector<frontend::Port> inputs_;
   std::vector<frontend::Port> outputs_;
+  bool isForGpu_;
 };
 
 } // namespace
 
 Model detail::withResidentInputs(const Model &model, const Donations &donations,
-                                 bool keepsResults) {
+                                 bool isForGpu) {
   using quadrel::detail::ModelState;
   const ModelState &state = ModelState::of(model);
   state.frontEnd->requireSupported();
-  return ModelState::wrap(std::make_shared<OverBuffers>(state.frontEnd, donations, keepsResults),
+  return ModelState::wrap(std::make_shared<OverBuffers>(state.frontEnd, donations, isForGpu),
                           state.name, state.saved);
 }
 
 Donations donationsOf(const Model &model) { return stablehlo::donationsOf(frontEndOf(model)); }
 
 Model overBuffers(const Model &model, const Donations &donations) {
-  return detail::withResidentInputs(model, donations, true);
+  return detail::withResidentInputs(model, donations, false);
 }
 
 } // namespace quadrel::core

@@ -80,7 +80,7 @@ public:
         copies_(old_.nodes().size()), half_(halfFor(options)) {}
 
   KeptState run() {
-    ir::Module module{function_};
+    ir::Module module{.function = function_, .training = segment_.module.training};
     KeptState kept{std::vector<KeptState::Link>(ports_.size())};
     copyParameters();
     copyNodes();

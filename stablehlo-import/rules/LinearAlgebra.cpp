@@ -20,8 +20,8 @@ Value squareMatrices(Value a) {
   return widen(a);
 }
 
-/// Each trip finishes a column, and takes its part from the columns after it. As in XLA, a matrix
-/// that is not positive definite gives NaNs.
+/// Each trip finishes a column, and takes its part from the columns after it. As on JAX's CPU, the
+/// other triangle is the input's, and a matrix that is not positive definite gives NaNs.
 Values cholesky(Site &site) {
   const bool isLower = site.integer("lower") != 0;
   const Value given = squareMatrices(site.in(0));
@@ -33,11 +33,11 @@ Values cholesky(Site &site) {
         where(less(trip, columnNumbers(a)), a - (finished * transposed(finished)), a);
     return {where(equal(columnNumbers(a), trip), finished, rest)};
   };
-  Value factor =
-      site.importer.repeat(given.shape().back(), {isLower ? given : transposed(given)}, step)[0];
-  const Value inTriangle = atMost(columnNumbers(factor), rowNumbers(factor));
+  const Value a = isLower ? given : transposed(given);
+  Value factor = site.importer.repeat(a.shape().back(), {a}, step)[0];
+  const Value inTriangle = atMost(columnNumbers(a), rowNumbers(a));
   const Value hasFailed = reduce(Combine::Max, inTriangle & isNan(factor), {-2, -1});
-  factor = where(inTriangle, where(hasFailed, std::nan(""), factor), 0);
+  factor = where(hasFailed, std::nan(""), where(inTriangle, factor, a));
   return {convert(isLower ? factor : transposed(factor), site.dtype())};
 }
 

@@ -46,7 +46,6 @@ struct Factor {
         free(otherAxes(spliced(this->batch, 0, 0, this->depth), value.rank())) {}
 
   Shape extents(const Axes &axes) const { return pickedFrom(value.shape(), axes); }
-  bool endsInDepth() const { return std::ranges::count(depth, value.rank() - 1) > 0; }
 
   /// As [batch..., rows..., columns]. `merges` makes the rows one axis too.
   Value asMatrix(const Axes &rows, const Axes &columns, bool merges) const {
@@ -84,7 +83,7 @@ bool prefersSwap(const Site &site, const Factor &a, const Factor &b) {
     const int64_t last = axes.back() - std::ssize(a.batch);
     return last >= 0 && last < std::ssize(a.free);
   }
-  return !a.batch.empty() && b.endsInDepth() && !a.endsInDepth();
+  return false;
 }
 
 Values product(Site &site, const Axes &leftBatch, const Axes &leftDepth, const Axes &rightBatch,

@@ -33,7 +33,8 @@ it on the simulator. The rest are refused, and are below.
 `python tests/jax/harnesses.py --page docs/jax-operators.md` writes this page.
 
 Integers and bools must be equal. Floats must agree to 2e-5 in f32, 2⁻⁹ in f16 and 2⁻⁶ in bf16,
-relative to their own size plus the result's typical size, and in which of them are not finite.
+relative to their own size plus the result's typical size, and in which of them are not finite. Equal keys may
+be in any order where the op allows that.
 
 | Group | Match | Of | What is lacking |
 |---|---|---|---|
@@ -68,6 +69,20 @@ def compare(found, expected):
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * typical)
 
 
+def without_order_of_ties(harness, arguments, results):
+    """The results in a form that is the same for every order that their op may give equal keys."""
+    if harness.group_name == "sort" and not harness.params["is_stable"] and len(results) > 1:
+        axis = harness.params["dimension"]
+        order = np.lexsort([one.astype(np.float64) for one in reversed(results)], axis)
+        keys = results[: harness.params["num_keys"]]
+        return keys + [np.take_along_axis(one, order, axis) for one in results]
+    if harness.group_name == "approx_top_k":
+        values, places = results
+        repeats = np.diff(np.sort(places), axis=-1) == 0
+        return [values, np.take_along_axis(np.asarray(arguments[0]), places, -1), repeats]
+    return results
+
+
 def verdict(name):
     """Is "ok", "skipped", "refused: ..." or "WRONG: ..."."""
     harness = HARNESSES[name]
@@ -81,7 +96,8 @@ def verdict(name):
         except Exception:
             return "skipped"
         try:
-            compare(run(harness, arguments, "quadrel"), expected)
+            both = run(harness, arguments, "quadrel"), expected
+            compare(*(without_order_of_ties(harness, arguments, one) for one in both))
         except Exception as error:
             text = " ".join(str(error).split())
             for pattern in REFUSALS:
@@ -131,6 +147,8 @@ def main():
         for name, found in pool.imap_unordered(row, names, 4):
             print(name, found, sep=" | ", flush=True)
             rows.append((name, found))
+        pool.close()
+        pool.join()
     print(dict(collections.Counter(found.partition(":")[0] for _, found in rows)))
     if any(found.startswith("WRONG") for _, found in rows):
         sys.exit("some results are wrong")

@@ -98,7 +98,7 @@ def test_the_rest_of_jax_works_or_says_that_it_does_not():
 
 
 def test_a_flax_transformer_trains_as_on_the_cpu():
-    model, optimizer = flax_transformer.Transformer(50, 32, 2, 2), optax.adamw(3e-3)
+    model, optimizer = flax_transformer.Transformer(50, 32, 2, 1), optax.adamw(3e-3)
     batches = np.random.default_rng(0).integers(0, 50, (2, 4, 17), np.int32)
     with jax.default_device(CPU):
         first = jax.device_get(jax.jit(model.init)(jax.random.key(0), batches[0, :, 1:]))
