@@ -36,7 +36,8 @@ bool hasBackwardPass(const ir::Function &function) {
 class OverBuffers final : public FrontEnd {
 public:
   OverBuffers(std::shared_ptr<const FrontEnd> model, const Donations &donations, bool isForGpu)
-      : model_(std::move(model)), inputs_(model_->inputs()), outputs_(model_->outputs()), isForGpu_(isForGpu) {
+      : model_(std::move(model)), inputs_(model_->inputs()), outputs_(model_->outputs()),
+        isForGpu_(isForGpu) {
     for (frontend::Port &input : inputs_)
       input.isResident = !input.hasDefault && declaredType(input).size() > 0;
     for (const auto &[output, input] : donations) {
@@ -95,8 +96,7 @@ private:
 
 } // namespace
 
-Model detail::withResidentInputs(const Model &model, const Donations &donations,
-                                 bool isForGpu) {
+Model detail::withResidentInputs(const Model &model, const Donations &donations, bool isForGpu) {
   using quadrel::detail::ModelState;
   const ModelState &state = ModelState::of(model);
   state.frontEnd->requireSupported();

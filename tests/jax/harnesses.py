@@ -33,8 +33,9 @@ it on the simulator. The rest are refused, and are below.
 `python tests/jax/harnesses.py --page docs/jax-operators.md` writes this page.
 
 Integers and bools must be equal. Floats must agree to 2e-5 in f32, 2⁻⁹ in f16 and 2⁻⁶ in bf16,
-relative to their own size plus the result's typical size, and in which of them are not finite. Equal keys may
-be in any order where the op allows that.
+relative to their own size plus the result's typical size, and in which of them are not finite. Failing that,
+an f32 result may be four times as far from the f64 one as the CPU's is. Equal keys may be in any
+order where the op allows that.
 
 | Group | Match | Of | What is lacking |
 |---|---|---|---|
@@ -83,6 +84,20 @@ def without_order_of_ties(harness, arguments, results):
     return results
 
 
+def judge(harness, arguments, found, expected):
+    try:
+        compare(*(without_order_of_ties(harness, arguments, one) for one in (found, expected)))
+    except AssertionError:
+        if any(one.dtype != np.float32 for one in jax.tree.leaves([arguments, found, expected])):
+            raise
+        # Where the problem is ill-conditioned, the CPU's own rounding is beyond the tolerance too.
+        with jax.enable_x64(True):
+            exact = run(harness, jax.tree.map(np.float64, arguments), "cpu")
+        for ours, theirs, truth in zip(found, expected, exact, strict=True):
+            if not np.linalg.norm(ours - truth) <= 4 * np.linalg.norm(theirs - truth):
+                raise
+
+
 def verdict(name):
     """Is "ok", "skipped", "refused: ..." or "WRONG: ..."."""
     harness = HARNESSES[name]
@@ -96,8 +111,7 @@ def verdict(name):
         except Exception:
             return "skipped"
         try:
-            both = run(harness, arguments, "quadrel"), expected
-            compare(*(without_order_of_ties(harness, arguments, one) for one in both))
+            judge(harness, arguments, run(harness, arguments, "quadrel"), expected)
         except Exception as error:
             text = " ".join(str(error).split())
             for pattern in REFUSALS:
