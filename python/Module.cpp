@@ -58,6 +58,15 @@ void bindValues(py::module_ &module) {
   py::class_<SessionOptions>(module, "Options")
       .def(py::init())
       .def_readonly("device", &SessionOptions::device)
+      .def_property_readonly(
+          "precision", [](const SessionOptions &self) { return static_cast<int>(self.precision); })
+      .def_property_readonly(
+          "is_for_throughput",
+          [](const SessionOptions &self) { return self.objective == Objective::Throughput; })
+      .def_property_readonly("chips",
+                             [](const SessionOptions &self) {
+                               return self.devices > 0 ? self.devices : self.target.devices;
+                             })
       .def_readwrite("sizes", &SessionOptions::sizes)
       .def("change", &SessionOptions::change);
   py::class_<Departure>(module, "Departure")
@@ -65,6 +74,7 @@ void bindValues(py::module_ &module) {
       .def_readonly("how", &Departure::how);
   py::class_<Report>(module, "Report")
       .def("fits", &Report::fits)
+      .def("require_fit", &Report::requireFit)
       .def("to_json", &Report::toJson)
       .def("to_html", &Report::toHtml, WithoutGil())
       .def("to_trace", &Report::toTrace, WithoutGil())

@@ -10,11 +10,24 @@
 #include "session/Options.hpp"
 #include "session/Remedies.hpp"
 #include "session/RunReport.hpp"
+#include "session/state/Plan.hpp"
+
+#include <algorithm>
 
 namespace quadrel {
 namespace {
 
 using namespace session;
+
+/// Where a past is given, the sizes that the options give it set only its capacity, as in a
+/// session.
+Sizes sizesBeside(const Inputs &inputs, const Model &model, const SessionOptions &options) {
+  const StatePlan plan = StatePlan::of(model, options);
+  const bool givesPast = std::ranges::any_of(plan.links, [&](const StateLink &link) {
+    return link.timeAxis && inputs.contains(model.inputs()[link.input].name);
+  });
+  return givesPast ? plan.withoutTime(model, options.sizes) : options.sizes;
+}
 
 Report estimateRun(const Model &model, const SessionOptions &resolved, const Inputs &inputs) {
   RunReport report;
@@ -26,7 +39,7 @@ Report estimateRun(const Model &model, const SessionOptions &resolved, const Inp
     report::listFoldedNodes(segment.function(), part.ops);
     report.append(std::move(part));
   }
-  return report.finish(model, resolved, withShapesOf(inputs, resolved.sizes));
+  return report.finish(model, resolved, withShapesOf(inputs, sizesBeside(inputs, model, resolved)));
 }
 
 } // namespace
@@ -38,7 +51,7 @@ Report check(const Model &model, const SessionOptions &options, const Inputs &in
                       "a GPU",
                       resolved.device);
   frontEndOf(model).requireSupported();
-  const Inputs all = withPlaceholders(model, resolved.sizes, inputs);
+  const Inputs all = withPlaceholders(model, sizesBeside(inputs, model, resolved), inputs);
   Report report = estimateRun(model, resolved, all);
   if (!report.fits() && resolved.tryRemedies) {
     const std::vector<std::string> remedies =

@@ -50,10 +50,9 @@ std::optional<uint64_t> seedNamed(const std::string &value) {
 
 void addState(std::map<std::string, std::string> &state, const std::string &value) {
   const size_t equals = value.find('=');
-  if (equals == std::string::npos)
-    fail("state takes an output and an input, as in present=past, not '{}'", value);
-  if (!state.emplace(value.substr(0, equals), value.substr(equals + 1)).second)
-    fail("state: output '{}' is named twice", value.substr(0, equals));
+  const std::string input = equals == std::string::npos ? "" : value.substr(equals + 1);
+  if (!state.emplace(value.substr(0, equals), input).second)
+    fail("state: '{}' is named twice", value.substr(0, equals));
 }
 
 void addPin(std::map<std::string, int64_t> &pins, const std::string &value) {

@@ -51,6 +51,12 @@ struct Arguments {
   std::string phase;
   std::string arch;
 
+  /// For a language model: numbers by their Python names, as they were typed.
+  std::map<std::string, std::string> generation;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  bool chat = false;
+
   std::string targetName;
 
   bool cflags = false;

@@ -3,6 +3,7 @@
 #include "tools/Console.hpp"
 #include "tools/Explore.hpp"
 #include "tools/Files.hpp"
+#include "tools/Generate.hpp"
 #include "tools/Metrics.hpp"
 #include "tools/Numbers.hpp"
 
@@ -68,6 +69,8 @@ Status checkCommand(const Arguments &arguments) {
                                               arguments.requirements.end());
   if (!arguments.program.empty())
     return judge(requirements, checkProgram(arguments));
+  if (checksGeneration(arguments))
+    return judge(requirements, checkGeneration(arguments));
   // A file that was compiled for a GPU can be checked too.
   Arguments onTiles = arguments;
   onTiles.options.insert({"device", {"sim"}});

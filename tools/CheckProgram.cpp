@@ -53,11 +53,7 @@ void chooseTarget(const Arguments &arguments) {
 
 /// Returns its status, as waitpid gives it. Its output goes to standard error.
 int runToEnd(const std::vector<std::string> &command) {
-  std::vector<char *> words;
-  words.reserve(command.size() + 1);
-  for (const std::string &word : command)
-    words.push_back(const_cast<char *>(word.c_str()));
-  words.push_back(nullptr);
+  const std::vector<char *> words = wordsOf(command);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
@@ -84,6 +80,15 @@ int runToEnd(const std::vector<std::string> &command) {
 
 } // namespace
 
+std::vector<char *> wordsOf(const std::vector<std::string> &command) {
+  std::vector<char *> words;
+  words.reserve(command.size() + 1);
+  for (const std::string &word : command)
+    words.push_back(const_cast<char *>(word.c_str()));
+  words.push_back(nullptr);
+  return words;
+}
+
 std::string checkProgram(const Arguments &arguments) {
   chooseTarget(arguments);
   if (const char *target = std::getenv("QUADREL_TARGET"))
@@ -91,11 +96,18 @@ std::string checkProgram(const Arguments &arguments) {
   for (const std::string &word : arguments.program)
     if (std::error_code ignored; fs::exists(word, ignored))
       requireNotResult(arguments, word, "the program or one of its arguments");
+  return checkInChild(arguments, [&](const fs::path &folder) {
+    setenv("QUADREL_DEVICE", "check", 1);
+    setenv("QUADREL_CHECK_FOLDER", folder.c_str(), 1);
+    return arguments.program;
+  });
+}
+
+std::string checkInChild(const Arguments &arguments, const CommandFor &commandFor) {
   const ScratchFolder scratch;
   const fs::path folder = scratch.path;
-  setenv("QUADREL_DEVICE", "check", 1);
-  setenv("QUADREL_CHECK_FOLDER", scratch.path.c_str(), 1);
-  const int status = runToEnd(arguments.program);
+  const std::vector<std::string> command = commandFor(folder);
+  const int status = runToEnd(command);
 
   std::string json;
   if (fs::exists(folder / "json")) {
@@ -109,7 +121,8 @@ std::string checkProgram(const Arguments &arguments) {
   if (fs::exists(folder / "error"))
     raiseAgain(static_cast<Status>(WEXITSTATUS(status)), readFile(folder / "error"));
   if (json.empty())
-    throw InputError(fmt::format("'{}' ended before it made an Engine, {}", arguments.program[0],
+    throw InputError(fmt::format("'{}' ended before it made {}, {}", command[0],
+                                 arguments.program.empty() ? "a report" : "an Engine",
                                  WIFSIGNALED(status)
                                      ? fmt::format("by signal {}", WTERMSIG(status))
                                      : fmt::format("with status {}", WEXITSTATUS(status))));

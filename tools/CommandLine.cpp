@@ -59,13 +59,21 @@ public:
     value("--json", arguments_.json, "FILE", "Write " + what + " as JSON; - is standard output");
   }
 
-  /// The flags of every command that compiles a model. Returns the model.
+  /// The flags of every command that compiles a model's graph. Returns the model.
   CLI::Option *session() {
     CLI::Option *file = model();
     value("--input", arguments_.inputs, "NAME=FILE",
           "An input from a .npy, .npz or .pb file; a .npz alone gives all that it holds");
     value("--shape", arguments_.shapes, "NAME=SHAPE", "An input's shape, as in x=1x3x224x224");
     value("--dim", arguments_.dims, "NAME=N", "A named dimension's size, as in batch=8");
+    option("state", "[OUT=]IN",
+           "An input that stays on the device, and the output that replaces it");
+    device();
+    return file;
+  }
+
+  /// Where a model runs, and how it is compiled.
+  void device() {
     option("device", "sim|cuda[:N]", "Where to run (default: sim)");
     option("target", "NAME|FILE", "The tile chip: a name or a JSON file (default: gc200)");
     option("devices", "N", "How many chips or GPUs (default: the target's)");
@@ -78,10 +86,18 @@ public:
     option("partials", "f32|f16", "The type of a tile's partial sums (default: f32)");
     option("streaming", "auto|off|all", "What may stay in Streaming Memory (default: auto)");
     option("pin", "PATTERN=N", "The simulated device for these nodes and those after them");
-    option("state", "OUT=IN", "An output that stays on the device as the next run's input");
     option("partition", "NAME", "Hold chips of the target that no other process holds");
     option("seed", "N", "Make unseeded random operators repeat (default: system)");
-    return file;
+  }
+
+  /// A number that generating takes, which the Python package checks.
+  void generation(std::string name, const std::string &kind, const std::string &help) {
+    const std::string flag = "--" + name;
+    std::ranges::replace(name, '-', '_');
+    const auto keep = [&numbers = arguments_.generation, name](const std::string &text) {
+      numbers[name] = text;
+    };
+    command_.add_option_function<std::string>(flag, keep, help)->type_name(kind);
   }
 
   /// Returns --train.
@@ -143,6 +159,7 @@ public:
                 "input,\n3 does not fit, 4 valid but unsupported.");
     addCheck();
     addRun();
+    addGenerate();
     addBench();
     addCompile();
     addOthers();
@@ -210,6 +227,11 @@ private:
     flags.flag("--min-devices", arguments_.minDevices, "Find the fewest chips that the model fits")
         ->excludes(sweep, maxBatch, train);
     flags.value("--csv", arguments_.csv, "FILE", "Write the sweep's table as CSV")->needs(sweep);
+    flags.generation("prompt-tokens", "N",
+                     "Check a language model's generating, after such a prompt");
+    flags.generation("new-tokens", "N", "How many tokens it generates");
+    flags.generation("batch", "N", "How many prompts it continues at once (default: 1)");
+    flags.generation("context", "N", "The tokens that its cache holds (default: enough)");
   }
 
   void addRun() {
@@ -224,6 +246,28 @@ private:
     flags.value("--rtol", arguments_.rtol, "X", "The relative tolerance of either comparison");
     flags.value("--atol", arguments_.atol, "X", "The absolute tolerance (default: 1e-5)");
     flags.timeout();
+    flags.json("the report");
+    flags.pages();
+  }
+
+  void addGenerate() {
+    Flags flags =
+        add("generate", generateCommand, "Continue a text, or chat, with a language model");
+    flags
+        .value("model", arguments_.model, "MODEL",
+               "A name on the Hugging Face hub, a folder, or an ONNX decoder")
+        ->required();
+    flags.value("--prompt", arguments_.prompt, "TEXT", "By default it is read from standard input");
+    CLI::Option *chat =
+        flags.flag("--chat", arguments_.chat,
+                   "Use the model's chat template; with no prompt, answer each line that is typed");
+    flags.value("--system", arguments_.system, "TEXT", "The chat's system message")->needs(chat);
+    flags.generation("max-tokens", "N", "The most tokens of an answer (default: 256)");
+    flags.generation("temperature", "X", "Sample, and do not take the likeliest token");
+    flags.generation("top-k", "N", "Sample among this many likeliest tokens");
+    flags.generation("top-p", "X", "Sample among the likeliest tokens that make up this share");
+    flags.generation("context", "N", "The tokens that the cache holds (default: enough)");
+    flags.device();
     flags.json("the report");
     flags.pages();
   }

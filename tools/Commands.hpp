@@ -11,6 +11,7 @@ Status runCommandLine(int argc, char **argv, std::optional<Ranks> &ranks);
 
 Status checkCommand(const Arguments &arguments);
 Status runCommand(const Arguments &arguments);
+Status generateCommand(const Arguments &arguments);
 Status benchCommand(const Arguments &arguments);
 Status compileCommand(const Arguments &arguments);
 Status inspectCommand(const Arguments &arguments);

@@ -161,9 +161,16 @@ double Sharder::costOf(const ShardPlan &plan) const {
       apart[stageOf[task]] += apart[stageOf[task - 1]];
   const double slowest = std::ranges::max(apart);
   const auto microBatches = static_cast<double>(plan.sharding.microBatches);
-  return spreading_.forThroughput
-             ? microBatches * slowest / static_cast<double>(plan.sharding.replicas)
-             : std::reduce(stages.begin(), stages.end()) + ((microBatches - 1) * slowest);
+  const double latency = std::reduce(stages.begin(), stages.end()) + ((microBatches - 1) * slowest);
+  if (!spreading_.forThroughput)
+    return latency;
+  // A run that reads what the last one wrote cannot overlap it, so only micro-batches fill its
+  // stages.
+  const bool runsOverlap = std::ranges::none_of(graph_.tensors, [](const TaskTensor &tensor) {
+    return tensor.kind == TaskTensor::Kind::Mutable && !tensor.isVariable;
+  });
+  return (runsOverlap ? microBatches * slowest : latency) /
+         static_cast<double>(plan.sharding.replicas);
 }
 
 } // namespace quadrel::compiler

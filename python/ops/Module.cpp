@@ -68,12 +68,14 @@ void bindValue(py::module_ &module) {
 }
 
 void bindBuilder(py::module_ &module) {
+  py::class_<Weight>(module, "_Weight")
+      .def(py::init<std::string, DType, Shape, std::function<Array()>>());
   py::class_<Builder>(module, "_Builder")
       .def(py::init<std::string>(), "name"_a = "function")
       .def("input", &Builder::input, "name"_a, "dtype"_a, "shape"_a)
       .def("resident", &Builder::resident, "name"_a, "dtype"_a, "shape"_a)
-      .def("_constant", &Builder::constant)
-      .def("_weight", &Builder::weight)
+      .def("_constant", py::overload_cast<const Array &>(&Builder::constant, py::const_))
+      .def("_constant", py::overload_cast<const Weight &>(&Builder::constant, py::const_))
       .def("require", &Builder::require, "condition"_a, "message"_a)
       .def("full", &Builder::full, "dtype"_a, "shape"_a, "value"_a)
       .def("iota", &Builder::iota, "dtype"_a, "shape"_a, "axis"_a = 0)

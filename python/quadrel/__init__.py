@@ -26,6 +26,7 @@ from quadrel._providers import get_available_providers, get_device
 from quadrel._report import Report, check
 from quadrel._session import Departure, InferenceSession
 from quadrel._training import Loss, TrainingSession
+from quadrel.generation import Generator
 
 __version__ = _native.version()
 
@@ -35,6 +36,7 @@ __all__ = [
     "DoesNotFit",
     "Error",
     "ExecutionMode",
+    "Generator",
     "GpuArray",
     "GraphOptimizationLevel",
     "IOBinding",

@@ -52,7 +52,7 @@ def words_of(value: Any) -> list[bytes]:
     return [os.fsencode(item if isinstance(item, os.PathLike) else str(item)) for item in items]
 
 
-def _type_name(value: Any) -> str:
+def type_name(value: Any) -> str:
     """Gives "float16" for that string, for numpy.float16 and for torch.float16."""
     return value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
 
@@ -60,7 +60,7 @@ def _type_name(value: Any) -> str:
 def option_words(options: Mapping[str, Any]) -> dict[str, list[bytes]]:
     """Those that are given and are not sizes, as the library's `change` takes them."""
     return {
-        name: words_of(_type_name(value) if name in ("precision", "partials") else value)
+        name: words_of(type_name(value) if name in ("precision", "partials") else value)
         for name, value in options.items()
         if value is not None and name not in ("dims", "shapes")
     }

@@ -69,6 +69,8 @@ def check(
     A PyTorch module, which may be on the meta device, needs example inputs: a tensor, a tuple of
     arguments or a dictionary of keywords. With an `optimizer`, the run is a training step.
     A function that JAX has lowered needs no inputs.
+    With `prompt_tokens` or `new_tokens`, the model is one that a `Generator` takes, or its
+    configuration, and the report is of generating text.
     """
     options["device"] = options.get("device") or "sim"
     if optimizer is not None:
@@ -79,6 +81,10 @@ def check(
         from quadrel.jax import _lowered
 
         model = _lowered.as_on_device(_lowered.model_of(model))
+    if options.keys() & {"prompt_tokens", "new_tokens"}:
+        from quadrel import generation
+
+        return generation.check(model, **options)
     if callable(model):
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(model, torch.nn.Module):

@@ -19,11 +19,25 @@ from quadrel._ops import Value
 Values = Value | Sequence[Value]
 
 
+class Weight(_ops._Weight):
+    """A constant that is not copied, and that a GPU holds once for all the functions that use it.
+
+    A compile calls `load` for it, and `check` never does.
+    """
+
+    def __init__(
+        self, name: str, dtype: DTypeLike, shape: Sequence[int], load: Callable[[], Any]
+    ) -> None:
+        super().__init__(name, dtype, shape, lambda: _arrays.to_native(name, load(), None))
+
+
 class Builder(_ops._Builder):
     """Makes a model from the functions of this module."""
 
     def constant(self, values: Any, dtype: DTypeLike | None = None) -> Value:
-        """A copy of an array. Lists and numbers take `dtype`, or else NumPy's choice."""
+        """A Weight, or a copy of an array. Lists and numbers take `dtype`, or NumPy's choice."""
+        if isinstance(values, Weight):
+            return self._constant(values)
         declared = None if dtype is None else _arrays.dtype_of(_arrays.code_named(dtype))
         constant = self._constant(_arrays.to_native("constant", values, declared))
         return constant if declared is None else _ops.convert(constant, declared)
@@ -31,8 +45,8 @@ class Builder(_ops._Builder):
     def weight(
         self, name: str, dtype: DTypeLike, shape: Sequence[int], load: Callable[[], Any]
     ) -> Value:
-        """A constant that is not copied. A compile calls `load` for it, and `check` never does."""
-        return self._weight(name, dtype, shape, lambda: _arrays.to_native(name, load(), None))
+        """A new Weight."""
+        return self._constant(Weight(name, dtype, shape, load))
 
 
 def _listed(values: Values) -> list[Value]:

@@ -10,4 +10,6 @@ def main() -> None:
     # Python ignores these, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    # The commands for language models come back to this interpreter.
+    os.environ.setdefault("QUADREL_PYTHON", sys.executable)
     os.execv(os.path.join(site_packages, "quadrel", "bin", "quadrel"), sys.argv)

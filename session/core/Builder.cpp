@@ -23,6 +23,24 @@ void requireOutermost(const detail::BuilderState &state, std::string_view what) 
 DType Value::dtype() const { return state_->value.dtype(); }
 const Shape &Value::shape() const { return state_->value.shape(); }
 
+struct detail::WeightState {
+  std::shared_ptr<const ir::Weight> weight;
+};
+
+Weight::Weight(const std::string &name, DType type, const Shape &shape,
+               std::function<Array()> load) {
+  ir::checkType(name, type, ir::TypeClass::Computable);
+  const TensorType declared{type, shape};
+  const auto checked = [name, declared, load = std::move(load)] {
+    Array array = load();
+    if (const TensorType found{array.type(), array.shape()}; found != declared)
+      fail("the weight '{}' is {}, but it loads as {}", name, toString(declared), toString(found));
+    return array;
+  };
+  state_ =
+      std::make_shared<detail::WeightState>(std::make_shared<ir::Weight>(declared, name, checked));
+}
+
 Builder::Builder(std::string name) : state_(std::make_shared<detail::BuilderState>()) {
   state_->name = std::move(name);
 }
@@ -50,19 +68,9 @@ Value Builder::constant(const Array &array) const {
   return site.wrap(ir::constant(site.function(), array.clone()));
 }
 
-Value Builder::weight(const std::string &name, DType type, const Shape &shape,
-                      std::function<Array()> load) const {
-  ir::checkType(name, type, ir::TypeClass::Computable);
-  const TensorType declared{type, shape};
-  const auto checked = [name, declared, load = std::move(load)] {
-    Array array = load();
-    if (const TensorType found{array.type(), array.shape()}; found != declared)
-      fail("the weight '{}' is {}, but it loads as {}", name, toString(declared), toString(found));
-    return array;
-  };
+Value Builder::constant(const Weight &weight) const {
   const Site site(state_);
-  return site.wrap(
-      ir::constant(site.function(), std::make_shared<ir::Weight>(declared, name, checked)));
+  return site.wrap(ir::constant(site.function(), weight.state_->weight));
 }
 
 Value Builder::full(DType type, const Shape &shape, Number value) const {

@@ -73,8 +73,10 @@ public:
       run.inputs.push_back(pinned_[i] ? pinned_[i]->place(array) : array);
     }
     run.outputs.reserve(results_.size());
+    // Reading a result then waits for its own run, and not for those that were enqueued later.
     for (const TensorType *type : results_)
-      run.outputs.push_back(type != nullptr ? GpuArray(type->dtype, type->shape, gpu_, deviceStream)
+      run.outputs.push_back(type != nullptr ? GpuStorage::withoutStream(
+                                                  {type->dtype, type->shape, gpu_, deviceStream})
                                             : none_);
     if (!segment_.faults.empty())
       run.checksAfter.push_back(

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <fnmatch.h>
 #include <functional>
 #include <utility>
 
@@ -34,9 +35,27 @@ std::vector<StateLink> linksFor(const Model &model, const std::string &output,
   return links;
 }
 
-void checkPorts(const Port &output, const Port &input) {
+/// Inputs that stay as they were last given. The name may be a glob.
+std::vector<StateLink> keptInputs(const Model &model, const std::string &name) {
+  std::vector<StateLink> links;
+  for (size_t i = 0; i < model.inputs().size(); ++i)
+    if (const std::string &own = model.inputs()[i].name;
+        own == name || fnmatch(name.c_str(), own.c_str(), 0) == 0)
+      links.push_back({std::nullopt, i});
+  if (links.empty())
+    fail("state takes an output and an input, as in present=past, or an input alone; "
+         "no input matches '{}'",
+         name);
+  return links;
+}
+
+void checkPorts(const Model &model, const StateLink &link) {
+  const Port &input = model.inputs()[link.input];
   if (!input.dtype || !input.typeName.starts_with("tensor"))
     fail<Unsupported>("state must be a tensor, and input '{}' is a {}", input.name, input.typeName);
+  if (!link.output)
+    return;
+  const Port &output = model.outputs()[*link.output];
   const auto agree = [](const Dimension &a, const Dimension &b) {
     return !a.size || !b.size || a.size == b.size;
   };
@@ -60,16 +79,19 @@ std::vector<StateLink> linksOf(const Model &model, const SessionOptions &options
       links.push_back(
           {updates.contains(input) ? std::optional(updates[input]) : std::nullopt, input});
   for (const auto &[output, input] : options.state)
-    for (const StateLink &link : linksFor(model, output, input)) {
-      checkPorts(model.outputs()[*link.output], model.inputs()[link.input]);
+    for (const StateLink &link :
+         input.empty() ? keptInputs(model, output) : linksFor(model, output, input)) {
+      checkPorts(model, link);
       links.push_back(link);
     }
   std::set<size_t> inputs;
   std::set<size_t> outputs;
-  for (const StateLink &link : links)
-    if (!inputs.insert(link.input).second || (link.output && !outputs.insert(*link.output).second))
-      fail("state: output '{}' or input '{}' is named twice", model.outputs()[*link.output].name,
-           model.inputs()[link.input].name);
+  for (const StateLink &link : links) {
+    if (!inputs.insert(link.input).second)
+      fail("state: input '{}' is named twice", model.inputs()[link.input].name);
+    if (link.output && !outputs.insert(*link.output).second)
+      fail("state: output '{}' is named twice", model.outputs()[*link.output].name);
+  }
   return links;
 }
 

@@ -95,3 +95,8 @@ def test_generation_compiles_twice(
         [logits] = session.run(["logits"], feeds)
         np.testing.assert_allclose(logits[:, -1], expected[:, end - 1], atol=2e-4)
     assert session.compile_count == 2
+
+    prompt = tokens[0, :19].tolist()
+    made = model.generate(tokens[:1, :19], max_new_tokens=16, do_sample=False, eos_token_id=None)
+    generator = quadrel.Generator(tmp_path, device=DEVICE, context=64)
+    assert list(generator.generate(prompt, 16)) == made[0, 19:].tolist()

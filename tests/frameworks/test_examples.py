@@ -3,13 +3,10 @@
 import itertools
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-import onnxruntime
 import pytest
 
 import quadrel
@@ -20,45 +17,6 @@ ROOT = Path(__file__).resolve().parents[2]
 def python(*arguments, folder=ROOT):
     env = {**os.environ, "PYTHONPATH": str(Path(quadrel.__file__).parents[1])}
     return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=env, text=True)
-
-
-def tokens_of_onnx_runtime(path, prompt, count):
-    session = onnxruntime.InferenceSession(path)
-    past = {
-        port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
-        for port in session.get_inputs()[3:]
-    }
-    text, tokens = list(prompt), prompt
-    for _ in range(count):
-        inputs = {
-            "input_ids": [tokens],
-            "attention_mask": [[1] * len(text)],
-            "position_ids": [list(range(len(text)))[-len(tokens) :]],
-        }
-        logits, *present = session.run(None, inputs | past)
-        past = dict(zip(past, present, strict=True))
-        tokens = [int(logits[0, -1].argmax())]
-        text += tokens
-    return text[len(prompt) :]
-
-
-def test_gpt2_generates_onnx_runtimes_tokens_with_two_variants(tmp_path):
-    import torch
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"n_layer": 2, "n_embd": 64, "n_head": 4, "vocab_size": 500}
-    config = transformers.GPT2Config(**sizes, initializer_range=0.3)
-    path = tmp_path / "model.onnx"
-    runpy.run_path(ROOT / "examples/gpt2/export.py")["export"](
-        transformers.GPT2LMHeadModel(config), path
-    )
-    example = runpy.run_path(ROOT / "examples/gpt2/generate.py")
-    session = quadrel.InferenceSession(path, state=example["STATE"])
-    tokens = list(example["generate"](session, [5, 6, 7], 64))
-    assert tokens == tokens_of_onnx_runtime(path, [5, 6, 7], 64)
-    assert len(set(tokens)) > 8
-    assert session.compile_count == 2
 
 
 PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("pytorch", "frameworks"))

@@ -299,3 +299,22 @@ def test_state_stays_on_chips_that_shard_or_stream(options):
     for tokens in (5, 1, 1, 3):
         talk.say(tokens)
     talk.say(1, names=("y", "present.key", "present.value"))
+
+
+def test_an_input_alone_stays_as_it_was_given():
+    """As an encoder's output does, for the steps of its decoder."""
+    model = models.parse(
+        """(float[1, 64] x, float[frames, 64] memory) => (float[1, frames] y) {
+            y = Gemm<transB = 1>(x, memory) }"""
+    )
+    session = quadrel.InferenceSession(model, state="mem*")
+    for seed, frames in enumerate((1500, 1500, 700)):
+        memory = normal(frames, 64, seed=seed)
+        for given in ({"memory": memory}, {}):
+            x = normal(1, 64, seed=9 + len(given))
+            assert_close(session.run(None, {"x": x, **given})[0], x @ memory.T)
+    assert session.compile_count == 2
+    copied = quadrel.check(model, dims={"frames": 700}).to_dict()["cycles"]["host"]
+    assert session.report().to_dict()["cycles"]["host"] < copied / 2
+    with pytest.raises(quadrel.InputError, match="no input matches 'y'"):
+        quadrel.InferenceSession(model, state="y")

@@ -24,7 +24,11 @@ Projection projectionOf(ContractOp op, Constants &constants) {
 }
 
 /// Work that would fuse into the matmul cannot fuse into a slice of a merged one.
-bool hasEpilogue(Value result) { return llvm::all_of(result.getUsers(), isPointwise); }
+bool hasEpilogue(Value result) {
+  return llvm::all_of(result.getUsers(), [](Operation *user) {
+    return isa<ReshapeOp>(user) ? hasEpilogue(user->getResult(0)) : isPointwise(user);
+  });
+}
 
 /// Lets an op at the first matmul use the weights of the last.
 void moveConstantsFirst(FuncOp function, Constants &constants) {

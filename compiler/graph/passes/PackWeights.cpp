@@ -23,21 +23,21 @@ public:
 
   void run(FuncOp function) {
     const std::vector<Operation *> ops = valueOpsOf(function);
-    Shape tallest{0, 0};
+    Shape last{0, 0};
     for (Operation *op : ops)
       if (auto contract = dyn_cast<ContractOp>(op); contract && rankOf(contract.getRhs()) == 2) {
         const Dims shape = shapeOf(contract.getRhs());
         if (!canPack(op, contract.getRhs(), shape[0]))
           continue;
-        tallest = std::max(tallest, {shape[1], shape[0]});
+        last = {shape[1], shape[0]};
         packProduct(contract);
       }
     // An embedding table is the matrix of the last product, or has its shape. Other tables, such as
     // those of positions, are small and would not bear the rounding.
     for (Operation *op : ops)
       if (auto gather = dyn_cast<GatherOp>(op); gather && takesRows(gather) &&
-                                                shapeOf(gather.getData()) == Dims(tallest) &&
-                                                canPack(op, gather.getData(), tallest[1]))
+                                                shapeOf(gather.getData()) == Dims(last) &&
+                                                canPack(op, gather.getData(), last[1]))
         packTable(gather);
     removeDeadOps(function);
   }

@@ -11,6 +11,7 @@ namespace quadrel::core {
 namespace detail {
 struct BuilderState;
 struct ValueState;
+struct WeightState;
 } // namespace detail
 
 /// A tensor in a function that is being built. It has a type and a shape, and no elements yet.
@@ -40,6 +41,18 @@ struct Number {
   std::variant<std::int64_t, std::uint64_t, double> value;
 };
 
+/// A constant that is not copied, and that many functions may use. A GPU holds it once for all the
+/// executables of a Device. `load` is called, on any thread, whenever a compile needs its elements,
+/// which `check` never does.
+class QUADREL_API Weight {
+public:
+  Weight(const std::string &name, DType type, const Shape &shape, std::function<Array()> load);
+
+private:
+  friend class Builder;
+  std::shared_ptr<const detail::WeightState> state_;
+};
+
 /// Makes a Model from the free functions of this namespace. Each of those checks its arguments at
 /// once, and throws an InputError that names the op. Copies of a builder share it, and one thread
 /// uses it at a time.
@@ -53,10 +66,11 @@ public:
   Value resident(const std::string &name, DType type, const Shape &shape) const;
   /// A copy of `array`, which the compiler may fold into other constants.
   Value constant(const Array &array) const;
-  /// A constant that is not copied. `load` is called, on any thread, whenever a compile needs its
-  /// elements, which `check` never does.
+  Value constant(const Weight &weight) const;
   Value weight(const std::string &name, DType type, const Shape &shape,
-               std::function<Array()> load) const;
+               std::function<Array()> load) const {
+    return constant(Weight(name, type, shape, std::move(load)));
+  }
   Value full(DType type, const Shape &shape, Number value) const;
   /// Each element is its index along `axis`.
   Value iota(DType type, const Shape &shape, std::int64_t axis) const;

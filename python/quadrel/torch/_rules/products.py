@@ -19,6 +19,9 @@ def _add_product(call: Call, addend: Value, a: Value, b: Value, beta: float, alp
     def scaled(x: Value, factor: float) -> Value:
         return widen(x) if factor == 1 else widen(x) * call.cast(factor, widen(x).dtype)
 
+    if alpha == beta == 1:
+        # The form in which the passes find a bias. Its kernel rounds only the sum.
+        return a @ b + ops.convert(addend, a.dtype)
     return scaled(a @ b, alpha) + scaled(addend, beta) if beta != 0 else scaled(a @ b, alpha)
 
 
