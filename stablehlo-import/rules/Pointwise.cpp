@@ -56,6 +56,20 @@ Values angle(Site &site) {
       convert(withSignOf(y, where(hasSignBit(x), std::numbers::pi - acute, acute)), site.dtype())};
 }
 
+/// The primitives may give either of two zeros, and StableHLO takes -0 as the less. A region's
+/// scalars and a bound that is constant stay as they are, since rules and passes look for those.
+template <Pointwise Kind> Values extreme(Site &site) {
+  const Value a = site.in(0);
+  const Value b = site.in(1);
+  const Value either = binary(Kind, a, b);
+  if (!isFloat(a.dtype()) || a.rank() == 0 || splatOf(a) || splatOf(b))
+    return {either};
+  return {
+      where(equal(a, b),
+            where(hasSignBit(a), Kind == Pointwise::Max ? b : a, Kind == Pointwise::Max ? a : b),
+            either)};
+}
+
 Values multiply(Site &site) {
   for (const size_t first : {0, 1})
     if (const std::optional<Value> x = inputOfGelu(site.in(first), site.in(1 - first)))
@@ -191,8 +205,8 @@ Rules pointwiseRules() {
       {"log_plus_one", {direct<Log1p>}},
       {"logistic", {direct<Sigmoid>}},
       {"map", {[](Site &site) { return site.body(0)(site.inputs()); }}},
-      {"maximum", {direct<Max>}},
-      {"minimum", {direct<Min>}},
+      {"maximum", {extreme<Max>}},
+      {"minimum", {extreme<Min>}},
       {"multiply", {multiply}},
       {"negate", {direct<Neg>}},
       {"power", {power}},

@@ -100,9 +100,8 @@ def test_the_rest_of_jax_works_or_says_that_it_does_not():
 def test_a_flax_transformer_trains_as_on_the_cpu():
     model, optimizer = flax_transformer.Transformer(50, 32, 2, 1), optax.adamw(3e-3)
     batches = np.random.default_rng(0).integers(0, 50, (2, 4, 17), np.int32)
-    with jax.default_device(CPU):
-        first = jax.device_get(jax.jit(model.init)(jax.random.key(0), batches[0, :, 1:]))
-        start = first, jax.device_get(jax.jit(optimizer.init)(first))
+    first = jax.jit(model.init)(jax.device_put(jax.random.key(0), DEVICE), batches[0, :, 1:])
+    start = jax.device_get((first, jax.jit(optimizer.init)(first)))
     step, losses = flax_transformer.training_step(model, optimizer), {}
     for device in (CPU, DEVICE):
         parameters, state = jax.device_put(jax.tree.map(np.copy, start), device)

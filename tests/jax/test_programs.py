@@ -122,6 +122,10 @@ CASES = {
         ),
         EDGES,
     ),
+    "signs of zeros": (
+        lambda x: [jnp.signbit(op(x[:, None], x)) for op in (jnp.maximum, jnp.minimum)],
+        EDGES[:4],
+    ),
     "edges of integers": (
         lambda n: (lax.div(n[:, None], n[None]), lax.rem(n[:, None], n[None]), lax.clz(n)),
         WHOLE,
