@@ -80,9 +80,7 @@ def main() -> None:
 
     shape = options.batch, options.tokens + 1
     tokens = np.random.default_rng(0).integers(0, options.vocabulary, shape, np.int32)
-    print(
-        "| Work | Type | Error | Waited for: XLA | Quadrel | Ratio | In a row: XLA | Quadrel | Ratio |"
-    )
+    print("| Work | Type | Error | Waited: XLA | Ours | Ratio | In a row: XLA | Ours | Ratio |")
     for dtype in options.dtypes:
         model = Transformer(options.vocabulary, options.width, options.heads, options.layers, dtype)
         for work in options.work:

@@ -33,9 +33,9 @@ it on the simulator. The rest are refused, and are below.
 `python tests/jax/harnesses.py --page docs/jax-operators.md` writes this page.
 
 Integers and bools must be equal. Floats must agree to 2e-5 in f32, 2⁻⁹ in f16 and 2⁻⁶ in bf16,
-relative to their own size plus the result's typical size, and in which of them are not finite. Failing that,
-an f32 result may be four times as far from the f64 one as the CPU's is. Equal keys may be in any
-order where the op allows that.
+relative to their own size plus the result's typical size, and in which of them are not finite.
+Failing that, an f32 result may be four times as far from the f64 one as the CPU's is. Equal keys
+may be in any order where the op allows that.
 
 | Group | Match | Of | What is lacking |
 |---|---|---|---|

@@ -3,8 +3,8 @@
 import pytest
 from harnesses import HARNESSES, verdict
 
-GROUPS = """argmax atan2 bitcast_convert_type cbrt cholesky conv_general_dilated convert_element_type
-    cummax cumsum div dot_general dynamic_slice dynamic_update_slice erfc gather integer_pow pad
+GROUPS = """argmax atan2 bitcast_convert_type cbrt cholesky conv_general_dilated cummax cumsum div
+    convert_element_type dot_general dynamic_slice dynamic_update_slice erfc gather integer_pow pad
     population_count reduce reduce_precision reduce_window_max reduce_window_mul rem
     rng_bit_generator round scatter scatter_add select_and_gather_add select_and_scatter_add
     shift_right_arithmetic sort top_k triangular_solve"""

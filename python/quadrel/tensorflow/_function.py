@@ -47,7 +47,7 @@ class Function:
         self._variants: dict[Any, list[_Variant]] = {}
         self._latest: Executable | None = None
         # As a method, it is bound to each instance once.
-        self._remake = functools.partial(Function, device=device, **tracing)
+        self._remake: Callable[[Any], Function] = lambda method: Function(method, device, **tracing)
         self.python_function = python_function
         functools.update_wrapper(self, python_function, updated=())
 

@@ -100,7 +100,7 @@ def _parameters(
     """TensorFlow folds the inputs that decide a shape, and does not say which those are."""
     if len(ports) == len(inputs):
         return list(range(len(inputs)))
-    types = [(value.dtype, value.shape) for value in map(value_of, inputs)]
+    types: list[Any] = [(value.dtype, value.shape) for value in map(value_of, inputs)]
     wanted = [(_arrays.DTYPES.get(port["dtype"]), tuple(port["shape"] or ())) for port in ports]
     folded = collections.Counter(types) - collections.Counter(wanted)
     kept = [
