@@ -18,7 +18,7 @@ using runtime::GpuStorage;
 class PinnedParameter {
 public:
   /// The array for the graph to read.
-  const GpuArray &place(const GpuArray &argument) {
+  GpuArray place(const GpuArray &argument) {
     constexpr int runsToSettle = 8;
     const DevicePointer address = GpuStorage::of(argument).address();
     if (const DevicePointer last = std::exchange(lastAddress_, address);

@@ -35,7 +35,7 @@ TEST(FuzzTargets, WithstandDamageToAStablehloFile) {
   ASSERT_TRUE(feed("mlirbc", whole));
   const char *asked = std::getenv("QUADREL_TEST_MUTATIONS");
   std::mt19937 random(1);
-  for (int count = asked != nullptr ? std::atoi(asked) : 3000; count > 0; --count) {
+  for (int count = asked != nullptr ? std::stoi(asked) : 3000; count > 0; --count) {
     std::string damaged = whole;
     for (unsigned changes = 1 + (random() % 3); changes > 0; --changes)
       damaged[random() % whole.size()] += random() % 2 == 0 ? 2 * (random() % 8) - 8 : random();

@@ -254,11 +254,16 @@ ContractOp traceRows(Value weights, Path &path, int depth = 16) {
 bool keepsBatches(ArrayRef<Operation *> views, int64_t batches, int64_t rows) {
   const View apart = View::contiguous({batches, 1}).broadcast({batches, rows});
   std::optional<View> view = apart;
-  for (Operation *op : views)
-    if (auto transpose = dyn_cast<TransposeOp>(op); view && transpose)
-      if ((view = view->reshaped(shapeOf(transpose.getInput()).drop_back().vec())))
-        view = view->transposed(transpose.getPermutation().drop_back().vec());
-  return view && view->reshaped({batches, rows}) == apart;
+  for (Operation *op : views) {
+    auto transpose = dyn_cast<TransposeOp>(op);
+    if (!transpose)
+      continue;
+    view = view->reshaped(shapeOf(transpose.getInput()).drop_back().vec());
+    if (!view)
+      return false;
+    view = view->transposed(transpose.getPermutation().drop_back().vec());
+  }
+  return view->reshaped({batches, rows}) == apart;
 }
 
 /// With grouped heads, JAX reorders the rows of the scores between the two matmuls. This reorders
