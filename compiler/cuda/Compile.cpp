@@ -34,8 +34,10 @@ cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, con
                              int64_t breadth, const Placement &placement) {
   const BackEndTraits traits{.takesComposite =
                                  [&](const ir::Op &op, const std::vector<TensorType> &operands) {
-                                   return !std::holds_alternative<ir::Attention>(op) ||
-                                          gpu::takesAttention(gpu, operands);
+                                   return std::holds_alternative<ir::Attention>(op)
+                                              ? gpu::takesAttention(gpu, operands)
+                                              : std::holds_alternative<ir::Norm>(op) ||
+                                                    std::holds_alternative<ir::Softmax>(op);
                                  },
                              // Merged products of unequal widths cannot be split by heads.
                              .mergesContractions = placement.shards == 1,

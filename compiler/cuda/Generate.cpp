@@ -40,7 +40,7 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
                                                    : only(imageNormKernels(context, kernel));
                  },
                  [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); },
-                 [&](const Communicate &) { return Candidates(); }},
+                 [&](const auto &) { return Candidates(); }},
       kernel.anchor);
 }
 

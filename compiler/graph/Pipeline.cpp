@@ -102,6 +102,8 @@ KernelProgram lowerToKernels(const ir::Module &module, const Options &options,
     attributes[output] = builder.getDictionaryAttr(
         builder.getNamedAttr(graph::overwritesAttribute, builder.getI64IntegerAttr(parameter)));
   main->setAllResultAttrs(attributes);
+  if (module.training)
+    (*main)->setAttr(graph::trainingAttribute, builder.getUnitAttr());
   graph::runPhase(*main, Phase::Graph, options, traits);
   graph::runPhase(*main, Phase::Fused, options, traits);
   KernelProgram program = graph::exportProgram(*main, module);

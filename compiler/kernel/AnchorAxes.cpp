@@ -140,10 +140,30 @@ public:
     return space;
   }
 
+  /// The samples are summed. Unless it has groups, the outputs and the inputs can be cut too.
+  IterationSpace operator()(const ir::WeightGradient &op) const {
+    IterationSpace space = indivisibleSpace();
+    const int64_t last = std::ssize(kernel_.shape) - 1;
+    space.axes.push_back({"batch", shapeOf(0)[0], Role::Reduced});
+    Axes image(last + 1, none);
+    image[0] = last + 1;
+    Axes cotangent = image;
+    if (op.forward.groups == 1) {
+      space.axes[0].role = space.axes[last].role = Role::Parallel;
+      image[last] = last;
+      cotangent[last] = 0;
+    }
+    space.inputs = {input(0, image), input(1, cotangent)};
+    space.partialType = accumulatorOf(kernel_.anchorType);
+    return space;
+  }
+
+  IterationSpace operator()(const ir::PoolGradient &) const { return bySample(); }
+  IterationSpace operator()(const ir::NormGradient &) const { return bySample(); }
+  IterationSpace operator()(const ir::AttentionGradient &) const { return bySample(); }
+
   IterationSpace operator()(const Communicate &) const {
-    IterationSpace space = parallelSpace(kernel_.shape);
-    for (Axis &axis : space.axes)
-      axis.role = Role::Indivisible;
+    IterationSpace space = indivisibleSpace();
     if (!kernel_.inputs.empty())
       space.inputs = {input(0, Axes(shapeOf(0).size(), none))};
     return space;
@@ -160,6 +180,25 @@ private:
     const Operand &operand = kernel_.inputs[index];
     return accessOf(shape == shapeOf(index) ? operand : reshape_(operand, shape),
                     typeOf_(operand.tensor), axes);
+  }
+
+  IterationSpace indivisibleSpace() const {
+    IterationSpace space = parallelSpace(kernel_.shape);
+    for (Axis &axis : space.axes)
+      axis.role = Role::Indivisible;
+    return space;
+  }
+
+  /// Only the first axis, which every input has too, can be cut.
+  IterationSpace bySample() const {
+    IterationSpace space = indivisibleSpace();
+    space.axes[0].role = Role::Parallel;
+    for (size_t i = 0; i < kernel_.inputs.size(); ++i) {
+      Axes axes(shapeOf(i).size(), none);
+      axes[0] = 0;
+      space.inputs.push_back(input(i, axes));
+    }
+    return space;
   }
 
   /// The axes of the one input, whose second has the given role.

@@ -44,7 +44,7 @@ struct Operand {
 /// One step of a scalar body.
 struct Instruction {
   enum class Kind : std::uint8_t {
-    /// The anchor's element.
+    /// The anchor's element. Where a back end has merged anchors, operands[0] says which one's.
     Anchor,
     /// The element of Kernel::extras[operands[0]].
     Extra,
@@ -105,9 +105,12 @@ struct Communicate {
 ///   Gather             [A, V, C], [A, I, C]            -> [A, I, C]
 ///   Scatter            [A, V, C], [A, I, C], [A, I, C] -> [A, V, C]
 ///   Softmax, Norm      [A, R]                          -> [A, R]
+///   NormGradient       [A, R], [A, R]                  -> [A, R]
+///   the other gradients                                   as the composites
 using Anchor = std::variant<Elementwise, Assemble, ir::Contract, ir::Convolve, ir::Pool, ir::Reduce,
                             ir::ArgReduce, ir::Scan, ir::Sort, ir::Gather, ir::Scatter, ir::Softmax,
-                            ir::Norm, ir::PackedContract, ir::Attention, Communicate>;
+                            ir::Norm, ir::PackedContract, ir::Attention, ir::WeightGradient,
+                            ir::PoolGradient, ir::NormGradient, ir::AttentionGradient, Communicate>;
 
 /// An anchor op, then pointwise work on each element of its result.
 struct Kernel {

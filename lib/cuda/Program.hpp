@@ -81,6 +81,8 @@ struct MatmulCall {
   bool tf32 = false;
   /// The right operand is [B, K, N] instead.
   bool rhsIsDepthMajor = false;
+  /// The left operand is [B, K, M] instead.
+  bool lhsIsDepthMajor = false;
 };
 
 /// cuDNN, on the shapes of ir::Convolve with two or three spatial axes.
@@ -91,6 +93,9 @@ struct ConvolutionCall {
   Shape resultShape;
   Epilogue epilogue;
   bool tf32 = false;
+  /// Set for an ir::WeightGradient. `weights.address` then holds the cotangent, of `resultShape`,
+  /// and the result has the shape of the weights. Nothing is fused.
+  bool givesWeights = false;
 };
 
 /// cuDNN, on the shapes of ir::Attention with no bias and no mask.
@@ -211,6 +216,9 @@ struct Program {
   std::map<ir::ValueId, Preparation> preparations;
   /// The kernel of their jobs, if there are any.
   std::optional<Source> preparer;
+  /// Whether tuning may choose only candidates that give the bits of the first, so that results are
+  /// the same in every process.
+  bool isReproducible = false;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   Block main;

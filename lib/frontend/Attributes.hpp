@@ -81,17 +81,19 @@ inline constexpr auto attributes<ir::While> = std::tuple(
     Attribute{"body", &ir::While::body}, Attribute{"assumed_trips", &ir::While::assumedTrips});
 
 /// Calls `visit(name, value, defaultValue)` for each attribute of an op, which may be const.
-template <typename Op, typename Visit> void forEachAttribute(Op &op, const Visit &visit) {
-  std::visit(
-      [&]<typename Kind>(Kind &kind) {
-        using Plain = std::remove_const_t<Kind>;
-        std::apply(
-            [&](const auto &...each) {
-              (visit(each.name, kind.*each.member, Plain().*each.member), ...);
-            },
-            attributes<Plain>);
-      },
-      op);
+/// A gradient has those of its forward op.
+template <typename Kind, typename Visit> void forEachAttribute(Kind &op, const Visit &visit) {
+  using Plain = std::remove_const_t<Kind>;
+  if constexpr (std::is_same_v<Plain, ir::Op>)
+    std::visit([&](auto &kind) { forEachAttribute(kind, visit); }, op);
+  else if constexpr (ir::isGradient<Plain>)
+    forEachAttribute(op.forward, visit);
+  else
+    std::apply(
+        [&](const auto &...each) {
+          (visit(each.name, op.*each.member, Plain().*each.member), ...);
+        },
+        attributes<Plain>);
 }
 
 } // namespace quadrel::frontend

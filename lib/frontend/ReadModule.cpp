@@ -60,7 +60,7 @@ private:
       fail("expected a number, found '{}'", text);
   }
   static void decode(const Json &json, ir::Combine &combine) {
-    combine = enumeratorNamed(json, ir::Combine::Replace);
+    combine = enumeratorNamed(json, ir::Combine::LogSumExp);
   }
   static void decode(const Json &json, Scalar &scalar) {
     scalar = {enumeratorNamed(json.at("dtype"), DType::U2), json.at("bits")};

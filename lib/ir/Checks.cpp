@@ -37,7 +37,8 @@ TypeClass typeClassOf(Pointwise kind) {
 TypeClass typeClassOf(Combine combine) {
   if (combine == Combine::Sum || combine == Combine::Product)
     return TypeClass::Number;
-  return combine == Combine::Mean ? TypeClass::Float : TypeClass::Computable;
+  return combine == Combine::Mean || isComposite(combine) ? TypeClass::Float
+                                                          : TypeClass::Computable;
 }
 
 void checkType(std::string_view op, DType type, TypeClass expected) {

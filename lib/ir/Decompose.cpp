@@ -1,8 +1,10 @@
 #include "lib/ir/Decompose.hpp"
 
 #include "lib/ir/Ops.hpp"
+#include "lib/ir/gradients/GradientOps.hpp"
 #include "lib/ir/lowerings/Packed.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -26,6 +28,20 @@ Value decomposeNorm(const Norm &op, Value input) {
     x = x - reduce(Combine::Mean, x, {-1});
   const Value variance = reduce(Combine::Mean, x * x, {-1});
   return convert(x * map(Pointwise::Rsqrt, {variance + scalarLike(x, op.epsilon)}), input.dtype());
+}
+
+Value decomposeReduce(const Reduce &op, Value input) {
+  const Value x = widen(input);
+  if (op.combine == Combine::Variance) {
+    const Value distance = x - reduce(Combine::Mean, x, op.axes);
+    return convert(reduce(Combine::Mean, distance * distance, op.axes), input.dtype());
+  }
+  const Value top = reduce(Combine::Max, x, op.axes);
+  const Value isFinite =
+      map(Pointwise::Lt, {scalarLike(x, minusInfinity), -map(Pointwise::Abs, {top})});
+  const Value shift = select(isFinite, top, scalarLike(x, 0));
+  const Value total = reduce(Combine::Sum, map(Pointwise::Exp, {x - shift}), op.axes);
+  return convert(map(Pointwise::Log, {total}) + shift, input.dtype());
 }
 
 /// [B, H, S, X] x [B, G, X, Y] -> [B, H, S, Y]. The heads of a group are rows of one product.
@@ -114,17 +130,36 @@ AttentionSteps decomposeAttention(const Attention &op, const std::vector<Value> 
           transpose(multiplyHeads(weights, transpose(operands[2], {0, 2, 1, 3})), {0, 2, 1, 3})};
 }
 
+bool isComposite(const Op &op) {
+  return std::visit(Overloaded{[](const Softmax &) { return true; },
+                               [](const Norm &) { return true; },
+                               [](const PackedContract &) { return true; },
+                               [](const Attention &) { return true; },
+                               [](const Reduce &reduce) { return isComposite(reduce.combine); },
+                               []<typename Kind>(const Kind &) { return isGradient<Kind>; }},
+                    op);
+}
+
 Value decompose(const Op &composite, const std::vector<Value> &operands) {
-  if (std::holds_alternative<Softmax>(composite))
-    return decomposeSoftmax(operands[0]);
-  if (const auto *op = std::get_if<Norm>(&composite))
-    return decomposeNorm(*op, operands[0]);
-  if (const auto *op = std::get_if<PackedContract>(&composite))
-    return matmul(operands[0],
-                  moveAxis(expand({op->bits, operands[1], operands[2], operands[3]}), 0, 1));
-  if (const auto *op = std::get_if<Attention>(&composite))
-    return decomposeAttention(*op, operands).result;
-  fail<Error>("{} is a primitive, and has no decomposition", nameOf(composite));
+  if (!isComposite(composite))
+    fail<Error>("{} is a primitive, and has no decomposition", nameOf(composite));
+  return std::visit(
+      Overloaded{[&](const Softmax &) { return decomposeSoftmax(operands[0]); },
+                 [&](const Norm &op) { return decomposeNorm(op, operands[0]); },
+                 [&](const Attention &op) { return decomposeAttention(op, operands).result; },
+                 [&](const PackedContract &op) {
+                   return matmul(
+                       operands[0],
+                       moveAxis(expand({op.bits, operands[1], operands[2], operands[3]}), 0, 1));
+                 },
+                 [&](const Reduce &op) { return decomposeReduce(op, operands[0]); },
+                 [&]<typename Kind>(const Kind &op) {
+                   if constexpr (isGradient<Kind>)
+                     return decomposeGradient(op.forward, operands);
+                   else
+                     return Value();
+                 }},
+      composite);
 }
 
 } // namespace quadrel::ir

@@ -4,8 +4,10 @@
 
 namespace quadrel::ir {
 
-/// Builds a composite from simpler nodes, in its operands' function. Attention's result contains a
-/// Softmax; the others contain primitives alone.
+bool isComposite(const Op &op);
+
+/// Builds a composite from simpler nodes, in its operands' function. Attention and its gradient
+/// leave a Softmax; the others leave primitives alone.
 Value decompose(const Op &composite, const std::vector<Value> &operands);
 
 /// Attention's result, and what goes into and comes out of its softmax.

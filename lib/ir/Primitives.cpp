@@ -23,7 +23,8 @@ std::string_view toString(Pointwise kind) {
 }
 
 std::string_view toString(Combine kind) {
-  static constexpr std::array names{"sum", "product", "min", "max", "mean", "replace"};
+  static constexpr std::array names{"sum",  "product", "min",      "max",
+                                    "mean", "replace", "variance", "log_sum_exp"};
   return names[static_cast<size_t>(kind)];
 }
 
@@ -36,13 +37,36 @@ Scalar identityOf(Combine kind, DType type) {
 }
 
 std::string_view nameOf(const Op &op) {
-  static constexpr std::array names{
-      "parameter", "constant",        "iota",      "map",        "reshape",
-      "transpose", "broadcast",       "slice",     "pad",        "concat",
-      "gather",    "scatter",         "reduce",    "arg_reduce", "scan",
-      "sort",      "contract",        "convolve",  "pool",       "softmax",
-      "norm",      "packed_contract", "attention", "call",       "if",
-      "while"};
+  static constexpr std::array names{"parameter",
+                                    "constant",
+                                    "iota",
+                                    "map",
+                                    "reshape",
+                                    "transpose",
+                                    "broadcast",
+                                    "slice",
+                                    "pad",
+                                    "concat",
+                                    "gather",
+                                    "scatter",
+                                    "reduce",
+                                    "arg_reduce",
+                                    "scan",
+                                    "sort",
+                                    "contract",
+                                    "convolve",
+                                    "pool",
+                                    "softmax",
+                                    "norm",
+                                    "packed_contract",
+                                    "attention",
+                                    "weight_gradient",
+                                    "pool_gradient",
+                                    "norm_gradient",
+                                    "attention_gradient",
+                                    "call",
+                                    "if",
+                                    "while"};
   static_assert(names.size() == std::variant_size_v<Op>);
   const auto *map = std::get_if<Map>(&op);
   return map != nullptr ? toString(map->kind) : names[op.index()];

@@ -95,7 +95,14 @@ enum class Combine : std::uint8_t {
   Mean,
   /// In Scatter alone: the last one wins.
   Replace,
+  // Floats, in Reduce alone. Such a Reduce is a composite.
+  /// The mean of the squared distances from the mean.
+  Variance,
+  /// log(sum(exp(x))), with no overflow on the way.
+  LogSumExp,
 };
+
+inline bool isComposite(Combine kind) { return kind > Combine::Replace; }
 
 std::string_view toString(Combine kind);
 /// The value that leaves others unchanged under Sum, Product, Min or Max.
@@ -259,6 +266,26 @@ struct Attention {
   size_t maskIndex(size_t operands) const { return 2 + adjustments(operands); }
 };
 
+/// A composite that gives the gradient of `forward`. Its last operand is g, the cotangent of that
+/// op's result.
+template <typename Forward> struct GradientOf {
+  Forward forward;
+};
+/// (x, g) -> the gradient of a convolution's weights. That of its input is another convolution.
+using WeightGradient = GradientOf<Convolve>;
+/// (x, g) -> the gradient of x. A window's first maximum takes all; a sum reads only x's shape.
+using PoolGradient = GradientOf<Pool>;
+/// (x, g) -> the gradient of x.
+using NormGradient = GradientOf<Norm>;
+/// (the attention's operands, its result, g) -> the gradients of q, k and v. It has no lengths.
+///
+/// Each gradient is reshaped to [B, R, ...], and they lie side by side along the last axis. R is S
+/// if that equals T, as a joint projection of the three wants it, and otherwise 1.
+using AttentionGradient = GradientOf<Attention>;
+
+template <typename Kind> inline constexpr bool isGradient = false;
+template <typename Forward> inline constexpr bool isGradient<GradientOf<Forward>> = true;
+
 // Control. Bodies are closed: whatever they use is passed to them.
 
 struct Call {
@@ -279,7 +306,8 @@ struct While {
 
 using Op = std::variant<Parameter, Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad,
                         Concat, Gather, Scatter, Reduce, ArgReduce, Scan, Sort, Contract, Convolve,
-                        Pool, Softmax, Norm, PackedContract, Attention, Call, If, While>;
+                        Pool, Softmax, Norm, PackedContract, Attention, WeightGradient,
+                        PoolGradient, NormGradient, AttentionGradient, Call, If, While>;
 
 /// "contract", "arg_reduce"; for a Map, the name of its kind.
 std::string_view nameOf(const Op &op);

@@ -2,6 +2,7 @@
 
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/Math.hpp"
+#include "lib/ir/gradients/GradientOps.hpp"
 #include "lib/ir/lowerings/Packed.hpp"
 
 #include <algorithm>
@@ -73,6 +74,9 @@ struct Rebuilder {
     const std::optional<Value> lengths = last(op.hasLengths);
     const std::optional<Value> mask = last(op.masked);
     return attention(in(0), in(1), in(2), last(count > 3), op, mask, lengths);
+  }
+  template <typename Forward> Value operator()(const GradientOf<Forward> &op) const {
+    return gradientOf(op.forward, operands);
   }
 };
 

@@ -49,7 +49,8 @@ inline std::optional<DType> dtypeOf(py::handle given) {
 }
 
 inline std::optional<core::Combine> combineOf(py::handle given) {
-  return choiceOf<core::Combine>(given, {"sum", "product", "min", "max", "mean", "replace"});
+  return choiceOf<core::Combine>(
+      given, {"sum", "product", "min", "max", "mean", "replace", "variance", "log_sum_exp"});
 }
 
 inline std::optional<core::Interpolation> interpolationOf(py::handle given) {

@@ -10,7 +10,9 @@ from quadrel import _native
 
 Axes: TypeAlias = Sequence[int]
 Operand: TypeAlias = Value | float
-Combine: TypeAlias = Literal["sum", "product", "min", "max", "mean", "replace"]
+Combine: TypeAlias = Literal[
+    "sum", "product", "min", "max", "mean", "replace", "variance", "log_sum_exp"
+]
 
 class Value:
     @property

@@ -40,7 +40,7 @@ ir::Pointwise pointwiseNamed(std::string_view name) {
 }
 
 ir::Combine primitiveOf(Combine combine) {
-  static_assert(static_cast<int>(Combine::Replace) == static_cast<int>(ir::Combine::Replace));
+  static_assert(static_cast<int>(Combine::LogSumExp) == static_cast<int>(ir::Combine::LogSumExp));
   return static_cast<ir::Combine>(combine);
 }
 

@@ -25,7 +25,7 @@ ParseResult parsePointwise(OpAsmParser &parser, mlir::IntegerAttr &attribute) {
 }
 
 ParseResult parseCombine(OpAsmParser &parser, mlir::IntegerAttr &attribute) {
-  return parseEnum(parser, attribute, ir::Combine::Replace);
+  return parseEnum(parser, attribute, ir::Combine::LogSumExp);
 }
 
 void printPointwise(OpAsmPrinter &printer, Operation *, mlir::IntegerAttr attribute) {

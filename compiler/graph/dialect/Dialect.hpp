@@ -57,7 +57,12 @@ Scalar toScalar(mlir::Attribute attribute, DType type);
 /// The primitive that an op stands for. A copy is a reshape; a literal, and an op with regions,
 /// have none.
 std::optional<ir::Op> primitiveOf(Operation *op);
-/// The inverse, for anything but a Parameter and control.
+/// The options of an attention or of its gradient, and the operands that the attention has.
+std::optional<ir::Attention> attentionOf(Operation *op);
+inline ValueRange attendedOperands(Operation *op) {
+  return op->getOperands().drop_back(isa<AttentionGradientOp>(op) ? 2 : 0);
+}
+/// The inverse of primitiveOf(), for anything but a Parameter and control.
 Value createPrimitive(mlir::OpBuilder &builder, mlir::Location location, const ir::Op &primitive,
                       ValueRange operands, mlir::Type type);
 
@@ -66,8 +71,13 @@ inline bool isView(Operation *op) {
   return llvm::isa_and_present<ReshapeOp, TransposeOp, BroadcastOp, SliceOp>(op);
 }
 inline bool isPointwise(Operation *op) { return llvm::isa_and_present<MapOp, CopyOp>(op); }
+inline bool isGradient(Operation *op) {
+  return llvm::isa_and_present<WeightGradientOp, PoolGradientOp, NormGradientOp,
+                               AttentionGradientOp>(op);
+}
 inline bool isAnchor(Operation *op) {
-  return llvm::isa_and_present<PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, ArgReduceOp, ScanOp,
+  return isGradient(op) ||
+         llvm::isa_and_present<PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, ArgReduceOp, ScanOp,
                                SortOp, ContractOp, PackedContractOp, ConvolveOp, PoolOp, SoftmaxOp,
                                NormOp, AttentionOp>(op);
 }

@@ -111,17 +111,27 @@ def ContractOp : Graph_Primitive<"contract", (ins Graph_Tensor:$lhs, Graph_Tenso
 def PackedContractOp : Graph_Primitive<"packed_contract",
     (ins Graph_Tensor:$lhs, Graph_Tensor:$codes, Graph_Tensor:$scales, Graph_Tensor:$zeros,
          Graph_Int:$bits)>;
+defvar Graph_Convolution = !con(Graph_Window, (ins Graph_Int:$groups));
 def ConvolveOp : Graph_Primitive<"convolve",
-    !con((ins Graph_Tensor:$input, Graph_Tensor:$weights), Graph_Window, (ins Graph_Int:$groups))>;
+    !con((ins Graph_Tensor:$input, Graph_Tensor:$weights), Graph_Convolution)>;
 def PoolOp : Graph_Combining<"pool", Graph_Window>;
 def SoftmaxOp : Graph_Unary<"softmax">;
-def NormOp : Graph_Unary<"norm", (ins Graph_Real:$epsilon, UnitAttr:$centred)>;
+defvar Graph_Norm = (ins Graph_Real:$epsilon, UnitAttr:$centred);
+def NormOp : Graph_Unary<"norm", Graph_Norm>;
+defvar Graph_Heads = (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value);
+defvar Graph_Attention = (ins Graph_Real:$scale, UnitAttr:$causal, UnitAttr:$zeroMaskedRows,
+    UnitAttr:$zeroNaNRows,
+    DefaultValuedOptionalAttr<Graph_Real, "::quadrel::ir::Attention().fill">:$fill,
+    UnitAttr:$addsFill);
 def AttentionOp : Graph_Primitive<"attention",
-    (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
-         Variadic<Graph_Tensor>:$biasMaskAndLengths, Graph_Real:$scale, UnitAttr:$causal,
-         UnitAttr:$zeroMaskedRows, UnitAttr:$zeroNaNRows,
-         DefaultValuedOptionalAttr<Graph_Real, "::quadrel::ir::Attention().fill">:$fill,
-         UnitAttr:$addsFill)>;
+    !con(Graph_Heads, (ins Variadic<Graph_Tensor>:$biasMaskAndLengths), Graph_Attention)>;
+
+defvar Graph_Cotangent = (ins Graph_Tensor:$input, Graph_Tensor:$cotangent);
+def WeightGradientOp : Graph_Primitive<"weight_gradient", !con(Graph_Cotangent, Graph_Convolution)>;
+def PoolGradientOp : Graph_Combining<"pool_gradient", Graph_Window, Graph_Cotangent>;
+def NormGradientOp : Graph_Primitive<"norm_gradient", !con(Graph_Cotangent, Graph_Norm)>;
+def AttentionGradientOp : Graph_Primitive<"attention_gradient",
+    !con(Graph_Heads, (ins Variadic<Graph_Tensor>:$others), Graph_Attention)>;
 
 // Regions. Each has one block, and may use the values around it.
 

@@ -31,7 +31,27 @@ struct WindowLists {
   SmallVector<int64_t> sizes, strides, dilations, low, high;
 };
 
+template <typename Op> ir::Attention optionsOf(Op op) {
+  const auto has = [&](DType type) {
+    return llvm::any_of(op->getOperands(), [&](Value operand) { return dtypeOf(operand) == type; });
+  };
+  return {.scale = op.getScale(),
+          .causal = op.getCausal(),
+          .zeroMaskedRows = op.getZeroMaskedRows(),
+          .zeroNaNRows = op.getZeroNaNRows(),
+          .masked = has(DType::Bool),
+          .fill = op.getFill(),
+          .addsFill = op.getAddsFill(),
+          .hasLengths = has(DType::I32)};
+}
+
 } // namespace
+
+std::optional<ir::Attention> attentionOf(Operation *op) {
+  return llvm::TypeSwitch<Operation *, std::optional<ir::Attention>>(op)
+      .Case<AttentionOp, AttentionGradientOp>([](auto op) { return optionsOf(op); })
+      .Default([](Operation *) { return std::nullopt; });
+}
 
 std::optional<ir::Op> primitiveOf(Operation *op) {
   return llvm::TypeSwitch<Operation *, std::optional<ir::Op>>(op)
@@ -62,20 +82,11 @@ std::optional<ir::Op> primitiveOf(Operation *op) {
       .Case([](PoolOp op) { return ir::Pool{op.getCombine(), windowOf(op)}; })
       .Case([](SoftmaxOp) { return ir::Softmax{}; })
       .Case([](NormOp op) { return ir::Norm{op.getEpsilon(), op.getCentred()}; })
-      .Case([](AttentionOp op) {
-        const auto has = [&](DType type) {
-          return llvm::any_of(op.getBiasMaskAndLengths(),
-                              [&](Value operand) { return dtypeOf(operand) == type; });
-        };
-        return ir::Attention{.scale = op.getScale(),
-                             .causal = op.getCausal(),
-                             .zeroMaskedRows = op.getZeroMaskedRows(),
-                             .zeroNaNRows = op.getZeroNaNRows(),
-                             .masked = has(DType::Bool),
-                             .fill = op.getFill(),
-                             .addsFill = op.getAddsFill(),
-                             .hasLengths = has(DType::I32)};
-      })
+      .Case([](AttentionOp op) { return optionsOf(op); })
+      .Case([](WeightGradientOp op) { return ir::WeightGradient{{windowOf(op), op.getGroups()}}; })
+      .Case([](PoolGradientOp op) { return ir::PoolGradient{{op.getCombine(), windowOf(op)}}; })
+      .Case([](NormGradientOp op) { return ir::NormGradient{{op.getEpsilon(), op.getCentred()}}; })
+      .Case([](AttentionGradientOp op) { return ir::AttentionGradient{optionsOf(op)}; })
       .Default([](Operation *) { return std::nullopt; });
 }
 
@@ -84,6 +95,18 @@ Value createPrimitive(mlir::OpBuilder &builder, mlir::Location location, const i
   mlir::MLIRContext *context = builder.getContext();
   const auto make = [&]<typename Op>(Op, const auto &...arguments) -> Value {
     return Op::create(builder, location, type, arguments...);
+  };
+  const auto convolve = [&](auto kind, const ir::Convolve &op) {
+    const WindowLists w(op.window);
+    return make(kind, in[0], in[1], w.sizes, w.strides, w.dilations, w.low, w.high, op.groups);
+  };
+  const auto pool = [&](auto kind, const ir::Pool &op, auto... operands) {
+    const WindowLists w(op.window);
+    return make(kind, operands..., op.combine, w.sizes, w.strides, w.dilations, w.low, w.high);
+  };
+  const auto attend = [&](auto kind, const ir::Attention &op) {
+    return make(kind, in[0], in[1], in[2], in.drop_front(3), op.scale, op.causal, op.zeroMaskedRows,
+                op.zeroNaNRows, op.fill, op.addsFill);
   };
   return std::visit(
       Overloaded{
@@ -115,21 +138,20 @@ Value createPrimitive(mlir::OpBuilder &builder, mlir::Location location, const i
           [&](const ir::PackedContract &op) {
             return make(PackedContractOp(), in[0], in[1], in[2], in[3], op.bits);
           },
-          [&](const ir::Convolve &op) {
-            const WindowLists w(op.window);
-            return make(ConvolveOp(), in[0], in[1], w.sizes, w.strides, w.dilations, w.low, w.high,
-                        op.groups);
-          },
-          [&](const ir::Pool &op) {
-            const WindowLists w(op.window);
-            return make(PoolOp(), in[0], op.combine, w.sizes, w.strides, w.dilations, w.low,
-                        w.high);
-          },
+          [&](const ir::Convolve &op) { return convolve(ConvolveOp(), op); },
+          [&](const ir::Pool &op) { return pool(PoolOp(), op, in[0]); },
           [&](const ir::Softmax &) { return make(SoftmaxOp(), in[0]); },
           [&](const ir::Norm &op) { return make(NormOp(), in[0], op.epsilon, op.centred); },
-          [&](const ir::Attention &op) {
-            return make(AttentionOp(), in[0], in[1], in[2], in.drop_front(3), op.scale, op.causal,
-                        op.zeroMaskedRows, op.zeroNaNRows, op.fill, op.addsFill);
+          [&](const ir::Attention &op) { return attend(AttentionOp(), op); },
+          [&](const ir::WeightGradient &op) { return convolve(WeightGradientOp(), op.forward); },
+          [&](const ir::PoolGradient &op) {
+            return pool(PoolGradientOp(), op.forward, in[0], in[1]);
+          },
+          [&](const ir::NormGradient &op) {
+            return make(NormGradientOp(), in[0], in[1], op.forward.epsilon, op.forward.centred);
+          },
+          [&](const ir::AttentionGradient &op) {
+            return attend(AttentionGradientOp(), op.forward);
           },
           [](const auto &) { return Value(); }},
       primitive);

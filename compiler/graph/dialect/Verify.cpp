@@ -1,5 +1,6 @@
 #include "compiler/graph/dialect/Dialect.hpp"
 #include "compiler/mlir/Support.hpp"
+#include "lib/ir/gradients/GradientOps.hpp"
 
 #include <mlir/IR/TypeUtilities.h>
 
@@ -118,6 +119,20 @@ struct ShapeCheck {
            llvm::all_of(ArrayRef(in).slice(3, adjustments),
                         [&](Dims x) { return x.equals({q[0], q[2], q[1], k[1]}); });
   }
+  bool operator()(const ir::WeightGradient &op) const {
+    return ShapeCheck{{in[0], out}, in[1]}(op.forward);
+  }
+  bool operator()(const ir::PoolGradient &op) const {
+    return in[0] == out && ShapeCheck{{out}, in[1]}(op.forward);
+  }
+  bool operator()(const ir::NormGradient &) const {
+    return rank() > 0 && llvm::count(in, out) == 2;
+  }
+  bool operator()(const ir::AttentionGradient &op) const {
+    return in.size() >= 5 && !op.forward.hasLengths && in.end()[-2] == in.back() &&
+           ShapeCheck{{in.begin(), in.end() - 2}, in.back()}(op.forward) && productOf(in[0]) > 0 &&
+           out.equals(ir::attentionGradientShape(in[0].vec(), in[1].vec(), in[2].vec()));
+  }
   /// Softmax and Norm.
   bool operator()(const auto &) const { return rank() > 0 && in[0] == out; }
 };
@@ -158,11 +173,12 @@ bool typesAgree(Operation *op) {
       return type == DType::I32 || type == DType::I64;
     if (isa<PackedContractOp>(op) && operand.getOperandNumber() % 2 == 1)
       return type == DType::U8;
-    if (const size_t number = operand.getOperandNumber(); isa<AttentionOp>(op) && number > 2) {
-      const auto attention = std::get<ir::Attention>(*primitiveOf(op));
-      if (attention.hasLengths && number + 1 == op->getNumOperands())
+    const size_t number = operand.getOperandNumber();
+    const size_t count = attendedOperands(op).size();
+    if (const auto attention = attentionOf(op); attention && number > 2 && number < count) {
+      if (attention->hasLengths && number + 1 == count)
         return type == DType::I32;
-      if (attention.masked && number == attention.maskIndex(op->getNumOperands()))
+      if (attention->masked && number == attention->maskIndex(count))
         return type == DType::Bool;
       return type == result || type == accumulatorOf(result);
     }

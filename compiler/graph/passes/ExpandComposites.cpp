@@ -36,10 +36,11 @@ void expandIfDeclined(Operation *op, const BackEndTraits &traits) {
 void expandComposites(FuncOp function, const BackEndTraits &traits) {
   // Attention goes first, as it leaves a softmax.
   for (Operation *op : valueOpsOf(function))
-    if (isa<AttentionOp>(op))
+    if (attentionOf(op))
       expandIfDeclined(op, traits);
   for (Operation *op : valueOpsOf(function))
-    if (isa<SoftmaxOp, NormOp>(op))
+    if (isAnchor(op) && !attentionOf(op) && !isa<PackedContractOp>(op) &&
+        ir::isComposite(*primitiveOf(op)))
       expandIfDeclined(op, traits);
 }
 

@@ -95,12 +95,13 @@ private:
   }
 
   /// A matmul or a convolution keeps to one result, which is what library kernels can give. A
-  /// scatter takes nothing, so that it need write only the elements that it updates.
+  /// scatter takes nothing, so that it need write only the elements that it updates, and nor does
+  /// attention's gradient, whose parts are written apart.
   bool mayExtend(const Group &producer, const Access &access) const {
     Operation *first = producer.ops.front();
-    if (isa<ContractOp, PackedContractOp, ConvolveOp>(first))
+    if (isa<ContractOp, PackedContractOp, ConvolveOp, WeightGradientOp>(first))
       return producer.isOpen && !stored_.contains(access.base);
-    return first->getNumRegions() == 0 && !isa<ScatterOp>(first);
+    return first->getNumRegions() == 0 && !isa<ScatterOp, AttentionGradientOp>(first);
   }
 
   /// Returns the group in which the op of `single` ends.

@@ -1,6 +1,6 @@
-// Does f32 work in f16 or bf16, as PrecisionPlan.cpp decides. A lowered op is replaced by its half
-// twin and a cast back to f32, which the next lowered op looks through, so casts are left only
-// where f32 is kept.
+// Does f32 work in f16 or bf16, as PrecisionPlan.cpp decides, or MixedPrecision.cpp for a step of
+// training. A lowered op is replaced by its half twin and a cast back to f32, which the next
+// lowered op looks through, so casts are left only where f32 is kept.
 
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/passes/PrecisionPlan.hpp"
@@ -15,6 +15,8 @@ public:
   Lowering(DType half, const PrecisionPlan &plan) : half_(half), plan_(plan) {}
 
   void lower(Operation *op) {
+    if (plan_.rounded.contains(op))
+      return round(op->getResult(0));
     mlir::OpBuilder at(op);
     Builder builder(at, op->getLoc());
     SmallVector<Value> operands(op->getOperands());
@@ -34,6 +36,16 @@ public:
   }
 
 private:
+  void round(Value result) {
+    mlir::OpBuilder at(result.getContext());
+    at.setInsertionPointAfterValue(result);
+    Builder builder(at, result.getLoc());
+    const Value twin = builder.convert(result, half_);
+    const Value replacement = builder.convert(twin, DType::F32);
+    twins_[replacement] = twin;
+    result.replaceAllUsesExcept(replacement, twin.getDefiningOp());
+  }
+
   /// Casts the tensor under a chain of views, once, so that all its views share the cast.
   Value narrow(Value value) {
     SmallVector<Value> chain{value};
@@ -80,7 +92,9 @@ void lowerPrecision(FuncOp function, const Options &options, const BackEndTraits
   if (options.precision != Precision::F16 && options.precision != Precision::BF16)
     return;
   const DType half = options.precision == Precision::F16 ? DType::F16 : DType::BF16;
-  const PrecisionPlan plan = planPrecision(function, half, options, traits);
+  const PrecisionPlan plan = function->hasAttr(trainingAttribute)
+                                 ? planMixedPrecision(function, half, options)
+                                 : planPrecision(function, half, options, traits);
   Lowering lowering(half, plan);
   for (Operation *op : plan.lowered)
     lowering.lower(op);

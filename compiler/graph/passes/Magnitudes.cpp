@@ -32,14 +32,6 @@ bool poolsLargeSums(Operation *op) {
          (squaresPooledBy(op) || ir::hasManyTaps(std::get<ir::Pool>(*primitiveOf(op)).window));
 }
 
-bool accumulates(Operation *op) {
-  const auto grows = [](ir::Combine kind) {
-    return kind != ir::Combine::Min && kind != ir::Combine::Max;
-  };
-  return (isa<ReduceOp>(op) && grows(cast<ReduceOp>(op).getCombine())) ||
-         (isa<ScanOp>(op) && grows(cast<ScanOp>(op).getCombine())) || poolsLargeSums(op);
-}
-
 /// Whether the op makes the terms of a sum, which may each be beyond a half. A product that has
 /// other users is an activation, which happens to be pooled.
 bool makesLargeTerms(MapOp op) {
@@ -83,9 +75,19 @@ Magnitude either(ArrayRef<Magnitude> terms) {
 
 } // namespace
 
+bool accumulates(Operation *op) {
+  const auto grows = [](ir::Combine kind) {
+    return kind != ir::Combine::Min && kind != ir::Combine::Max;
+  };
+  return (isa<ReduceOp>(op) && grows(cast<ReduceOp>(op).getCombine())) ||
+         (isa<ScanOp>(op) && grows(cast<ScanOp>(op).getCombine())) || poolsLargeSums(op);
+}
+
 bool isHeavy(Operation *op) {
   // A matmul of at most four terms moves coordinates.
-  return (isa<PackedContractOp, ConvolveOp, PoolOp, AttentionOp>(op) && !poolsLargeSums(op)) ||
+  return (isa<PackedContractOp, ConvolveOp, PoolOp, AttentionOp, WeightGradientOp,
+              AttentionGradientOp>(op) &&
+          !poolsLargeSums(op)) ||
          (isa<ContractOp>(op) && shapeOf(op->getOperand(0)).back() > 4);
 }
 
@@ -239,7 +241,7 @@ Magnitude Magnitudes::estimate(Operation *op) {
     return {terms[0].least, huge};
   const Magnitude size = isa<ContractOp, ConvolveOp>(op) ? times(terms[0], terms[1])
                          : isa<PackedContractOp>(op)     ? terms[0]
-                         : isa<AttentionOp>(op)          ? terms[2]
+                         : attentionOf(op)               ? terms[2]
                                                          : merge(op, terms);
   return isHeavy(op) && !escapes(size) ? Magnitude() : size;
 }
@@ -265,7 +267,7 @@ bool Magnitudes::needsF32(Operation *op) {
            // Such as a branch of a residual network, after a scale that has learnt to mute it.
            const bool isLostInSum =
                isKind(op, {Kind::Add, Kind::Sub}) && !isConstant(use.get()) && isTiny(of(use));
-           const bool isBias = isa<AttentionOp>(op) && use.getOperandNumber() > 2;
+           const bool isBias = attentionOf(op) && use.getOperandNumber() > 2;
            return isF32(use.get()) && !isLostInSum && !isBias && isBeyond(of(use));
          });
 }

@@ -13,6 +13,8 @@ namespace quadrel::compiler::graph {
 
 /// The ops that a lower precision exists for: products, convolutions, attention and most pools.
 bool isHeavy(Operation *op);
+/// Whether the op is a sum or a product of many elements, which may grow beyond a half.
+bool accumulates(Operation *op);
 
 /// Bounds on the size of the elements that matter. Both are 0 for a constant that has only zeros
 /// and infinities, which any float type holds.

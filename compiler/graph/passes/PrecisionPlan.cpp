@@ -36,10 +36,6 @@ bool needsUnroundedOperands(Operation *op) {
          (isa<MapOp>(op) && isComparison(cast<MapOp>(op).getKind()) && !picksBySign(op));
 }
 
-bool hasBias(Operation *op) {
-  return isa<AttentionOp>(op) && op->getNumOperands() > 3 && isF32(op->getOperand(3));
-}
-
 class Planner {
 public:
   Planner(FuncOp function, DType half, const Options &options, const BackEndTraits &traits)
@@ -91,13 +87,6 @@ private:
       unrounded_.insert(op->getOperand(3));
   }
 
-  bool isNamed(Operation *op) const {
-    return llvm::any_of(keptNames_, [&](const std::string &pattern) {
-      return llvm::any_of(sourcesOf(op->getLoc()),
-                          [&](llvm::StringRef name) { return picksNode(pattern, name.str()); });
-    });
-  }
-
   /// Whether the operand is f32 that no half has rounded, and that may hold anything.
   bool isPristine(mlir::OpOperand &use) {
     return isF32(use.get()) && !halves_.contains(use.get()) &&
@@ -131,7 +120,7 @@ private:
     if (isView(op))
       return !readsHalves;
     return (!isF32(op->getResult(0)) && !readsHalves) || meetsDemand(op) ||
-           magnitudes_.needsF32(op) || readsF32Cache(op) || isNamed(op);
+           magnitudes_.needsF32(op) || readsF32Cache(op) || isNamed(op, keptNames_);
   }
 
   void lower(Operation *op) {
@@ -160,6 +149,17 @@ private:
 };
 
 } // namespace
+
+bool hasBias(Operation *op) {
+  return attentionOf(op) && attendedOperands(op).size() > 3 && isF32(op->getOperand(3));
+}
+
+bool isNamed(Operation *op, const std::vector<std::string> &patterns) {
+  return llvm::any_of(patterns, [&](const std::string &pattern) {
+    return llvm::any_of(sourcesOf(op->getLoc()),
+                        [&](llvm::StringRef name) { return picksNode(pattern, name.str()); });
+  });
+}
 
 PrecisionPlan planPrecision(FuncOp function, DType half, const Options &options,
                             const BackEndTraits &traits) {

@@ -93,7 +93,8 @@ Value shapeAnchor(Builder &builder, Constants &, Operation *op) {
     shaped = shapePackedContract(builder, packed);
   else if (auto reduce = dyn_cast<ReduceOp>(op))
     shaped = shapeReduce(builder, reduce);
-  else if (isa<ArgReduceOp, ScanOp, SortOp, GatherOp, ScatterOp, SoftmaxOp, NormOp>(op))
+  else if (isa<ArgReduceOp, ScanOp, SortOp, GatherOp, ScatterOp, SoftmaxOp, NormOp, NormGradientOp>(
+               op))
     shaped = shapeAlongAxis(builder, op);
   return shaped ? builder.reshape(shaped, shapeOf(op->getResult(0))) : shaped;
 }

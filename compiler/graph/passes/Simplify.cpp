@@ -88,9 +88,27 @@ Value sinkNegations(Builder &builder, ConcatOp op) {
   return builder.map(Kind::Mul, {builder.concat(pieces, op.getAxis()), factors});
 }
 
+/// Neighbouring slices of one tensor, in order, are one slice of it.
+Value joinSlices(Builder &builder, ConcatOp op) {
+  auto first = op.getOperand(0).getDefiningOp<SliceOp>();
+  if (!first || first.getSteps()[op.getAxis()] != 1)
+    return {};
+  Axes starts = first.getStarts().vec();
+  for (const Value piece : op.getInputs()) {
+    auto slice = piece.getDefiningOp<SliceOp>();
+    if (!slice || slice.getInput() != first.getInput() || slice.getSteps() != first.getSteps() ||
+        !slice.getStarts().equals(starts))
+      return {};
+    starts[op.getAxis()] += shapeOf(piece)[op.getAxis()];
+  }
+  return builder.slice(first.getInput(), first.getStarts(), first.getSteps(), shapeOf(op));
+}
+
 Value simplifyConcat(Builder &builder, ConcatOp op) {
   if (op.getNumOperands() == 1)
     return op.getOperand(0);
+  if (const Value joined = joinSlices(builder, op))
+    return joined;
   const std::optional<Scalar> first = literalOf(op.getOperand(0));
   if (first && llvm::all_of(op.getInputs(), [&](Value piece) { return literalOf(piece) == first; }))
     return builder.literal(*first, shapeOf(op));

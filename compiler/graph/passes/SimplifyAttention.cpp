@@ -151,25 +151,31 @@ void simplifyAdjustments(Builder &builder, Patterns &patterns, Adjustments &op) 
 void simplifyAttention(FuncOp function, const BackEndTraits &traits) {
   Patterns patterns(traits.readsWeights);
   rewriteInOrder(function, [&](Builder &builder, Constants &, Operation *op) -> Value {
-    if (!isa<AttentionOp>(op))
+    if (!attentionOf(op))
       return {};
-    Adjustments own{std::get<ir::Attention>(*primitiveOf(op))};
-    own.bias = own.attention.hasBias(op->getNumOperands()) ? op->getOperand(3) : Value();
+    const ValueRange given = attendedOperands(op);
+    Adjustments own{*attentionOf(op)};
+    own.bias = own.attention.hasBias(given.size()) ? given[3] : Value();
     if (own.attention.masked)
-      own.mask = op->getOperand(own.attention.maskIndex(op->getNumOperands()));
-    const Value lengths = own.attention.hasLengths ? op->getOperands().back() : Value();
+      own.mask = given[own.attention.maskIndex(given.size())];
+    const Value lengths = own.attention.hasLengths ? given.back() : Value();
     simplifyAdjustments(builder, patterns, own);
-    SmallVector<Value> operands(op->getOperands().take_front(3));
-    absorbScale(builder, operands[0], own.attention.scale);
-    absorbScale(builder, operands[1], own.attention.scale);
-    shareHeads(builder, operands[1], operands[2]);
+    SmallVector<Value> operands(given.take_front(3));
+    if (!isGradient(op)) {
+      absorbScale(builder, operands[0], own.attention.scale);
+      absorbScale(builder, operands[1], own.attention.scale);
+      shareHeads(builder, operands[1], operands[2]);
+    }
     for (const Value operand : {own.bias, own.mask, lengths})
       if (operand)
         operands.push_back(operand);
+    llvm::append_range(operands, op->getOperands().drop_front(given.size()));
+    if (llvm::equal(operands, op->getOperands()))
+      return {};
     const Value result = op->getResult(0);
-    return llvm::equal(operands, op->getOperands())
-               ? Value()
-               : builder.create(own.attention, operands, dtypeOf(result), shapeOf(result));
+    return builder.create(isGradient(op) ? ir::Op(ir::AttentionGradient{own.attention})
+                                         : own.attention,
+                          operands, dtypeOf(result), shapeOf(result));
   });
 }
 

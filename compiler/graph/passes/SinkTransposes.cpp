@@ -2,6 +2,7 @@
 // the next and they cancel, and so that pointwise work has the layout of what produced its operand.
 
 #include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/passes/PrecisionPlan.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 #include "compiler/kernel/View.hpp"
@@ -127,12 +128,17 @@ Value transposedMajorityOf(Operation *concat) {
 
 class Sinker {
 public:
+  explicit Sinker(FuncOp function) {
+    if (function->hasAttr(trainingAttribute))
+      updates_ = updateValuesOf(function);
+  }
+
   Value visit(Builder &builder, Constants &constants, Operation *op) {
     int64_t depth = 0;
     for (const Value operand : op->getOperands())
       depth = std::max(depth, depthOf(operand));
     Value replacement = isView(op) ? builder.foldView(op) : Value();
-    if (!replacement)
+    if (!replacement && !updates_.contains(op->getResult(0)))
       replacement = sink(builder, constants, op);
     // A constant stays at depth 0.
     depths_.try_emplace(replacement ? replacement : op->getResult(0),
@@ -180,6 +186,8 @@ private:
         transpose.getPermutation());
   }
 
+  /// An optimiser works in the layout of its weights, so that it can update them in place.
+  llvm::DenseSet<Value> updates_;
   /// The longest chain of work from an argument.
   llvm::DenseMap<Value, int64_t> depths_;
 };
@@ -187,7 +195,7 @@ private:
 } // namespace
 
 void sinkTransposes(FuncOp function) {
-  Sinker sinker;
+  Sinker sinker(function);
   rewriteInOrder(function, [&](Builder &builder, Constants &constants, Operation *op) {
     return sinker.visit(builder, constants, op);
   });

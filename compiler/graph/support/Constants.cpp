@@ -48,7 +48,7 @@ Constants::Knowledge Constants::ownKnowledge(Operation *op) const {
       return Knowledge::Constant;
   }
   const bool isCostly = isa<ContractOp, PackedContractOp, ConvolveOp, PoolOp, AttentionOp>(op) ||
-                        countOf(op->getResult(0)) > maxReadElements;
+                        isGradient(op) || countOf(op->getResult(0)) > maxReadElements;
   return isCostly ? Knowledge::Constant : Knowledge::Readable;
 }
 

@@ -20,8 +20,10 @@ BackEndTraits traitsOf(const Target &target) {
     const Shape &shape = operands.front().shape;
     const int64_t bytes = sizeOf(accumulatorOf(operands.front().dtype));
     // A row of a softmax or a norm stays on one tile, beside its results.
-    if (!std::holds_alternative<ir::Attention>(op))
+    if (std::holds_alternative<ir::Softmax>(op) || std::holds_alternative<ir::Norm>(op))
       return shape.back() * bytes <= target.tileBytes / 8;
+    if (!std::holds_alternative<ir::Attention>(op))
+      return false;
     // Two products can be cut more finely than attention can, but they hold all the scores.
     const int64_t queries = shape[0] * shape[1] * shape[2] / target.tiles;
     return queries * operands[1].shape[1] * bytes > target.tileBytes / 16;

@@ -64,6 +64,10 @@ public:
   void operator()(const ir::Scatter &op) { describeScatter(space_, op, around_); }
   void operator()(const ir::Attention &op) { describeAttention(space_, op, around_); }
 
+  template <typename Forward> void operator()(const ir::GradientOf<Forward> &op) {
+    fail<Error>("internal compiler error: {} was not decomposed", ir::nameOf(op));
+  }
+
   void operator()(const Communicate &) {
     fail<Error>("chips meet by the messages that their schedule adds, and not in a kernel");
   }

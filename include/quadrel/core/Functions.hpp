@@ -9,8 +9,9 @@ namespace quadrel::core {
 
 using Axes = std::vector<std::int64_t>;
 
-/// Mean is for reduce() alone, and Replace for scatter().
-enum class Combine : std::uint8_t { Sum, Product, Min, Max, Mean, Replace };
+/// Mean, Variance and LogSumExp are for reduce() alone, and Replace for scatter(). The variance is
+/// that of the elements themselves, with no correction for a sample.
+enum class Combine : std::uint8_t { Sum, Product, Min, Max, Mean, Replace, Variance, LogSumExp };
 
 // Views
 

@@ -1,6 +1,31 @@
 #include "lib/ir/gradients/Backward.hpp"
 
+#include "lib/ir/Checks.hpp"
+
 namespace quadrel::ir {
+namespace {
+
+/// The sum of two tensors that are padded with zeros, as one padded concat, if the pieces are
+/// neighbours along an axis. The gradients of the slices that split a tensor are such pieces.
+std::optional<Value> joinPadded(Value first, Value second) {
+  const Node &firstNode = first.function->node(first.id);
+  const Node &secondNode = first.function->node(second.id);
+  const auto *a = std::get_if<Pad>(&firstNode.op);
+  const auto *b = std::get_if<Pad>(&secondNode.op);
+  if (a == nullptr || b == nullptr || a->value.bits != 0 || b->value.bits != 0)
+    return std::nullopt;
+  for (int64_t axis = 0; axis < first.rank(); ++axis)
+    if (first.shape()[axis] - a->high[axis] == b->low[axis] &&
+        withExtent(a->low, axis, b->low[axis]) == b->low &&
+        withExtent(b->high, axis, a->high[axis]) == a->high)
+      return pad(concat({{first.function, firstNode.operands[0]},
+                         {first.function, secondNode.operands[0]}},
+                        axis),
+                 a->low, b->high, a->value);
+  return std::nullopt;
+}
+
+} // namespace
 
 Cotangents::Cotangents(const std::vector<Value> &inputs) {
   for (const Value input : inputs)
@@ -26,7 +51,13 @@ Value Cotangents::orZeros(Value value) const {
 
 void Cotangents::set(Value value, Value cotangent) { sums_[ownerOf(value).id] = cotangent; }
 
-void Cotangents::add(Value value, Value cotangent) { set(value, plus(cotangent, find(value))); }
+void Cotangents::add(Value value, Value cotangent) {
+  const std::optional<Value> earlier = find(value);
+  std::optional<Value> joined = earlier ? joinPadded(cotangent, *earlier) : std::nullopt;
+  if (earlier && !joined)
+    joined = joinPadded(*earlier, cotangent);
+  set(value, joined ? *joined : plus(cotangent, earlier));
+}
 
 std::vector<Value> Backward::operands() const {
   std::vector<Value> all;
@@ -34,6 +65,11 @@ std::vector<Value> Backward::operands() const {
   for (size_t i = 0; i < node_.operands.size(); ++i)
     all.push_back(in(i));
   return all;
+}
+
+bool Backward::isPointwiseSoFar(size_t index) const {
+  const std::optional<Value> found = cotangents_.find(in(index));
+  return found && std::holds_alternative<Map>(function().node(found->id).op);
 }
 
 void Backward::give(size_t index, Value cotangent) const {

@@ -45,6 +45,8 @@ public:
   Value cotangent(size_t index = 0) const { return cotangents_.orZeros(out(index)); }
 
   bool wants(size_t index) const { return active_.contains(node_.operands[index]); }
+  /// Whether the operand's cotangent so far is the result of pointwise work.
+  bool isPointwiseSoFar(size_t index) const;
   /// Adds to an operand's cotangent, if that is wanted. `cotangent` may have a wider float type.
   void give(size_t index, Value cotangent) const;
   /// Adds `updates` at `indices` to an operand's cotangent, at the cost of those alone.
@@ -94,6 +96,13 @@ void differentiate(const Pool &op, const Backward &node);
 void differentiate(const Softmax &op, const Backward &node);
 void differentiate(const Norm &op, const Backward &node);
 void differentiate(const Attention &op, const Backward &node);
+
+/// By way of the node's decomposition.
+void differentiateComposite(const Backward &node);
+template <typename Forward>
+void differentiate(const GradientOf<Forward> & /*op*/, const Backward &node) {
+  differentiateComposite(node);
+}
 
 void differentiate(const Call &op, const Backward &node);
 void differentiate(const If &op, const Backward &node);

@@ -111,7 +111,30 @@ void differentiate(const Concat &op, const Backward &node) {
 }
 
 void differentiate(const Gather &op, const Backward &node) {
-  node.giveAt(0, node.in(1), node.cotangent(), op.axis);
+  // A scatter adds an element's updates one after another, so a table of a few rows is better
+  // served by a sum for each row.
+  constexpr int64_t fewRows = 4;
+  constexpr int64_t manyIndices = 256;
+  const Value indices = node.in(1);
+  const Value g = node.cotangent();
+  const int64_t rows = node.in(0).shape()[op.axis];
+  if (rows <= fewRows && indices.shape()[op.axis] >= manyIndices) {
+    const Value each = unsqueeze(indices, op.axis);
+    const Value row = iota(node.function(), each.dtype(),
+                           withExtent(Shape(each.rank(), 1), op.axis, rows), op.axis);
+    const Value sums =
+        reduce(Combine::Sum, where(equal(each, row), unsqueeze(g, op.axis), 0), {op.axis + 1});
+    return node.give(0, squeeze(sums, {op.axis + 1}));
+  }
+  // One pick from each line, as of a label among logits, joins the pointwise work that is being
+  // done on those lines anyway. A probability near 1 is then not rounded before 1 is subtracted.
+  if (indices.shape()[op.axis] == 1 && rows <= INT32_MAX && node.isPointwiseSoFar(0)) {
+    const Value place = convert(clamp(indices, -1, rows), DType::I32);
+    const Value row =
+        iota(node.function(), DType::I32, withExtent(Shape(g.rank(), 1), op.axis, rows), op.axis);
+    return node.give(0, where(equal(place, row), g, 0));
+  }
+  node.giveAt(0, indices, g, op.axis);
 }
 
 void differentiate(const Scatter &op, const Backward &node) {

@@ -38,6 +38,11 @@ void differentiate(const Reduce &op, const Backward &node) {
     node.give(0, g);
   } else if (op.combine == Combine::Mean) {
     node.give(0, g / (static_cast<double>(x.type().size()) / g.type().size()));
+  } else if (op.combine == Combine::Variance) {
+    const double count = static_cast<double>(x.type().size()) / g.type().size();
+    node.give(0, (x - reduce(Combine::Mean, x, op.axes)) * (g * (2 / count)));
+  } else if (op.combine == Combine::LogSumExp) {
+    node.give(0, exp(x - widen(node.out())) * g);
   } else if (op.combine == Combine::Product) {
     node.give(0, g * productOfOthers(x, op.axes));
   } else {

@@ -44,8 +44,8 @@ Value take(Value data, Value indices, int64_t axis) {
 
 Value scatter(Value data, Value indices, Value updates, int64_t axis, Combine combine) {
   axis = checkAxis("scatter", axis, data.rank());
-  if (combine == Combine::Mean)
-    fail("scatter: it cannot combine by mean");
+  if (combine == Combine::Mean || isComposite(combine))
+    fail("scatter: it cannot combine by {}", toString(combine));
   if (combine != Combine::Replace)
     checkType("scatter", data.dtype(), typeClassOf(combine));
   checkSameType("scatter", data, updates);

@@ -1,5 +1,6 @@
 // Ops that combine or order the elements along axes.
 #include "lib/ir/Checks.hpp"
+#include "lib/ir/Decompose.hpp"
 #include "lib/ir/Ops.hpp"
 
 #include <algorithm>
@@ -18,6 +19,8 @@ Value reduce(Combine combine, Value x, Axes axes) {
   std::ranges::sort(axes);
   if (const auto repeated = std::ranges::adjacent_find(axes); repeated != axes.end())
     fail("reduce: axis {} is given twice", *repeated);
+  if (isComposite(combine) && (shape == x.shape() || x.type().size() == 0))
+    return decompose(Reduce{combine, std::move(axes)}, {x});
   return shape == x.shape() ? x : emit(Reduce{combine, std::move(axes)}, {x}, {x.dtype(), shape});
 }
 
@@ -33,7 +36,7 @@ Value argReduce(Combine combine, Value x, int64_t axis, bool last) {
 }
 
 Value scan(Combine combine, Value x, int64_t axis) {
-  if (combine == Combine::Mean || combine == Combine::Replace)
+  if (combine == Combine::Mean || combine >= Combine::Replace)
     fail("scan: it cannot combine by {}", toString(combine));
   checkType("scan", x.dtype(), typeClassOf(combine));
   axis = checkAxis("scan", axis, x.rank());

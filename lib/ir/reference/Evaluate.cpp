@@ -47,9 +47,9 @@ Views evaluateNode(const Node &node, const Views &operands) {
                  [&](const While &op) { return evaluateLoop(*op.body, operands); },
                  [&](const auto &op) -> Views {
                    if constexpr (requires { reference::compute(op, operands, node.results[0]); })
-                     return {reference::compute(op, operands, node.results[0])};
-                   else
-                     return evaluateComposite(node.op, operands);
+                     if (!isComposite(node.op))
+                       return {reference::compute(op, operands, node.results[0])};
+                   return evaluateComposite(node.op, operands);
                  }},
       node.op);
 }

@@ -154,6 +154,27 @@ TEST_F(Gradient, ReductionsAndScans) {
   }
 }
 
+TEST_F(Gradient, Statistics) {
+  for (const Combine combine : {Combine::Variance, Combine::LogSumExp}) {
+    const Value x = input({3, 6, 1});
+    check({reduce(combine, x, {1}), reduce(combine, x, {0, 1}), reduce(combine, x, {2})});
+  }
+}
+
+TEST_F(Gradient, PicksAmongLogitsAndFromFewRows) {
+  const Value logits = input({9, 5});
+  const Value picked = gather(logits, indices({9, 1}, -1, 5), 1);
+  check({reduce(Combine::LogSumExp, logits, {1}) - picked});
+  check({exp(take(input({3, 2}), indices({300}, -1, 3), 0))});
+}
+
+TEST_F(Gradient, SlicesThatSplitATensor) {
+  const Value x = input({2, 7, 3});
+  const Value y = sliceAxis(x, 1, 1, 2);
+  const Value z = sliceAxis(x, 1, 3, 2);
+  check({y * z * sliceAxis(x, 1, 5, 2), exp(sliceAxis(x, 1, 0, 1)), exp(sliceAxis(x, 2, 1, 1))});
+}
+
 TEST_F(Gradient, ProductsWithZeros) {
   for (const std::vector<double> &elements : {std::vector<double>{2, 0, 3, -1}, {0, 2, 0, 3}}) {
     const Value x = vector(elements);
@@ -171,6 +192,7 @@ TEST_F(Gradient, MatrixProducts) {
                              {{2, 3, 4}, {4}},
                              {{3, 0}, {0, 2}}})
     check({matmul(input(a), input(b))});
+  check({matmul(input({2, 3, 4}), transpose(input({5, 4}), {1, 0}))});
 }
 
 TEST_F(Gradient, ConvolutionsAndPools) {
