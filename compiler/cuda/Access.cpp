@@ -69,4 +69,10 @@ bool isDepthMajor(const Operand &rhs, DType type) {
          rhs.view.extent(1) % chunkOf(type) == 0;
 }
 
+bool isTurned(const Operand &operand, DType type) {
+  const View turned = operand.view.transposed({0, 2, 1});
+  return isHalf(type) && asStrided({operand.tensor, turned}, {0}) &&
+         runOf(turned) >= chunkOf(type) && turned.extent(1) >= 64 && turned.extent(2) >= 32;
+}
+
 } // namespace quadrel::compiler::gpu

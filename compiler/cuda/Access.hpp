@@ -41,4 +41,8 @@ std::optional<cuda::Strided> asStrided(const Operand &operand, const Axes &mayRe
 /// and would be in whole chunks along K once it was transposed. It does not broadcast.
 bool isDepthMajor(const Operand &rhs, DType type);
 
+/// Whether an operand [B, rows, K] of 16-bit floats runs along its rows in aligned chunks, and is
+/// large enough for Hopper's tensor cores to read it so.
+bool isTurned(const Operand &operand, DType type);
+
 } // namespace quadrel::compiler::gpu

@@ -26,10 +26,17 @@ void reshapeResult(Kernel &kernel, const Shape &shape) {
     extra = reshaped(extra, shape);
 }
 
+struct Setting {
+  /// The resident and mutable parameters.
+  std::set<TensorId> bound;
+  bool isHopper = false;
+  bool isTraining = false;
+};
+
 class Arranger {
 public:
-  Arranger(KernelProgram &program, const std::set<TensorId> &bound, std::vector<Step> &steps)
-      : program_(program), bound_(bound), steps_(steps) {}
+  Arranger(KernelProgram &program, const Setting &setting, std::vector<Step> &steps)
+      : program_(program), setting_(setting), steps_(steps) {}
 
   /// Rewrites the kernel, and appends the kernels that it now needs before it.
   void arrange(Kernel &kernel) {
@@ -38,6 +45,10 @@ public:
       joinPiecesInGroups(kernel);
     if (std::holds_alternative<ir::Convolve>(kernel.anchor))
       arrangeConvolution(kernel);
+    if (std::holds_alternative<ir::WeightGradient>(kernel.anchor))
+      arrangeWeightGradient(kernel);
+    if (std::holds_alternative<ir::AttentionGradient>(kernel.anchor))
+      arrangeAttentionGradient(kernel);
     if (std::holds_alternative<ir::Contract>(kernel.anchor))
       arrangeContraction(kernel);
     if (std::holds_alternative<ir::PackedContract>(kernel.anchor))
@@ -167,6 +178,14 @@ private:
       groupHeads(kernel);
   }
 
+  void arrangeAttentionGradient(Kernel &kernel) {
+    for (const std::span heads :
+         {std::span(kernel.inputs).first(3), std::span(kernel.inputs).last(2)})
+      for (Operand &input : heads)
+        if (runOf(input.view) < 8)
+          input = dense(input, input.view.shape());
+  }
+
   /// Where there is one query, the heads that share their keys become the queries of one head. A
   /// block then reads those keys once for them all.
   static void groupHeads(Kernel &kernel) {
@@ -220,9 +239,17 @@ private:
     if (!isWorthCopying(kernel, k))
       return;
     const int64_t depth = roundUp(k, chunkOf(typeOf(kernel.inputs[0])));
-    kernel.inputs[0] = chunked(kernel.inputs[0], depth);
+    const auto mayStay = [&](const Operand &operand) {
+      return setting_.isHopper && kernel.shape[1] >= 32 &&
+             !program_.tensors[operand.tensor].prepared && isTurned(operand, typeOf(operand));
+    };
+    const bool rhsStays = mayStay(transposed(kernel.inputs[1], {0, 2, 1}));
+    if (!mayStay(kernel.inputs[0]) || (depth != k && !rhsStays))
+      kernel.inputs[0] = chunked(kernel.inputs[0], depth);
+    if (rhsStays && kernel.inputs[0].view.extent(2) == k)
+      return;
     // A library can read this one where it lies, so only the other candidates copy it.
-    if (bound_.contains(kernel.inputs[1].tensor) &&
+    if (setting_.bound.contains(kernel.inputs[1].tensor) &&
         isDepthMajor(kernel.inputs[1], typeOf(kernel.inputs[1])))
       return;
     kernel.inputs[1] =
@@ -250,6 +277,12 @@ private:
           foldCells(kernel, convolve);
         else if (isFloat(typeOf(input)))
           return foldBands(kernel, convolve);
+      } else if (setting_.isTraining && hasThinRows(input, convolve)) {
+        foldRows(input, convolve);
+        const int64_t depth = input.view.extent(3);
+        weights = reshaped(dense(weights, {shape[0], shape[1], shape[2], depth / shape[2]}),
+                           {shape[0], shape[1], 1, depth});
+        return;
       }
       shape = weights.view.shape();
       const int64_t chunk = chunkOf(typeOf(input));
@@ -261,6 +294,56 @@ private:
     weights = dense(weights, shape);
     if (convolve.groups == 1)
       contractIfPointwise(kernel, convolve);
+  }
+
+  void arrangeWeightGradient(Kernel &kernel) {
+    ir::Convolve &convolve = std::get<ir::WeightGradient>(kernel.anchor).forward;
+    if (convolve.window.size() == 1) {
+      convolve.window.insert(convolve.window.begin(), ir::Window());
+      for (Operand &operand : kernel.inputs)
+        operand.view.axes.emplace(operand.view.axes.begin() + 1);
+      reshapeResult(kernel, {kernel.shape[0], 1, kernel.shape[1], kernel.shape[2]});
+    }
+    Operand &image = kernel.inputs[0];
+    Operand &g = kernel.inputs[1];
+    g = dense(g, g.view.shape());
+    const int64_t outputs = kernel.shape.front();
+    const int64_t channels = kernel.shape.back();
+    const int64_t pixels = elementCount(g.view.shape()) / outputs;
+    if (convolve.groups == 1 &&
+        std::ranges::count(convolve.window, ir::Window()) == std::ssize(convolve.window)) {
+      kernel.inputs = {transposed(reshaped(g, {1, pixels, outputs}), {0, 2, 1}),
+                       reshaped(image, {1, pixels, channels})};
+      kernel.anchor = ir::Contract();
+      reshapeResult(kernel, {1, outputs, channels});
+    } else if (!setting_.isHopper || !isHalf(typeOf(g)) || convolve.groups > 1 ||
+               outputs % 8 != 0) {
+      image = dense(image, image.view.shape());
+    } else if (hasThinRows(image, convolve)) {
+      foldRows(image, convolve);
+    } else {
+      image = chunked(image.view.stride(0) == 0 ? dense(image, image.view.shape()) : image,
+                      roundUp(channels, 8));
+    }
+  }
+
+  /// Whether a whole row of the window fits in one of the copy engine's, once pixels are chunks.
+  bool hasThinRows(const Operand &image, const ir::Convolve &convolve) const {
+    return convolve.groups == 1 && convolve.window.size() == 2 && isHalf(typeOf(image)) &&
+           image.view.extent(3) <= 8 && convolve.window[1].dilation == 1 &&
+           convolve.window[1].size > 1 && convolve.window[1].size <= 8;
+  }
+
+  /// Pads each pixel to a chunk, and the image's sides. A row of the window is then consecutive in
+  /// memory, and is read as the channels of one tap. Weights that change need only be padded to
+  /// match.
+  void foldRows(Operand &image, ir::Convolve &convolve) {
+    const ir::Window wide = std::exchange(convolve.window[1], {});
+    const Shape shape = image.view.shape();
+    image = dense(image, {shape[0], shape[1], wide.padLow + shape[2] + wide.padHigh, 8},
+                  {0, 0, wide.padLow, 0});
+    image.view = *image.view.sliced(2, 0, wide.outputSize(shape[2]), wide.stride);
+    image.view.axes[3] = {{wide.size * 8, 1}};
   }
 
   /// Threads read a tap's weights for neighbouring channels at once.
@@ -414,22 +497,21 @@ private:
   }
 
   KernelProgram &program_;
-  /// The resident and mutable parameters.
-  const std::set<TensorId> &bound_;
+  const Setting &setting_;
   std::vector<Step> &steps_;
   std::vector<std::string> sources_;
 };
 
-void arrangeBlock(KernelProgram &program, const std::set<TensorId> &bound, Block &block) {
+void arrangeBlock(KernelProgram &program, const Setting &setting, Block &block) {
   std::vector<Step> steps;
-  Arranger arranger(program, bound, steps);
+  Arranger arranger(program, setting, steps);
   for (Step &step : block.steps) {
     std::visit(Overloaded{[&](Kernel &kernel) { arranger.arrange(kernel); },
                           [&](Branch &branch) {
-                            arrangeBlock(program, bound, branch.thenBlock);
-                            arrangeBlock(program, bound, branch.elseBlock);
+                            arrangeBlock(program, setting, branch.thenBlock);
+                            arrangeBlock(program, setting, branch.elseBlock);
                           },
-                          [&](Loop &loop) { arrangeBlock(program, bound, loop.body); }},
+                          [&](Loop &loop) { arrangeBlock(program, setting, loop.body); }},
                step);
     steps.push_back(std::move(step));
   }
@@ -438,8 +520,8 @@ void arrangeBlock(KernelProgram &program, const std::set<TensorId> &bound, Block
 
 } // namespace
 
-void arrangeOperands(KernelProgram &program) {
-  arrangeBlock(program, boundTensorsOf(program), program.main);
+void arrangeOperands(KernelProgram &program, const cuda::Gpu &gpu, bool isTraining) {
+  arrangeBlock(program, {boundTensorsOf(program), gpu.arch == 90, isTraining}, program.main);
 }
 
 } // namespace quadrel::compiler::gpu

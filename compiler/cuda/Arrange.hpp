@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/kernel/Kernel.hpp"
+#include "lib/cuda/Gpu.hpp"
 
 namespace quadrel::compiler::gpu {
 
@@ -12,6 +13,9 @@ namespace quadrel::compiler::gpu {
 /// A convolution also gets two or three spatial axes; with a window of one pixel it becomes a
 /// Contract; and with few channels, neighbouring pixels are folded into them. Every Scatter
 /// comes to reuse its data, or a copy of it.
-void arrangeOperands(KernelProgram &program);
+///
+/// On Hopper, an operand for which isTurned() holds stays as it lies, unless it is a constant. The
+/// operands of a WeightGradient there get the form of a convolution's; its result keeps its shape.
+void arrangeOperands(KernelProgram &program, const cuda::Gpu &gpu, bool isTraining);
 
 } // namespace quadrel::compiler::gpu

@@ -1,12 +1,12 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/KeyParts.hpp"
+#include "compiler/cuda/Scoring.hpp"
 #include "compiler/cuda/Wgmma.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace quadrel::compiler::gpu {
 namespace {
@@ -28,13 +28,6 @@ struct Problem {
 
   int64_t rows() const { return batch * queries * heads; }
   bool isBiased() const { return attention.hasBias(kernel.inputs.size()); }
-  /// Whether the keys after a query are sure to weigh nothing. A finite fill must be outweighed by
-  /// a key that the query sees.
-  bool skipsFuture() const {
-    return attention.causal &&
-           (std::isinf(attention.fill) || (attention.fill <= ir::Attention::absorbing &&
-                                           kernel.inputs.size() == 3 && queries <= keys));
-  }
   /// What a thread of the tensor-core kernels holds for the scores of `keys` keys.
   int64_t scoreRegisters(int64_t keys) const {
     return keys * (3 + (isBiased() ? sizeOf(biasType) / 2 : 0) + (attention.masked ? 1 : 0)) / 4;
@@ -43,34 +36,9 @@ struct Problem {
     return std::min({runOf(kernel.inputs[0].view), runOf(kernel.inputs[1].view), chunkOf(type)});
   }
 
-  void write(Writer &writer, int64_t width) const {
-    writer.extent("QUERIES", queries);
-    writer.extent("KEYS", keys);
-    writer.extent("HEADS", heads);
-    writer.extent("GROUPS", kernel.inputs[1].view.extent(2));
-    writer.extent("DEPTH", depth);
-    writer.real("SCALE", attention.scale);
-    writer.flag("SKIPS_FUTURE", skipsFuture());
-    writer.flag("FILLS_FUTURE", attention.causal && !skipsFuture());
-    writer.flag("ADDS_FILL", attention.addsFill);
-    writer.flag("BIASED", isBiased());
-    writer.flag("MASKED", attention.masked);
-    writer.flag("HAS_LENGTHS", attention.hasLengths);
-    writer.alias("Element", type);
-    writer.alias("Bias", biasType);
-    constexpr std::array<std::string_view, 3> names{"q", "k", "v"};
-    for (size_t i = 0; i < names.size(); ++i)
-      writer.operand(names[i], kernel.inputs[i]);
-    if (isBiased())
-      writer.operand("bias", kernel.inputs[3]);
-    if (attention.masked)
-      writer.operand("mask", kernel.inputs[attention.maskIndex(kernel.inputs.size())]);
-    if (attention.hasLengths)
-      writer.operand("lengths", kernel.inputs.back());
+  void write(Writer &writer, const Context &context, int64_t width) const {
+    writeScoring(writer, context, attention, kernel.inputs);
     writer.epilogue(kernel, width);
-    writer.code(fmt::format("DEVICE Value fill() {{ return {}; }}\n",
-                            literal(Scalar::ofReal(accumulatorOf(type), attention.fill))));
-    writer.include("adjustments");
   }
 };
 
@@ -98,7 +66,7 @@ struct Plan {
     writer.integer("WARP_KEYS", warpKeys);
     writer.integer("STAGES", stages);
     writer.integer("PADDED_COLUMNS", paddedColumns);
-    problem.write(writer, widthFor(context, problem.kernel, problem.columns));
+    problem.write(writer, context, widthFor(context, problem.kernel, problem.columns));
     KeyParts keyParts = parts(problem);
     keyParts.write(writer, context, problem.kernel);
     writer.include("scores");
@@ -228,8 +196,8 @@ std::optional<cuda::Candidate> cudnnCandidate(const Context &context, const Prob
                        !problem.attention.zeroNaNRows && kernel.body.instructions.size() == 1 &&
                        kernel.results.size() == 1;
   const auto operands = stridedOperands(problem);
-  if (!context.allowsLibraries || context.gpu().arch < 80 || !isPlain || !operands ||
-      elementCount(kernel.shape) * problem.keys < leastWork)
+  if (!context.allowsLibraries || context.isTraining || context.gpu().arch < 80 || !isPlain ||
+      !operands || elementCount(kernel.shape) * problem.keys < leastWork)
     return std::nullopt;
   const auto &[q, k, v] = *operands;
   return cuda::Candidate{
@@ -262,7 +230,7 @@ cuda::Candidate plainCandidate(Context &context, const Problem &problem, KeyPart
   Writer writer(context);
   writer.integer("THREADS", 32 * warps);
   writer.integer("ALONG", problem.run());
-  problem.write(writer, 1);
+  problem.write(writer, context, 1);
   parts.write(writer, context, problem.kernel);
   return parts.candidate(
       context, problem.kernel, "a warp a query",

@@ -7,20 +7,40 @@
 #include "compiler/cuda/StreamWeights.hpp"
 #include "compiler/cuda/shard/Place.hpp"
 #include "compiler/graph/Frontend.hpp"
+#include "lib/support/Overloaded.hpp"
 
 namespace quadrel::compiler {
 namespace {
 
 cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Options &options,
-                             int64_t breadth, const Placement &placement) {
+                             int64_t breadth, const Placement &placement, bool isTraining = false) {
   const std::set<TensorId> tables = gpu::tablesOf(placed.program);
-  cuda::Program program = gpu::generate(std::move(placed.program), gpu, options, breadth);
+  cuda::Program program =
+      gpu::generate(std::move(placed.program), gpu, options, breadth, isTraining);
   program.arrangement = placed.arrangement;
   gpu::streamWeights(program, tables, placement);
   if (program.arrangement.hostBytes > 0)
     gpu::orderSteps(program);
   gpu::planPreparation(program);
   return program;
+}
+
+bool takesComposite(const cuda::Gpu &gpu, const Placement &placement, const ir::Op &op,
+                    const std::vector<TensorType> &operands) {
+  return std::visit(
+      Overloaded{[&](const ir::Attention &) { return gpu::takesAttention(gpu, operands); },
+                 [&](const ir::AttentionGradient &gradient) {
+                   return gpu::takesAttentionGradient(gpu, gradient.forward, operands);
+                 },
+                 [&](const ir::Reduce &reduce) {
+                   // Shards can combine only sums, and a variance has a kernel only down columns.
+                   const bool keepsLastAxis =
+                       operands[0].shape.back() > 1 && reduce.axes.back() + 1 < operands[0].rank();
+                   return placement.shards == 1 &&
+                          (reduce.combine == ir::Combine::LogSumExp || keepsLastAxis);
+                 },
+                 [](const auto &) { return true; }},
+      op);
 }
 
 } // namespace
@@ -32,20 +52,17 @@ cuda::Program compileAllReduce(int64_t size, const cuda::Gpu &gpu, const Placeme
 
 cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, const Options &options,
                              int64_t breadth, const Placement &placement) {
-  const BackEndTraits traits{.takesComposite =
-                                 [&](const ir::Op &op, const std::vector<TensorType> &operands) {
-                                   return std::holds_alternative<ir::Attention>(op)
-                                              ? gpu::takesAttention(gpu, operands)
-                                              : std::holds_alternative<ir::Norm>(op) ||
-                                                    std::holds_alternative<ir::Softmax>(op);
-                                 },
+  const auto takes = [&](const ir::Op &op, const std::vector<TensorType> &operands) {
+    return takesComposite(gpu, placement, op, operands);
+  };
+  const BackEndTraits traits{.takesComposite = takes,
                              // Merged products of unequal widths cannot be split by heads.
                              .mergesContractions = placement.shards == 1,
                              .readsWeights = true,
                              .mostUnrolledOps = 1 << 16};
   cuda::Program program = generatePlaced(
       gpu::place(lowerToKernels(module, options, traits), placement, gpu.memoryBytes), gpu, options,
-      breadth, placement);
+      gpu::knob("Q_BREADTH", breadth), placement, module.training.has_value());
   if (options.emits(Phase::Cuda))
     options.emit(toString(program));
   return program;

@@ -3,10 +3,15 @@
 #include "compiler/cuda/Inline.hpp"
 #include "lib/cuda/Program.hpp"
 
+#include <cstdlib>
 #include <map>
 
 namespace quadrel::compiler::gpu {
 
+inline int64_t knob(const char *name, int64_t otherwise) {
+  const char *v = std::getenv(name);
+  return v != nullptr ? std::atoll(v) : otherwise;
+}
 using Candidates = std::vector<cuda::Candidate>;
 
 /// The program being built. Tensor i of the kernel program is its buffer i, and tensors that
@@ -33,6 +38,8 @@ public:
   InlinedTensors inlined;
   /// How many tilings of a product or an attention become candidates.
   int64_t breadth;
+  /// Whether the program is a step of training.
+  bool isTraining = false;
   /// Whether the kernel at hand may multiply f32 as TF32.
   bool tf32 = false;
   /// The body of a branch or a loop cannot hold all that a library may put in a graph.

@@ -70,7 +70,7 @@ cuda::Candidate candidateOf(Context &context, const Kernel &kernel, const ir::Co
 } // namespace
 
 Candidates depthwiseCandidates(Context &context, const Product &product) {
-  const Kernel &kernel = product.kernel;
+  const Kernel &kernel = *product.kernel;
   const ir::Convolve &convolve = *product.convolve;
   Candidates candidates;
   if (convolve.window.size() == 2 && elementCount(kernel.shape) * product.k >= smallProduct)

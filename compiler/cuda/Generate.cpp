@@ -6,6 +6,8 @@
 #include "compiler/cuda/MergeTensors.hpp"
 #include "compiler/cuda/Packed.hpp"
 #include "compiler/cuda/Schedule.hpp"
+#include "compiler/cuda/training/Batches.hpp"
+#include "compiler/cuda/training/Passes.hpp"
 #include "lib/support/NodePattern.hpp"
 #include "lib/support/Overloaded.hpp"
 
@@ -40,7 +42,15 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
                                                    : only(imageNormKernels(context, kernel));
                  },
                  [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); },
-                 [&](const auto &) { return Candidates(); }},
+                 [&](const ir::WeightGradient &) { return productCandidates(context, kernel); },
+                 [&](const ir::PoolGradient &op) {
+                   return only(poolGradientKernels(context, kernel, op.forward));
+                 },
+                 [&](const ir::NormGradient &) { return rowCandidates(context, kernel); },
+                 [&](const ir::AttentionGradient &op) {
+                   return attentionGradientCandidates(context, kernel, op.forward);
+                 },
+                 [&](const Communicate &) { return Candidates(); }},
       kernel.anchor);
 }
 
@@ -72,8 +82,17 @@ public:
   Generator(Context &context, const Options &options) : context_(context), options_(options) {}
 
   void addSteps(const Block &from, cuda::Block &to) {
-    for (const Step &step : from.steps)
+    const auto addStep = [&](const Step &step) {
       std::visit([&](const auto &action) { add(action, to); }, step);
+    };
+    if (!context_.isTraining)
+      std::ranges::for_each(from.steps, addStep);
+    else
+      for (const Batch &batch : batchesOf(context_, from))
+        if (batch.size() == 1)
+          addStep(*batch[0]);
+        else
+          addBatch(batch, to);
   }
 
   /// Mutable parameters that are not yet up to date are written last of all.
@@ -121,6 +140,8 @@ private:
     }
     context_.tf32 = options_.precision == Precision::TF32 && !keepsF32(kernel);
     cuda::Task task{nameOf(kernel), candidatesOf(context_, kernel), {}, kernel.results};
+    if (context_.isTraining)
+      keepProvable(task);
     addOrigins(kernel, task);
     task.tolerance = toleranceOf(kernel);
     task.flops = 2 * multiplyAddsOf(kernel);
@@ -128,6 +149,28 @@ private:
         attention != nullptr && attention->hasLengths)
       task.lengths = kernel.inputs.back().tensor;
     to.push_back({std::move(task)});
+  }
+
+  void addBatch(const Batch &batch, cuda::Block &to) {
+    cuda::Task task{fmt::format("{} like {}", batch.size(), nameOf(std::get<Kernel>(*batch[0]))),
+                    only({batchKernel(context_, batch)})};
+    for (const Step *step : batch) {
+      addOrigins(std::get<Kernel>(*step), task);
+      task.results.insert(task.results.end(), resultsOf(*step).begin(), resultsOf(*step).end());
+    }
+    to.push_back({std::move(task)});
+  }
+
+  /// The tuner tells by the results whether two candidates sum in the same order. Rounding to 16
+  /// bits hides most differences, so a few such results are no proof. Only the plainest stays, as a
+  /// check.
+  void keepProvable(cuda::Task &task) const {
+    const auto isProof = [&](cuda::BufferId result) {
+      const cuda::Buffer &buffer = context_.program.buffers[result];
+      return buffer.size >= (isHalf(buffer.type) ? 16 * smallTensor : 256);
+    };
+    if (task.candidates.size() > 2 && std::ranges::none_of(task.results, isProof))
+      task.candidates.erase(task.candidates.begin() + 1, task.candidates.end() - 1);
   }
 
   /// Adds the inputs and the source nodes of a kernel, and of those that are inlined into it.
@@ -219,12 +262,17 @@ void addUnreadParameters(KernelProgram &kernels) {
 } // namespace
 
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
-                       int64_t breadth) {
+                       int64_t breadth, bool isTraining) {
+  if (isTraining)
+    arrangeTrainingStep(kernels);
   addUnreadParameters(kernels);
   keepNormsChannelsLast(kernels);
-  arrangeOperands(kernels);
+  arrangeOperands(kernels, gpu, isTraining);
   Context context(kernels, gpu, breadth);
+  context.program.isReproducible = context.isTraining = isTraining;
   context.inlined = inlineProducers(kernels);
+  if (isTraining)
+    overwriteTemporaries(kernels, context.inlined);
   mergeSharedTensors(kernels, context.inlined);
   cuda::Program &program = context.program;
   Generator generator(context, options);

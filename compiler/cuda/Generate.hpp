@@ -8,6 +8,6 @@ namespace quadrel::compiler::gpu {
 
 /// Turns each kernel into a task or a transfer, and plans the arena and the order.
 cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Options &options,
-                       int64_t breadth);
+                       int64_t breadth, bool isTraining);
 
 } // namespace quadrel::compiler::gpu

@@ -13,11 +13,12 @@ struct Maps {
   cuda::TensorMap rhs;
 };
 
-/// [batch, rows, k] as [rows, batch, k]. A batch that broadcasts shrinks to one.
-std::optional<cuda::Strided> rowsFirst(Operand operand) {
+/// [batch, rows, k] as [rows, batch, k], or if it is turned as [k, batch, rows]. A batch that
+/// broadcasts shrinks to one.
+std::optional<cuda::Strided> rowsFirst(Operand operand, bool isTurned) {
   if (operand.view.stride(0) == 0)
     operand.view.axes[0].clear();
-  operand.view = operand.view.transposed({1, 0, 2});
+  operand.view = operand.view.transposed(isTurned ? Axes{2, 0, 1} : Axes{1, 0, 2});
   return asStrided(operand);
 }
 
@@ -34,9 +35,20 @@ std::optional<Maps> mapsOf(const Product &product) {
   const ir::Convolve *convolve = product.convolve;
   std::optional<cuda::Strided> lhs;
   std::optional<cuda::Strided> rhs;
+  if (product.gradient != nullptr) {
+    const std::vector<ir::Window> &window = product.gradient->forward.window;
+    lhs = rowsFirst(product.lhs, true);
+    rhs = asStrided(product.rhs);
+    const bool isChunked =
+        isHalf(product.type) && product.m % 8 == 0 && runOf(product.rhs.view) >= 8;
+    if (!lhs || !rhs || product.batch > 1 || !isChunked || !engineTakes(window) ||
+        product.wholeK > INT32_MAX / 2)
+      return std::nullopt;
+    return Maps{{*lhs}, {*rhs, {}, window}};
+  }
   if (convolve == nullptr) {
-    lhs = rowsFirst(product.lhs);
-    rhs = rowsFirst(product.rhs);
+    lhs = rowsFirst(product.lhs, product.lhsIsTurned);
+    rhs = rowsFirst(product.rhs, product.rhsIsTurned);
   } else if (product.batch == 1 && engineTakes(convolve->window)) {
     lhs = asStrided(product.lhs);
     if (const auto taps = product.rhs.view.reshaped({product.n, product.taps, product.depth}))
@@ -48,30 +60,47 @@ std::optional<Maps> mapsOf(const Product &product) {
               {*rhs}};
 }
 
-std::string loadFunction(const cuda::TensorMap &map) {
-  std::string call;
-  if (map.window.empty()) {
-    call = fmt::format("loadBox(to, map, barrier, k, {}, tile.m)",
-                       map.tensor.shape[1] > 1 ? "tile.batch" : "0");
-  } else {
-    std::string corner;
-    std::string shifts;
-    int64_t pixels = 1;
-    int64_t taps = 1;
-    for (size_t axis = map.window.size(); axis-- > 0;) {
-      const ir::Window &along = map.window[axis];
-      const int64_t outputs = along.outputSize(map.tensor.shape[axis + 1]);
-      corner += fmt::format("int(tile.m / {} % {}) * {} - {}, ", pixels, outputs, along.stride,
-                            along.padLow);
-      shifts += fmt::format(", u32(tap) / {} % {} * {}", taps, along.size, along.dilation);
-      pixels *= outputs;
-      taps *= along.size;
-    }
-    call = fmt::format("loadPixels(to, map, barrier, k, {}tile.m / {}{})", corner, pixels, shifts);
+/// Loads what a tap reads of successive places of the window, from that of `pixel` on.
+std::string pixelsCall(const cuda::TensorMap &map, std::string_view pixel, std::string_view tap,
+                       std::string_view channel) {
+  std::string corner;
+  std::string shifts;
+  int64_t pixels = 1;
+  int64_t taps = 1;
+  for (size_t axis = map.window.size(); axis-- > 0;) {
+    const ir::Window &along = map.window[axis];
+    const int64_t outputs = along.outputSize(map.tensor.shape[axis + 1]);
+    corner += fmt::format("int({} / {} % {}) * {} - {}, ", pixel, pixels, outputs, along.stride,
+                          along.padLow);
+    shifts += fmt::format(", u32({}) / {} % {} * {}", tap, taps, along.size, along.dilation);
+    pixels *= outputs;
+    taps *= along.size;
   }
+  return fmt::format("loadPixels(to, map, barrier, {}, {}{} / {}{})", channel, corner, pixel,
+                     pixels, shifts);
+}
+
+std::string loadFunctions(const Product &product, const Maps &maps) {
+  const auto batchOf = [](const cuda::TensorMap &map) {
+    return map.tensor.shape[1] > 1 ? "tile.batch" : "0";
+  };
+  std::string left = fmt::format("loadBox(to, map, barrier, k, {}, tile.m)", batchOf(maps.lhs));
+  if (!maps.lhs.window.empty())
+    left = pixelsCall(maps.lhs, "tile.m", "tap", "k");
+  else if (product.lhsIsTurned)
+    left = fmt::format("UNROLL for (int m = 0; m < TILE_M; m += 64)\n    loadBox(to + m * 128, "
+                       "map, barrier, tile.m + m, {}, tile.firstK() + k)",
+                       batchOf(maps.lhs));
+  const std::string right =
+      maps.rhs.window.empty()
+          ? fmt::format("loadBox<PAIRED>(to, map, barrier, n, {}, k)", batchOf(maps.rhs))
+          : pixelsCall(maps.rhs, "k", fmt::format("n / {}", product.tapPitch),
+                       fmt::format("n % {}", product.tapPitch));
   return fmt::format("DEVICE void loadLhs(u32 to, const TensorMap &map, u32 barrier, "
-                     "const Tile &tile, int tap, int k) {{\n  {};\n}}\n",
-                     call);
+                     "const Tile &tile, int tap, int k) {{\n  {};\n}}\n"
+                     "DEVICE void loadRhsPanel(u32 to, const TensorMap &map, u32 barrier, "
+                     "const Tile &tile, u32 n, u32 k) {{\n  {};\n}}\n",
+                     left, product.rhsIsTurned ? right : "");
 }
 
 /// A thread's sums are pairs of columns, 8 apart. If the copy engine deals out the right operand's
@@ -96,12 +125,15 @@ std::optional<cuda::TensorMap> dealtRows(const Product &product, const cuda::Str
 cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
                             const HopperPlan &plan) {
   const int64_t rounds = ceilDiv(product.tiles(plan.tileM, plan.tileN) * plan.splits, plan.blocks);
-  const int64_t width = widthFor(context, product.kernel, product.n);
+  const int64_t width = widthFor(context, *product.kernel, product.n);
   const int64_t rhsRows = plan.paired ? plan.tileN / 2 : plan.tileN;
   const std::optional<cuda::TensorMap> dealt =
-      plan.splits == 1 ? dealtRows(product, maps.rhs.tensor, rhsRows, width) : std::nullopt;
+      plan.splits == 1 && !product.rhsIsTurned ? dealtRows(product, maps.rhs.tensor, rhsRows, width)
+                                               : std::nullopt;
   Writer writer(context);
   writer.flag("PAIRED", plan.paired);
+  writer.flag("LHS_IS_TURNED", product.lhsIsTurned);
+  writer.flag("RHS_IS_TURNED", product.rhsIsTurned);
   writer.flag("DEALT", dealt.has_value());
   writer.integer("THREADS", plan.threads());
   writer.extent("BLOCKS", plan.blocks);
@@ -120,16 +152,19 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.flag("RHS_HAS_BATCH", product.convolve == nullptr && maps.rhs.tensor.shape[1] > 1);
   product.writeTiles(writer, plan.tileM, plan.tileN, width);
   writer.include("hopper");
-  writer.code(loadFunction(maps.lhs));
-  writer.code(multiplyFunction(product.type, plan.tileN));
+  writer.code(loadFunctions(product, maps));
+  writer.code(multiplyFunction(product.type, plan.tileN, product.lhsIsTurned, product.rhsIsTurned));
   const int64_t cluster = plan.paired ? 2 : plan.splits;
   writer.code(fmt::format("#undef CLUSTER\n#define CLUSTER {}\n",
                           cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", cluster) : ""));
 
   cuda::KernelLaunch launch =
       writer.finish("wgmma", plan.blocks, plan.threads(), plan.sharedBytes());
-  maps.lhs.box = maps.lhs.window.empty() ? Shape{plan.tileM, 1} : Shape{plan.tileM};
-  maps.rhs.box = {rhsRows, 1};
+  const auto setBox = [](cuda::TensorMap &map, int64_t rows) {
+    map.box = map.window.empty() ? Shape{rows, 1} : Shape{rows};
+  };
+  setBox(maps.lhs, product.lhsIsTurned ? 64 : plan.tileM);
+  setBox(maps.rhs, product.rhsIsTurned ? 64 : rhsRows);
   launch.maps = {maps.lhs, dealt.value_or(maps.rhs)};
   return {fmt::format("wgmma {}x{} groups {} teams {} split {} stages {} residents {}{}",
                       plan.tileM, plan.tileN, plan.groups, plan.teams, plan.splits, plan.stages,
@@ -139,13 +174,16 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
 
 } // namespace
 
+bool suitsHopper(const Context &context, const Product &product) {
+  return context.gpu().arch == 90 && mapsOf(product);
+}
+
 Candidates hopperCandidates(Context &context, const Product &product, int64_t count) {
-  const std::optional<Maps> maps = context.gpu().arch == 90 ? mapsOf(product) : std::nullopt;
-  if (!maps)
+  if (!suitsHopper(context, product))
     return {};
   Candidates candidates;
-  for (const HopperPlan &plan : planForHopper(context.gpu(), product, count))
-    candidates.push_back(candidateOf(context, product, *maps, plan));
+  for (const HopperPlan &plan : planForHopper(context, product, count))
+    candidates.push_back(candidateOf(context, product, *mapsOf(product), plan));
   return candidates;
 }
 

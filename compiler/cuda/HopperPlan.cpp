@@ -31,7 +31,7 @@ double estimateCycles(const HopperPlan &plan, const cuda::Gpu &gpu, const Produc
       steps * (std::max(multiplying, loading) + (0.07 * std::min(multiplying, loading)));
   const double finishing =
       (plan.splits == 1 ? 0.2 * area / plan.groups : 80 + (area * (0.18 + (0.66 / plan.splits)))) *
-      (plan.tileN % 32 == 0 ? 1 : 1.4);
+      (plan.tileN % 32 == 0 ? 1 : 1.4) * product.epilogueCost;
 
   const double hidden = plan.teams == 2 ? 0.95 : plan.residents == 2 ? 0.8 : 0;
   const double work =
@@ -47,6 +47,11 @@ std::optional<HopperPlan> complete(HopperPlan plan, const cuda::Gpu &gpu, const 
   const int64_t slots = gpu.multiprocessors * plan.residents;
   const int64_t steps = stepsOf(product);
   if (plan.registers() < plan.sums() + 40 || (plan.teams == 2 && tiles <= slots))
+    return std::nullopt;
+  // A turned operand comes in whole panels, and a product of two has parts rather than splits.
+  if (product.rhsIsTurned &&
+      (plan.tileN % (plan.paired ? 128 : 64) != 0 || (product.lhsIsTurned && plan.splits > 1) ||
+       (product.gradient != nullptr && plan.paired)))
     return std::nullopt;
   if (plan.splits > 1 && (tiles * plan.splits > slots || steps < 2 * plan.splits))
     return std::nullopt;
@@ -88,7 +93,9 @@ int64_t stepsOf(const Product &product) {
   return product.taps * ceilDiv(product.depth * sizeOf(product.type), 128);
 }
 
-std::vector<HopperPlan> planForHopper(const cuda::Gpu &gpu, const Product &product, int64_t count) {
+std::vector<HopperPlan> planForHopper(const Context &context, const Product &product,
+                                      int64_t count) {
+  const cuda::Gpu &gpu = context.gpu();
   struct Crew {
     int64_t tileM, groups, teams;
   };
@@ -109,6 +116,9 @@ std::vector<HopperPlan> planForHopper(const cuda::Gpu &gpu, const Product &produ
         if (alone && (!shared || alone->stages > shared->stages))
           plans.push_back(*alone);
       }
+  if (context.isTraining && !plans.empty())
+    std::erase_if(plans, [splits = std::ranges::min(plans, {}, &HopperPlan::cycles).splits](
+                             const HopperPlan &plan) { return plan.splits != splits; });
   keepBest(plans, count);
   return plans;
 }

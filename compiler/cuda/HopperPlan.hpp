@@ -34,7 +34,8 @@ struct HopperPlan {
 /// The steps of 128 bytes along k.
 int64_t stepsOf(const Product &product);
 
-/// Up to `count` plans, the likeliest first.
-std::vector<HopperPlan> planForHopper(const cuda::Gpu &gpu, const Product &product, int64_t count);
+/// Up to `count` plans, the likeliest first. In a step of training they all sum in the same order.
+std::vector<HopperPlan> planForHopper(const Context &context, const Product &product,
+                                      int64_t count);
 
 } // namespace quadrel::compiler::gpu

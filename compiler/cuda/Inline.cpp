@@ -22,13 +22,6 @@ constexpr Size largestProducer{16, 64};
 constexpr size_t shortBody = 12;
 constexpr int64_t largeTensor = 64 * smallTensor;
 
-/// The kernels of the other anchors read an input many times, or with no help from a view.
-bool readsInputsOnce(const Anchor &anchor) {
-  return isLookup(anchor) || std::holds_alternative<ir::Reduce>(anchor) ||
-         std::holds_alternative<ir::ArgReduce>(anchor) ||
-         std::holds_alternative<ir::Norm>(anchor) || std::holds_alternative<ir::Softmax>(anchor);
-}
-
 /// A large transpose is only fast in a kernel of its own.
 bool isTurned(const Operand &operand) {
   return elementCount(operand.view.shape()) >= largeTensor && turnOf(operand.view).rows > 1;
@@ -39,12 +32,6 @@ bool breaksPieces(const Operand &operand, const Kernel &producer) {
   return !std::holds_alternative<Elementwise>(producer.anchor) &&
          elementCount(producer.shape) >= largeTensor &&
          runOf(operand.view) < std::min<int64_t>(pieceOf(producer), 4);
-}
-
-bool isConversion(const Kernel &kernel) {
-  const std::vector<Instruction> &body = kernel.body.instructions;
-  return std::holds_alternative<Elementwise>(kernel.anchor) && body.size() == 2 &&
-         body[1].op == ir::Pointwise::Convert;
 }
 
 class Inliner {
@@ -177,6 +164,19 @@ private:
 };
 
 } // namespace
+
+bool readsInputsOnce(const Anchor &anchor) {
+  return isLookup(anchor) || std::holds_alternative<ir::Reduce>(anchor) ||
+         std::holds_alternative<ir::ArgReduce>(anchor) ||
+         std::holds_alternative<ir::Norm>(anchor) || std::holds_alternative<ir::Softmax>(anchor) ||
+         std::holds_alternative<ir::NormGradient>(anchor);
+}
+
+bool isConversion(const Kernel &kernel) {
+  const std::vector<Instruction> &body = kernel.body.instructions;
+  return std::holds_alternative<Elementwise>(kernel.anchor) && body.size() == 2 &&
+         kernel.extras.size() == 1 && body[1].op == ir::Pointwise::Convert;
+}
 
 InlinedTensors inlineProducers(KernelProgram &program) {
   Inliner inliner(program);

@@ -68,15 +68,32 @@ private:
 
 std::optional<cuda::Launch> callOf(const Context &context, const Product &product,
                                    const cuda::Epilogue &epilogue) {
-  const Kernel &kernel = product.kernel;
+  const Kernel &kernel = *product.kernel;
+  if (product.gradient != nullptr) {
+    const std::vector<Operand> &inputs = kernel.inputs;
+    if (!inputs[0].view.isContiguous() ||
+        product.n * product.m * product.batch != elementCount(kernel.shape))
+      return std::nullopt;
+    return cuda::ConvolutionCall{
+        *asStrided(inputs[0]),
+        {{inputs[1].tensor, inputs[1].view.offset}, kernel.shape, rowMajorStrides(kernel.shape)},
+        product.gradient->forward.window,
+        inputs[1].view.shape(),
+        epilogue,
+        context.tf32,
+        true};
+  }
   if (product.convolve == nullptr) {
-    const std::optional<cuda::Strided> lhs = asStrided(product.lhs, {0});
+    const std::optional<cuda::Strided> lhs = asStrided(
+        {product.lhs.tensor,
+         product.lhs.view.transposed(product.lhsIsTurned ? Axes{0, 2, 1} : Axes{0, 1, 2})},
+        {0});
     const bool isDepthMajor = !asStrided(product.rhs, {0});
     const std::optional<cuda::Strided> rhs =
         asStrided(isDepthMajor ? kernel.inputs[1] : product.rhs, {0});
-    if (!lhs || !rhs || lhs->strides[1] < product.k || rhs->strides[1] < rhs->shape[2])
+    if (!lhs || !rhs || lhs->strides[1] < lhs->shape[2] || rhs->strides[1] < rhs->shape[2])
       return std::nullopt;
-    return cuda::MatmulCall{*lhs, *rhs, epilogue, context.tf32, isDepthMajor};
+    return cuda::MatmulCall{*lhs, *rhs, epilogue, context.tf32, isDepthMajor, product.lhsIsTurned};
   }
   if (!kernel.inputs[0].view.isContiguous() || !kernel.inputs[1].view.isContiguous())
     return std::nullopt;
@@ -90,20 +107,28 @@ std::optional<cuda::Launch> callOf(const Context &context, const Product &produc
 
 } // namespace
 
-Candidates libraryCandidates(Context &context, const Product &product) {
-  const Kernel &kernel = product.kernel;
+Candidates libraryCandidates(Context &context, const Product &product, bool mayAddKernel) {
+  const Kernel &kernel = *product.kernel;
   const int64_t chunk = chunkOf(product.type);
   if (!isFloat(product.type) || product.type == DType::F64 ||
       product.lhs.view.offset % chunk != 0 || product.rhs.view.offset % chunk != 0 ||
       !callOf(context, product, {}))
     return {};
+  if (product.gradient != nullptr) {
+    // cuDNN gives the gradient in its operands' type.
+    const cuda::BufferId sums = context.addBuffer(product.type, elementCount(kernel.shape));
+    return {
+        {"cuDNN and a kernel",
+         {*callOf(context, product, {sums}), elementwiseKernel(context, bodyOn(kernel, sums))}}};
+  }
   const std::string name = product.convolve != nullptr ? "cuDNN" : "cuBLASLt";
   Candidates candidates;
   const std::optional<cuda::Epilogue> fused = EpilogueMatcher(context, kernel).match();
   if (fused)
     candidates.push_back({name, {*callOf(context, product, *fused)}});
   // cuDNN has few engines that fuse in true f32.
-  if (!fused || (product.convolve != nullptr && !context.hasTensorCoresFor(product.type))) {
+  if (mayAddKernel &&
+      (!fused || (product.convolve != nullptr && !context.hasTensorCoresFor(product.type)))) {
     // The sums stay in f32, as they do in our own kernels.
     const cuda::BufferId sums = context.addBuffer(DType::F32, elementCount(kernel.shape));
     candidates.push_back(

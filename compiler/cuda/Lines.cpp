@@ -16,7 +16,9 @@ int64_t fullLoad(const Context &context) { return context.gpu().multiprocessors 
 
 cuda::Candidate rowCandidate(Context &context, const Kernel &kernel, int64_t width, int64_t lanes,
                              bool startsNext) {
-  const auto *norm = std::get_if<ir::Norm>(&kernel.anchor);
+  const auto *gradient = std::get_if<ir::NormGradient>(&kernel.anchor);
+  const auto *norm =
+      gradient != nullptr ? &gradient->forward : std::get_if<ir::Norm>(&kernel.anchor);
   const int64_t rows = kernel.shape[0];
   const int64_t threads = std::max(lanes, rows * lanes >= fullLoad(context) ? blockThreads : 32);
   Writer writer(context);
@@ -27,10 +29,16 @@ cuda::Candidate rowCandidate(Context &context, const Kernel &kernel, int64_t wid
   writer.flag("CENTRED", norm != nullptr && norm->centred);
   writer.real("EPSILON", norm != nullptr ? norm->epsilon : 0);
   writer.operand("x", kernel.inputs[0]);
+  if (gradient != nullptr)
+    writer.operand("g", kernel.inputs[1]);
   writer.epilogue(kernel, width);
+  writer.include("lanes");
   return {fmt::format("{} threads a row{}", lanes, startsNext ? ", starting the next" : ""),
-          {writer.finish("rows", ceilDiv(rows, threads / lanes), threads)}};
+          {writer.finish(gradient != nullptr ? "normgradient" : "rows",
+                         ceilDiv(rows, threads / lanes), threads)}};
 }
+
+} // namespace
 
 cuda::KernelLaunch reduceKernel(Context &context, const Kernel &kernel) {
   Operand input = kernel.inputs[0];
@@ -61,6 +69,8 @@ cuda::KernelLaunch reduceKernel(Context &context, const Kernel &kernel) {
     writer.flag("GREATEST", arg->combine == ir::Combine::Max);
     writer.flag("LAST", arg->last);
     writer.include("argreduce");
+  } else if (std::get<ir::Reduce>(kernel.anchor).combine == ir::Combine::LogSumExp) {
+    writer.include("logsumexp");
   } else {
     writeCombine(writer, std::get<ir::Reduce>(kernel.anchor).combine, kernel.anchorType);
     writer.code("using State = Value;\n"
@@ -69,6 +79,8 @@ cuda::KernelLaunch reduceKernel(Context &context, const Kernel &kernel) {
   }
   return writer.finish("reduce", ceilDiv(results, threads / lanes), threads);
 }
+
+namespace {
 
 /// Into how many equal parts to cut a long reduction with few results, so that it fills the GPU.
 int64_t partsOf(const Context &context, const Shape &input) {
@@ -79,6 +91,24 @@ int64_t partsOf(const Context &context, const Shape &input) {
   while (parts > 1 && input[1] % parts != 0)
     --parts;
   return parts;
+}
+
+cuda::KernelLaunch scatterRowsKernel(Context &context, const Kernel &kernel) {
+  const int64_t width = powerDividing(kernel.shape[2], 4);
+  const int64_t tiles = ceilDiv(kernel.shape[2], 32 * width);
+  const int64_t owners =
+      std::min(powerAbove(kernel.shape[1]), powerAbove(ceilDiv(fullLoad(context), 32 * tiles)));
+  Writer writer(context);
+  writer.integer("THREADS", blockThreads);
+  writer.integer("WIDTH", width);
+  writer.extent("OWNERS", owners);
+  writer.extent("VALUES", kernel.shape[1]);
+  writer.extent("COLUMNS", kernel.shape[2]);
+  writer.extent("INDICES", kernel.inputs[1].view.extent(1));
+  writer.operand("indices", kernel.inputs[1]);
+  writer.operand("updates", kernel.inputs[2]);
+  writer.pointer("data", kernel.results[0]);
+  return writer.finish("scatterrows", ceilDiv(32 * tiles * owners, blockThreads), blockThreads);
 }
 
 } // namespace
@@ -97,9 +127,9 @@ Candidates rowCandidates(Context &context, const Kernel &kernel) {
   const bool mayStartNext = context.gpu().arch >= 90 && kernel.shape[0] * first < fullLoad(context);
   const bool startsNext = mayStartNext && kernel.shape[0] <= 8;
   Candidates candidates{rowCandidate(context, kernel, width, first, startsNext)};
-  if (elementCount(kernel.shape) < smallTensor)
+  if (elementCount(kernel.shape) < smallTensor || context.isTraining)
     return candidates;
-  if (mayStartNext)
+  if (mayStartNext && kernel.inputs.size() == 1)
     candidates.push_back(rowCandidate(context, kernel, width, first, !startsNext));
   if (first != second)
     candidates.push_back(rowCandidate(context, kernel, width, second, startsNext));
@@ -109,6 +139,11 @@ Candidates rowCandidates(Context &context, const Kernel &kernel) {
 std::vector<cuda::Launch> reduceKernels(Context &context, const Kernel &kernel) {
   const Operand &input = kernel.inputs[0];
   const Shape shape = input.view.shape();
+  if (const auto *reduce = std::get_if<ir::Reduce>(&kernel.anchor);
+      reduce != nullptr && (reduce->combine == ir::Combine::Variance || kernel.inputs.size() > 1 ||
+                            (context.isTraining && reduce->combine == ir::Combine::Sum &&
+                             isFloat(kernel.anchorType) && shape[1] >= 256 && shape[2] >= 8)))
+    return sumKernels(context, kernel);
   const int64_t parts =
       std::holds_alternative<ir::Reduce>(kernel.anchor) ? partsOf(context, shape) : 1;
   const std::optional<View> cut =
@@ -173,6 +208,10 @@ cuda::KernelLaunch scatterKernel(Context &context, const Kernel &kernel,
                                  const ir::Scatter &scatter) {
   const int64_t lines = kernel.shape[0] * kernel.shape[2];
   const int64_t updates = kernel.inputs[1].view.extent(1);
+  if (scatter.combine == ir::Combine::Sum && kernel.anchorType == DType::F32 &&
+      kernel.shape[0] == 1 && kernel.shape[2] >= 32 && kernel.inputs[1].view.stride(2) == 0 &&
+      updates >= 64)
+    return scatterRowsKernel(context, kernel);
   const int64_t owners =
       std::min({kernel.shape[1], updates, powerAbove(ceilDiv(fullLoad(context), lines))});
   const bool widens =

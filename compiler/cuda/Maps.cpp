@@ -32,9 +32,12 @@ public:
     const int64_t size = elementCount(kernel.shape);
     threads_ = size / width >= context.gpu().multiprocessors * 512 ? 256 : 64;
     // Narrow packs need company, to keep enough bytes in flight.
-    const int64_t items =
-        turn.rows == 1 && width <= 2 && size / width >= context.gpu().multiprocessors * 4096 ? 4
-                                                                                             : 1;
+    const bool isLarge = turn.rows == 1 && size / width >= context.gpu().multiprocessors * 4096;
+    int64_t items = isLarge && width <= 2 ? 4 : 1;
+    // A thread's packs then share the statistics of their channels.
+    if (isLarge && context.isTraining && std::holds_alternative<Elementwise>(kernel.anchor) &&
+        kernel.results.size() == 1)
+      items = std::max<int64_t>(items, knob("Q_ITEMS", 2));
     integer("ITEMS", items);
     const int64_t packBytes = width * sizeOf(context.program.buffers[kernel.results[0]].type);
     const int64_t sideBySide = std::clamp<int64_t>(32 / packBytes, 2, 16);
@@ -73,9 +76,44 @@ int64_t tapsOf(const std::vector<ir::Window> &window) {
   return taps;
 }
 
+/// Defines SLOTS and `windowOf`, which kernels/unpool.cuh explains.
+void writeWindowOf(Writer &writer, const Shape &input, const std::vector<ir::Window> &window) {
+  std::string steps;
+  int64_t pixels = 1;
+  int64_t windows = 1;
+  int64_t taps = 1;
+  int64_t slots = 1;
+  for (size_t axis = window.size(); axis-- > 0;) {
+    const ir::Window &along = window[axis];
+    const int64_t outputs = along.outputSize(input[axis + 1]);
+    // With no dilation, only every stride-th tap can fall on the pixel.
+    const int64_t gap = along.dilation == 1 ? along.stride : 1;
+    const int64_t count = ceilDiv(along.size, gap);
+    steps += fmt::format(
+        "  {{\n    const Index at = pixel / Index({0}) % Index({1}) + Index({2});\n"
+        "    const Index own = at % Index({3}) + slot / Index({4}) % Index({5}) * Index({3});\n"
+        "    const Index start = at - own * Index({6});\n"
+        "    inside &= own < {7} && start % Index({8}) == 0 && start / Index({8}) < {9};\n"
+        "    window += start / Index({8}) * Index({10});\n    tap += own * Index({11});\n  }}\n",
+        pixels, input[axis + 1], along.padLow, gap, slots, count, along.dilation, along.size,
+        along.stride, outputs, windows, taps);
+    pixels *= input[axis + 1];
+    windows *= outputs;
+    taps *= along.size;
+    slots *= count;
+  }
+  writer.extent("SLOTS", slots);
+  writer.code(
+      fmt::format("DEVICE bool windowOf(Index pixel, Index slot, Index &window, Index &tap) {{\n"
+                  "  bool inside = true;\n  window = pixel / Index({}) * Index({});\n  tap = "
+                  "0;\n{}  return inside;\n}}\n",
+                  pixels, windows, steps));
+}
+
 } // namespace
 
-void writeLocate(Writer &writer, const Shape &input, const std::vector<ir::Window> &window) {
+void writeLocate(Writer &writer, const Shape &input, const std::vector<ir::Window> &window,
+                 std::string_view operand) {
   std::string steps;
   std::string coordinates;
   std::string conditions = "true";
@@ -96,8 +134,8 @@ void writeLocate(Writer &writer, const Shape &input, const std::vector<ir::Windo
   }
   writer.code(
       fmt::format("DEVICE bool locate(const Args &a, Index pixel, Index tap, Index &row) {{\n"
-                  "{}  row = a.x.row(pixel / Index({}){});\n  return {};\n}}\n",
-                  steps, pixels, coordinates, conditions));
+                  "{}  row = a.{}.row(pixel / Index({}){});\n  return {};\n}}\n",
+                  steps, operand, pixels, coordinates, conditions));
 }
 
 void writeCombine(Writer &writer, ir::Combine combine, DType type) {
@@ -145,6 +183,31 @@ cuda::KernelLaunch poolKernel(Context &context, const Kernel &kernel, const ir::
               "DEVICE Value include(Value p, Value x, int, int) { return merge(p, x); }\n");
   writer.include("window");
   return writer.launch();
+}
+
+std::vector<cuda::Launch> poolGradientKernels(Context &context, const Kernel &kernel,
+                                              const ir::Pool &pool) {
+  const Operand g{kernel.inputs[1].tensor, asRows(kernel.inputs[1].view)};
+  std::vector<cuda::Launch> launches;
+  MapWriter writer(context, kernel);
+  writer.flag("HAS_WINNERS", pool.combine == ir::Combine::Max);
+  writer.operand("g", g);
+  if (pool.combine == ir::Combine::Max) {
+    const int64_t taps = tapsOf(pool.window);
+    const TensorType type{taps <= 256 ? DType::U8 : DType::U32, g.view.shape()};
+    const cuda::BufferId winners = context.addBuffer(type.dtype, type.size());
+    MapWriter first(context, plainKernel(pool, {}, type, winners));
+    first.extent("TAPS", taps);
+    first.operand("x", kernel.inputs[0]);
+    writeLocate(first, kernel.shape, pool.window);
+    first.include("winners");
+    launches.emplace_back(first.launch());
+    writer.operand("winners", {winners, View::contiguous(type.shape)});
+  }
+  writeWindowOf(writer, kernel.shape, pool.window);
+  writer.include("unpool");
+  launches.emplace_back(writer.launch());
+  return launches;
 }
 
 void writeDepthwiseOperands(Writer &writer, const Kernel &kernel, const ir::Convolve &convolve) {

@@ -53,7 +53,7 @@ cuda::Candidate candidateOf(Context &context, const Product &product, const Plan
   writer.integer("STAGES", plan.stages);
   writer.flag("RHS_IS_WEIGHT", context.isWeight(product.rhs));
   product.writeOperands(writer);
-  product.writeTiles(writer, plan.tileM, plan.tileN, widthFor(context, product.kernel, product.n));
+  product.writeTiles(writer, plan.tileM, plan.tileN, widthFor(context, *product.kernel, product.n));
   writer.include("warp");
   return {
       fmt::format("mma {}x{} split {} stages {}", plan.tileM, plan.tileN, plan.warpsK, plan.stages),

@@ -17,15 +17,30 @@ bool runsAlongLastAxis(const View &view) {
   return !view.axes.back().empty() && view.axes.back().back().stride == 1;
 }
 
-cuda::Candidate simtCandidate(Context &context, const Product &product, int64_t tile) {
-  Writer writer(context);
-  writer.flag("LHS_ALONG_K", runsAlongLastAxis(product.lhs.view));
-  writer.flag("RHS_ALONG_K", runsAlongLastAxis(product.rhs.view));
-  product.writeOperands(writer);
-  product.writeTiles(writer, tile, tile,
-                     std::min(tile / 16, widthFor(context, product.kernel, product.n)));
-  return {fmt::format("simt {0}x{0}", tile),
-          {writer.finish("simt", product.tiles(tile, tile), 256)}};
+/// Defines `rhsAt`, which gives an element of the right operand.
+void writeRhsAt(Writer &writer, const Product &product) {
+  std::string body = "  return element(a.w, a.w.row(batch, n), k);\n";
+  if (product.gradient != nullptr) {
+    const Shape image = product.rhs.view.shape();
+    writeLocate(writer, image, product.gradient->forward.window, "w");
+    body = fmt::format(
+        "  Index row;\n  const bool inside = locate(a, k, n / {0}, row) && n % {0} < {1};\n"
+        "  return inside ? element(a.w, row, batch * {1} + n % {0}) : Value(0);\n",
+        product.tapPitch, image.back() / product.batch);
+  }
+  writer.code(fmt::format(
+      "DEVICE Value rhsAt(const Args &a, Index batch, Index n, Index k) {{\n{}}}\n", body));
+}
+
+double epilogueCostOf(const Context &context, const Kernel &kernel) {
+  double bytes = 0;
+  for (const Operand &extra : kernel.extras)
+    bytes += extra.view.isContiguous() ? sizeOf(context.typeOf(extra)) : 0;
+  for (const TensorId result : kernel.results)
+    bytes += sizeOf(context.program.buffers[result].type);
+  const double operations =
+      std::ranges::count(kernel.body.instructions, Instruction::Kind::Apply, &Instruction::kind);
+  return std::max({1.0, bytes / 3, operations / 6});
 }
 
 Candidates dotCandidates(Context &context, const Product &product) {
@@ -52,7 +67,7 @@ Candidates depthMajorCandidates(Context &context, const Product &product) {
   const cuda::BufferId turned = context.addBuffer(product.type, elementCount(shape));
   const cuda::Launch transpose =
       elementwiseKernel(context, copyKernel(product.rhs, product.type, turned));
-  Kernel kernel = product.kernel;
+  Kernel kernel = *product.kernel;
   kernel.inputs[1] = {turned, View::contiguous(shape).transposed({0, 2, 1})};
   const bool allowedLibraries = std::exchange(context.allowsLibraries, false);
   for (cuda::Candidate &candidate : productCandidates(context, kernel)) {
@@ -67,7 +82,8 @@ Candidates depthMajorCandidates(Context &context, const Product &product) {
 } // namespace
 
 Product::Product(const Context &context, const Kernel &kernel)
-    : kernel(kernel), convolve(std::get_if<ir::Convolve>(&kernel.anchor)),
+    : kernel(&kernel), convolve(std::get_if<ir::Convolve>(&kernel.anchor)),
+      gradient(std::get_if<ir::WeightGradient>(&kernel.anchor)),
       type(context.typeOf(kernel.inputs[0])), lhs(kernel.inputs[0]), rhs(kernel.inputs[1]) {
   if (convolve != nullptr) {
     const Shape weights = rhs.view.shape();
@@ -77,23 +93,41 @@ Product::Product(const Context &context, const Kernel &kernel)
     k = elementCount(weights) / weights.front();
     depth = weights.back();
     rhs.view = *rhs.view.reshaped({batch, n, k});
+  } else if (gradient != nullptr) {
+    std::swap(lhs, rhs);
+    batch = gradient->forward.groups;
+    m = kernel.shape.front() / batch;
+    k = depth = elementCount(lhs.view.shape()) / kernel.shape.front();
+    n = tapPitch = rhs.view.shape().back() / batch;
+    for (const ir::Window &along : gradient->forward.window)
+      n *= along.size;
+    lhs.view = lhs.view.reshaped({k, batch, m})->transposed({1, 2, 0});
+    lhsIsTurned = rhsIsTurned = true;
   } else {
     batch = kernel.shape[0];
     m = kernel.shape[1];
     n = kernel.shape[2];
     k = depth = lhs.view.extent(2);
     rhs.view = rhs.view.transposed({0, 2, 1});
+    lhsIsTurned = context.gpu().arch == 90 && isTurned(lhs, type);
+    rhsIsTurned = context.gpu().arch == 90 && m >= 32 && isTurned(rhs, type);
   }
   taps = k / depth;
+  wholeK = k;
+  if (context.isTraining)
+    epilogueCost = epilogueCostOf(context, kernel);
 }
 
 bool Product::isChunked() const {
   const int64_t chunk = chunkOf(type);
-  return depth % chunk == 0 && runOf(lhs.view) >= chunk && runOf(rhs.view) >= chunk;
+  return (lhsIsTurned || (depth % chunk == 0 && runOf(lhs.view) >= chunk)) &&
+         (rhsIsTurned || (depth % chunk == 0 && runOf(rhs.view) >= chunk));
 }
 
 void Product::writeTiles(Writer &writer, int64_t tileM, int64_t tileN, int64_t width) const {
-  writer.extent("BATCH", batch);
+  writer.extent("BATCH", parts * batch);
+  writer.extent("PARTS", parts);
+  writer.extent("WHOLE_K", wholeK);
   writer.extent("M", m);
   writer.extent("N", n);
   writer.extent("K", k);
@@ -103,7 +137,7 @@ void Product::writeTiles(Writer &writer, int64_t tileM, int64_t tileN, int64_t w
   writer.integer("TILE_N", tileN);
   writer.flag("GROUPED", convolve != nullptr);
   writer.alias("Element", type);
-  writer.epilogue(kernel, width);
+  writer.epilogue(*kernel, width);
   writer.include("product");
 }
 
@@ -119,13 +153,30 @@ void Product::writeOperands(Writer &writer) const {
                           : "  at = a.x.row(batch, m) + a.x.step(k);\n  return true;\n"));
 }
 
+cuda::Candidate simtCandidate(Context &context, const Product &product) {
+  const int64_t tile = product.tiles(64, 64) >= context.gpu().multiprocessors ? 64 : 32;
+  Writer writer(context);
+  writer.flag("LHS_ALONG_K", runsAlongLastAxis(product.lhs.view));
+  writer.flag("RHS_ALONG_K", product.gradient == nullptr && runsAlongLastAxis(product.rhs.view));
+  product.writeOperands(writer);
+  writeRhsAt(writer, product);
+  product.writeTiles(writer, tile, tile,
+                     std::min(tile / 16, widthFor(context, *product.kernel, product.n)));
+  return {fmt::format("simt {0}x{0}", tile),
+          {writer.finish("simt", product.tiles(tile, tile), 256)}};
+}
+
 Candidates productCandidates(Context &context, const Kernel &kernel) {
   const Product product(context, kernel);
   if (product.convolve != nullptr && product.depth == 1 && product.batch > 1)
     return depthwiseCandidates(context, product);
 
   const int64_t work = product.batch * product.m * product.n * product.k;
-  if (product.convolve == nullptr && work >= smallProduct && isFloat(product.type) &&
+  const bool isTurned = product.lhsIsTurned || product.rhsIsTurned;
+  if (product.gradient != nullptr ||
+      (product.lhsIsTurned && product.rhsIsTurned && work >= smallProduct))
+    return weightGradientCandidates(context, product);
+  if (product.convolve == nullptr && !isTurned && work >= smallProduct && isFloat(product.type) &&
       product.type != DType::F64 && context.program.buffers[product.rhs.tensor].isBound() &&
       isDepthMajor(kernel.inputs[1], product.type))
     return depthMajorCandidates(context, product);
@@ -138,18 +189,22 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
     // fills a step with several taps.
     const int64_t tapBytes = product.depth * sizeOf(product.type);
     Candidates mma;
-    if (onTensorCores && (hopper.empty() || product.m < 64 || tapBytes % 128 != 0))
+    if (onTensorCores && !isTurned &&
+        (hopper.empty() || (!context.isTraining && (product.m < 64 || tapBytes % 128 != 0))))
       mma = mmaCandidates(context, product, context.breadth / (hopper.empty() ? 1 : 3));
     const bool hasThinTaps = product.taps > 1 && tapBytes <= 32;
     append(candidates, hasThinTaps ? mma : hopper);
     append(candidates, hasThinTaps ? hopper : mma);
-    if (context.allowsLibraries && (hopper.empty() || work >= largeProduct))
-      append(candidates, libraryCandidates(context, product));
+    if (context.allowsLibraries &&
+        (hopper.empty() ||
+         (work >= largeProduct &&
+          (!context.isTraining || knob("Q_LIB", 1) > (product.convolve != nullptr ? 1 : 0)))))
+      append(candidates,
+             libraryCandidates(context, product, hopper.empty() || !context.isTraining));
   } else if (!candidates.empty()) {
     return candidates;
   }
-  const bool fillsGpu = product.tiles(64, 64) >= context.gpu().multiprocessors;
-  candidates.push_back(simtCandidate(context, product, fillsGpu ? 64 : 32));
+  candidates.push_back(simtCandidate(context, product));
   return candidates;
 }
 

@@ -8,37 +8,60 @@ namespace quadrel::compiler::gpu {
 
 /// A Contract or a Convolve as `batch` products of [m, k] by [n, k]. A convolution's batches are
 /// its groups, its m counts pixels, and its k runs over taps and then channels.
+///
+/// A WeightGradient is such a product too, whose k counts pixels, and whose n runs over taps and
+/// then channels.
 struct Product {
   Product(const Context &context, const Kernel &kernel);
 
-  const Kernel &kernel;
-  /// Null for a Contract.
+  /// The same product, with the body and the results of another kernel.
+  Product(const Product &other, const Kernel &ending) : Product(other) { kernel = &ending; }
+
+  const Kernel *kernel;
+  /// Each is null for the other anchors.
   const ir::Convolve *convolve;
+  const ir::WeightGradient *gradient;
   DType type;
   /// [batch, m, k], or a convolution's input.
   Operand lhs;
-  /// [batch, n, k].
+  /// [batch, n, k], or the image of a WeightGradient.
   Operand rhs;
   int64_t batch, m, n, k;
   /// k is taps * depth.
   int64_t taps, depth;
+  /// Whether an operand lies along m or n, and not along k. Only Hopper's tensor cores read those.
+  bool lhsIsTurned = false, rhsIsTurned = false;
+  /// The sum may be cut into parts of k terms each, which are more batches, ahead of the others.
+  /// Terms beyond `wholeK` are zero.
+  int64_t parts = 1, wholeK = 0;
+  /// The columns of a WeightGradient that each tap has. Those beyond its channels are zero.
+  int64_t tapPitch = 0;
+  /// How much longer the body takes than one that adds a bias. It only ranks plans.
+  double epilogueCost = 1;
 
-  /// Whether both operands can be read along k in aligned chunks of 16 bytes.
+  /// Whether both operands can be read in aligned chunks of 16 bytes: along k, unless turned.
   bool isChunked() const;
   /// Declares the sizes and the epilogue, and includes kernels/product.cuh.
   void writeTiles(Writer &writer, int64_t tileM, int64_t tileN, int64_t width) const;
   /// Declares the operands x and w, and `lhsAt`, which finds an element of the left operand.
   void writeOperands(Writer &writer) const;
   int64_t tiles(int64_t tileM, int64_t tileN) const {
-    return batch * ceilDiv(m, tileM) * ceilDiv(n, tileN);
+    return parts * batch * ceilDiv(m, tileM) * ceilDiv(n, tileN);
   }
 };
 
 // Each gives up to `count` candidates, the likeliest first, or none if it does not apply.
 Candidates hopperCandidates(Context &context, const Product &product, int64_t count);
 Candidates mmaCandidates(Context &context, const Product &product, int64_t count);
-/// cuBLASLt or cuDNN, followed by a kernel for the body where the library cannot fuse it.
-Candidates libraryCandidates(Context &context, const Product &product);
+/// cuBLASLt or cuDNN, followed by a kernel for the body where the library cannot fuse it, if that
+/// is allowed.
+Candidates libraryCandidates(Context &context, const Product &product, bool mayAddKernel = true);
+
+/// WeightGradients.cpp: for that anchor, and for a Contract whose operands are both turned.
+Candidates weightGradientCandidates(Context &context, const Product &product);
+cuda::Candidate simtCandidate(Context &context, const Product &product);
+/// Whether Hopper's kernel can do the product at all.
+bool suitsHopper(const Context &context, const Product &product);
 
 /// For a convolution with one input channel in each group.
 Candidates depthwiseCandidates(Context &context, const Product &product);

@@ -13,6 +13,11 @@ int64_t multiplyAddsOf(const Kernel &kernel) {
     return results * (elementCount(shapeOf(1)) / shapeOf(1)[0]);
   if (std::holds_alternative<ir::Attention>(kernel.anchor))
     return (results + elementCount(shapeOf(0))) * shapeOf(1)[1];
+  if (std::holds_alternative<ir::WeightGradient>(kernel.anchor))
+    return results * (elementCount(shapeOf(1)) / kernel.shape[0]);
+  if (std::holds_alternative<ir::AttentionGradient>(kernel.anchor))
+    return 2 * (elementCount(shapeOf(kernel.inputs.size() - 1)) + elementCount(shapeOf(0))) *
+           shapeOf(1)[1];
   return 0;
 }
 

@@ -9,6 +9,11 @@ namespace quadrel::compiler::gpu {
 /// among its parameters, which have 4 KiB.
 constexpr size_t mostOperands = 256;
 
+/// Which of a merged anchor's values an Anchor instruction stands for.
+inline std::int32_t anchorIndexOf(const Instruction &anchor) {
+  return anchor.operands.empty() ? 0 : anchor.operands[0];
+}
+
 /// Those of a product or an attention. Other kernels have none.
 int64_t multiplyAddsOf(const Kernel &kernel);
 

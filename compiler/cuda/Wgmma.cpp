@@ -25,13 +25,15 @@ std::string wgmma(DType type, int64_t columns, const std::string &operands, std:
 
 } // namespace
 
-std::string multiplyFunction(DType type, int64_t columns) {
+std::string multiplyFunction(DType type, int64_t columns, bool leftIsTurned, bool rightIsTurned) {
   const int64_t at = columns / 2;
   return fmt::format(
       "DEVICE void multiply(f32 *sums, u64 left, u64 right, int adds) {{\n{}}}\n",
-      wgmma(type, columns,
-            fmt::format("%{}, %{}, adds, 1, 1{}", at, at + 1, isHalf(type) ? ", 0, 0" : ""),
-            R"("l"(left), "l"(right), "r"(adds))", at + 2));
+      wgmma(
+          type, columns,
+          fmt::format("%{}, %{}, adds, 1, 1{}", at, at + 1,
+                      isHalf(type) ? fmt::format(", {:d}, {:d}", leftIsTurned, rightIsTurned) : ""),
+          R"("l"(left), "l"(right), "r"(adds))", at + 2));
 }
 
 std::string multiplyHeldFunction(DType type, int64_t columns) {

@@ -5,8 +5,10 @@
 
 namespace quadrel::compiler::gpu {
 
-/// Defines `multiply(sums, left, right, adds)`, with both operands in shared memory along k.
-std::string multiplyFunction(DType type, int64_t columns);
+/// Defines `multiply(sums, left, right, adds)`, with both operands in shared memory. They lie along
+/// k, but for those that are turned, which have 16 bits.
+std::string multiplyFunction(DType type, int64_t columns, bool leftIsTurned = false,
+                             bool rightIsTurned = false);
 /// Defines `multiplyHeld(sums, left, right)`, with the left operand in four registers, and the
 /// right one in shared memory along its columns. The type has 16 bits.
 std::string multiplyHeldFunction(DType type, int64_t columns);

@@ -2,6 +2,7 @@
 
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Lookup.hpp"
+#include "compiler/cuda/Steps.hpp"
 #include "compiler/cuda/Templates.hpp"
 #include "lib/support/Fail.hpp"
 
@@ -35,7 +36,15 @@ int64_t lowestElementOf(const View &view) {
 
 std::string_view wideName(DType type) { return typeName(accumulatorOf(type)); }
 
-std::string application(const ScalarBody &body, const Instruction &instruction) {
+/// Whether kernels/pointwise.cuh has a quicker function for 16-bit floats. Those that a backward
+/// pass spells its slopes with flush what only a subnormal bf16 could hold.
+bool hasQuickForm(ir::Pointwise op, bool isTraining) {
+  using enum ir::Pointwise;
+  return op == Sigmoid || op == Gelu || op == GeluTanh ||
+         (isTraining && (op == Exp || op == Tanh || op == Erf || op == Div));
+}
+
+std::string application(const ScalarBody &body, const Instruction &instruction, bool isTraining) {
   std::string arguments;
   for (const std::int32_t operand : instruction.operands)
     arguments += fmt::format("{}v{}", arguments.empty() ? "" : ", ", operand);
@@ -51,42 +60,41 @@ std::string application(const ScalarBody &body, const Instruction &instruction) 
                            ? fmt::format("extras.e{}.at[i]", from.operands[0])
                            : arguments);
   }
-  case ir::Pointwise::Sigmoid:
-  case ir::Pointwise::Gelu:
-  case ir::Pointwise::GeluTanh:
-    if (isHalf(instruction.type))
-      return fmt::format("half_{}({})", toString(instruction.op), arguments);
-    [[fallthrough]];
   default:
-    return fmt::format("do_{}({})", toString(instruction.op), arguments);
+    return fmt::format("{}_{}({})",
+                       isHalf(instruction.type) && hasQuickForm(instruction.op, isTraining) ? "half"
+                                                                                            : "do",
+                       toString(instruction.op), arguments);
   }
 }
 
-std::string expression(const ScalarBody &body, const Instruction &instruction) {
+std::string expression(const ScalarBody &body, const Instruction &instruction, bool isTraining) {
   switch (instruction.kind) {
   case Instruction::Kind::Anchor:
-    return "anchor[i]";
+    return anchorIndexOf(instruction) == 0
+               ? "anchor[i]"
+               : fmt::format("anchor[{} * WIDTH + i]", anchorIndexOf(instruction));
   case Instruction::Kind::Extra:
     return fmt::format("extras.e{}[i]", instruction.operands[0]);
   case Instruction::Kind::Literal:
     return literal(instruction.literal);
   default:
-    return application(body, instruction);
+    return application(body, instruction, isTraining);
   }
 }
 
 /// Statements that define v0, v1 and so on for element i.
-std::string statementsOf(const ScalarBody &body) {
+std::string statementsOf(const ScalarBody &body, bool isTraining) {
   std::string steps;
   for (size_t i = 0; i < body.instructions.size(); ++i)
     steps += fmt::format("    const {} v{} = {};\n", wideName(body.instructions[i].type), i,
-                         expression(body, body.instructions[i]));
+                         expression(body, body.instructions[i], isTraining));
   return steps;
 }
 
-std::string finishFunction(const ScalarBody &body) {
+std::string finishFunction(const ScalarBody &body, int64_t anchors, bool isTraining) {
   std::string arrays;
-  std::string steps = statementsOf(body);
+  std::string steps = statementsOf(body, isTraining);
   std::string stores;
   for (size_t i = 0; i < body.results.size(); ++i) {
     arrays +=
@@ -95,9 +103,9 @@ std::string finishFunction(const ScalarBody &body) {
     stores += fmt::format("  write(a.y{0} + (row * COLUMNS + column), y{0});\n", i);
   }
   return fmt::format("DEVICE void finish(const Args &a, Index row, Index column,\n"
-                     "                   const Value (&anchor)[WIDTH], const Extras &extras) {{\n"
+                     "                   const Value (&anchor)[{}WIDTH], const Extras &extras) {{\n"
                      "{}  UNROLL for (int i = 0; i < WIDTH; ++i) {{\n{}  }}\n{}}}\n",
-                     arrays, steps, stores);
+                     anchors > 1 ? fmt::format("{} * ", anchors) : "", arrays, steps, stores);
 }
 
 } // namespace
@@ -167,7 +175,8 @@ void Writer::declareSource(std::string_view name, const Kernel &kernel) {
       "  struct {{{3} }} extras;\n{4}  Pack<{2}, N> pack;\n"
       "  UNROLL for (int i = 0; i < N; ++i) {{\n{5}    pack.at[i] = narrow<{2}>(v{6});\n  }}\n"
       "  return pack;\n}}\n",
-      name, members, type, packs, reads, statementsOf(kernel.body), kernel.body.results[0]);
+      name, members, type, packs, reads, statementsOf(kernel.body, context_.isTraining),
+      kernel.body.results[0]);
 }
 
 void Writer::declareView(std::string_view name, const Operand &operand) {
@@ -210,7 +219,28 @@ void Writer::pointer(std::string_view name, cuda::BufferId buffer) {
   pointers_.push_back({buffer});
 }
 
-void Writer::epilogue(const Kernel &kernel, int64_t width) {
+void Writer::terms(const Kernel &kernel) {
+  std::string packs;
+  std::string reads;
+  std::string stores;
+  for (size_t i = 0; i < kernel.extras.size(); ++i) {
+    operand(fmt::format("t{}", i), kernel.extras[i]);
+    packs += fmt::format("  Pack<{}, PACK> e{};\n", typeName(context_.typeOf(kernel.extras[i])), i);
+    reads +=
+        fmt::format("  extras.e{0} = read<PACK>(a.t{0}, a.t{0}.row(outer, row), column);\n", i);
+  }
+  for (size_t i = 0; i < kernel.body.results.size(); ++i)
+    stores += fmt::format("    terms[{}][i] = v{};\n", i, kernel.body.results[i]);
+  code(fmt::format(
+      "struct Operands {{\n{}}};\n"
+      "DEVICE Operands operandsAt(const Args &a, Index outer, Index row, Index column) {{\n"
+      "  Operands extras;\n{}  return extras;\n}}\n"
+      "DEVICE void termsOf(const Operands &extras, Value (*terms)[PACK]) {{\n"
+      "  UNROLL for (int i = 0; i < PACK; ++i) {{\n{}{}  }}\n}}\n",
+      packs, reads, statementsOf(kernel.body, context_.isTraining), stores));
+}
+
+void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
   const Shape shape = asRows(View::contiguous(kernel.shape)).shape();
   extent("ROWS", shape[0]);
   extent("COLUMNS", shape[1]);
@@ -233,7 +263,7 @@ void Writer::epilogue(const Kernel &kernel, int64_t width) {
   code(fmt::format("struct Extras {{\n{}}};\n"
                    "DEVICE Extras fetch(const Args &a, Index row, Index column) {{\n"
                    "  Extras extras;\n{}  return extras;\n}}\n{}",
-                   packs, reads, finishFunction(kernel.body)));
+                   packs, reads, finishFunction(kernel.body, anchors, context_.isTraining)));
 }
 
 void Writer::code(std::string_view text) { functions_ += fmt::format("\n{}", text); }

@@ -29,8 +29,12 @@ public:
   void pointer(std::string_view name, cuda::BufferId buffer);
 
   /// Defines ROWS, COLUMNS, WIDTH, `Value`, `Extras`, `fetch` and `finish`, which run the kernel's
-  /// body on `width` neighbours in a row. The width must divide the last axis.
-  void epilogue(const Kernel &kernel, int64_t width);
+  /// body on `width` neighbours in a row. The width must divide the last axis. `finish` takes
+  /// that many values of each of the `anchors`.
+  void epilogue(const Kernel &kernel, int64_t width, int64_t anchors = 1);
+  /// Defines `operandsAt` and `termsOf`, which give PACK neighbours of each result of a pointwise
+  /// kernel of rank 3.
+  void terms(const Kernel &kernel);
 
   /// These two follow `Args` and the epilogue, in the order of the calls.
   void code(std::string_view text);

@@ -8,11 +8,11 @@
 namespace quadrel::importer {
 namespace {
 
-/// `logProbabilities` are [batch, class, position...]. Input 1 holds the labels, and input 2 a
-/// weight for each class.
-Value likelihoodLoss(Operation &op, Value logProbabilities) {
-  const int64_t classes = logProbabilities.shape()[1];
-  expectShape(op.in(1), spliced(logProbabilities.shape(), 1, 2, {}), "the labels");
+/// `scores` are [batch, class, position...], and are log-probabilities unless they are logits.
+/// Input 1 holds the labels, and input 2 a weight for each class.
+Value likelihoodLoss(Operation &op, Value scores, bool areLogits) {
+  const int64_t classes = scores.shape()[1];
+  expectShape(op.in(1), spliced(scores.shape(), 1, 2, {}), "the labels");
   const Value given = ir::convert(op.in(1), DType::I64);
   std::optional<Value> ignored;
   if (op.isSet("ignore_index"))
@@ -21,7 +21,9 @@ Value likelihoodLoss(Operation &op, Value logProbabilities) {
   const auto unlessIgnored = [&](Value x) { return ignored ? where(*ignored, 0, x) : x; };
 
   const Value labels = checkedIndices(op.builder(), unlessIgnored(given), classes);
-  Value losses = -widen(squeeze(ir::gather(logProbabilities, unsqueeze(labels, 1), 1), {1}));
+  const Value picked = widen(ir::gather(scores, unsqueeze(labels, 1), 1));
+  Value losses =
+      squeeze(areLogits ? ir::reduce(Combine::LogSumExp, scores, {1}) - picked : -picked, {1});
   Value weights = filled(op.function(), losses.dtype(), losses.shape(), 1);
   if (op.has(2)) {
     expectShape(op.in(2), {classes}, "the weights");
@@ -39,14 +41,13 @@ Value likelihoodLoss(Operation &op, Value logProbabilities) {
 
 Results negativeLogLikelihood(Operation &op) {
   const Value x = op.inOfRankAtLeast(0, 2);
-  return ir::convert(likelihoodLoss(op, x), x.dtype());
+  return ir::convert(likelihoodLoss(op, x, false), x.dtype());
 }
 
 Results crossEntropy(Operation &op) {
   const Value scores = op.inOfRankAtLeast(0, 2);
-  const Value logProbabilities = logSoftmax(widen(scores), 1);
-  return {ir::convert(likelihoodLoss(op, logProbabilities), scores.dtype()),
-          ir::convert(logProbabilities, scores.dtype())};
+  return {ir::convert(likelihoodLoss(op, widen(scores), true), scores.dtype()),
+          logSoftmax(scores, 1)};
 }
 
 } // namespace

@@ -44,10 +44,16 @@ Results batchNorm(Operation &op) {
     return op.builder().isTraining() ? stopGradient(parameter(input)) : parameter(input);
   };
   const Moments running{statistic(3), statistic(4)};
-  const Moments used = training ? momentsOf(x, spliced(axisRange(0, x.rank()), 1, 2, {})) : running;
+  const Value wide = widen(x);
+  const Axes axes = spliced(axisRange(0, x.rank()), 1, 2, {});
+  const Moments used = training ? Moments{ir::reduce(Combine::Mean, wide, axes),
+                                          ir::reduce(Combine::Variance, wide, axes)}
+                                : running;
   const Value scale = parameter(1) / sqrt(used.variance + op.real("epsilon"));
-  const Value shift = parameter(2) - (used.mean * scale);
-  const Value y = ir::reshape(ir::convert((widen(x) * scale) + shift, x.dtype()), given.shape());
+  // With the mean folded into the shift, the scale's gradient would be a difference of large sums.
+  const Value normal = training ? ((wide - used.mean) * scale) + parameter(2)
+                                : (wide * scale) + (parameter(2) - (used.mean * scale));
+  const Value y = ir::reshape(ir::convert(normal, x.dtype()), given.shape());
   if (!training)
     return y;
   const double momentum = op.real("momentum");

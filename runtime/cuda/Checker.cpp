@@ -23,7 +23,7 @@ extern "C" __global__ void randomise(void *data, u64 count, int kind, u64 seed, 
     if (kind == -3) static_cast<f32 *>(data)[i] = x;
     if (kind == -4) static_cast<f64 *>(data)[i] = x;
     for (int byte = 0; byte < kind; ++byte)
-      static_cast<u8 *>(data)[i * kind + byte] = byte == 0 && x > -0.5f;
+      static_cast<u8 *>(data)[i * kind + byte] = byte == 0 && (x > -0.5f || count == 1);
   }
 }
 )"};

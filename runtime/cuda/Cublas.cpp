@@ -24,7 +24,7 @@ public:
       : handle_(handle), addresses_(addresses), stream_(stream) {}
 
   bool find(const cuda::MatmulCall &call, int rank) {
-    const Shape shape{call.lhs.shape[0], call.lhs.shape[1],
+    const Shape shape{call.lhs.shape[0], call.lhs.shape[call.lhsIsDepthMajor ? 2 : 1],
                       call.rhs.shape[call.rhsIsDepthMajor ? 2 : 1]};
     lhs_ = layoutOf(call.lhs);
     rhs_ = layoutOf(call.rhs);
@@ -39,6 +39,8 @@ public:
     const auto setter = cublas()->cublasLtMatmulDescSetAttribute;
     if (!call.rhsIsDepthMajor)
       ok(set(setter, operation_, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
+    if (call.lhsIsDepthMajor)
+      ok(set(setter, operation_, CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T));
     ok(set(setter, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogueCode(call.epilogue)));
     ok(setBias(call));
 

@@ -21,7 +21,7 @@ namespace {
 
 void logTrial(const Trial &trial) {
   std::string verdict = fmt::format("{:.2f} us", trial.seconds * 1e6);
-  if (!trial.isRight)
+  if (!trial.isRight || !trial.failure.empty())
     verdict = trial.failure.empty() ? fmt::format("wrong by {:.1e}", trial.error) : trial.failure;
   if (trial.programSeconds)
     verdict += fmt::format(", program {:.1f} us", *trial.programSeconds * 1e6);

@@ -33,6 +33,11 @@ public:
       return stored(buffer, channelsSecond(shape), channelsSecond(rowMajorStrides(shape)));
     };
     const Tensor input = image(call.input.address.buffer, call.input.shape);
+    if (call.givesWeights) {
+      const Tensor cotangent = image(call.weights.address.buffer, call.resultShape);
+      return addWeightGradient(input, cotangent, call.window,
+                               image(epilogue.result, call.weights.shape));
+    }
     const Tensor weights = image(call.weights.address.buffer, call.weights.shape);
     const Tensor result = image(epilogue.result, call.resultShape);
 
@@ -112,33 +117,47 @@ private:
     return tensor(CUDNN_DATA_FLOAT, shape, strides, CUDNN_ATTR_TENSOR_IS_VIRTUAL);
   }
 
-  // Each of these adds an operation that writes `y`, and returns that.
-
-  Tensor convolve(const Tensor &x, const Tensor &w, const std::vector<ir::Window> &window,
-                  Tensor y) {
+  static CudnnDescriptor convolutionOf(const std::vector<ir::Window> &window) {
     const auto each = [&](int64_t ir::Window::*field) {
       Axes values;
       for (const ir::Window &along : window)
         values.push_back(along.*field);
       return values;
     };
-    const CudnnDescriptor convolution =
-        CudnnDescriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-            .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-            .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
-                 CUDNN_CROSS_CORRELATION)
-            .set<int64_t>(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::ssize(window))
-            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, each(&ir::Window::padLow))
-            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, each(&ir::Window::padHigh))
-            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, each(&ir::Window::dilation))
-            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, each(&ir::Window::stride))
-            .finalize();
+    return CudnnDescriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+        .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+        .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+        .set<int64_t>(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::ssize(window))
+        .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, each(&ir::Window::padLow))
+        .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, each(&ir::Window::padHigh))
+        .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, each(&ir::Window::dilation))
+        .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, each(&ir::Window::stride))
+        .finalize();
+  }
+
+  void addWeightGradient(const Tensor &x, const Tensor &g, const std::vector<ir::Window> &window,
+                         const Tensor &result) {
+    operations_.push_back(
+        CudnnDescriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR)
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, {x.descriptor})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, {g.descriptor})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, {result.descriptor})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, {convolutionOf(window)})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+            .finalize());
+  }
+
+  // Each of these adds an operation that writes `y`, and returns that.
+
+  Tensor convolve(const Tensor &x, const Tensor &w, const std::vector<ir::Window> &window,
+                  Tensor y) {
     operations_.push_back(
         CudnnDescriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, {x.descriptor})
             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {w.descriptor})
             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, {y.descriptor})
-            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {convolution})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {convolutionOf(window)})
             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
             .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
             .finalize());

@@ -37,12 +37,14 @@ std::string describe(const cuda::Program &program, const cuda::Launch &launch) {
                           add(call.lhs);
                           add(call.rhs);
                           text += call.rhsIsDepthMajor ? " depth-major" : "";
+                          text += call.lhsIsDepthMajor ? " turned" : "";
                           addEnd(call.epilogue, call.tf32);
                         },
                         [&](const cuda::ConvolutionCall &call) {
                           add(call.input);
                           add(call.weights);
                           addWindow(call.window);
+                          text += call.givesWeights ? " weights" : "";
                           addEnd(call.epilogue, call.tf32);
                         },
                         [&](const cuda::AttentionCall &call) {
@@ -71,8 +73,8 @@ size_t libraryVersionOf(const cuda::Candidate &candidate) {
 Problems::Problems(Site &site) : site_(site) {
   const cuda::Program &program = site.program;
   const std::string machine =
-      fmt::format("{} {} {} {}", program.gpu.name, program.gpu.multiprocessors,
-                  api::driverVersion(), digest(program.prelude));
+      fmt::format("{} {} {} {} {}", program.isReproducible, program.gpu.name,
+                  program.gpu.multiprocessors, api::driverVersion(), digest(program.prelude));
   std::map<std::string, size_t> byKey;
   cuda::forEachTask(program.main, [&](const cuda::Task &task) {
     std::string text = machine;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <future>
+#include <sys/file.h>
 
 namespace quadrel::runtime {
 namespace {
@@ -77,8 +78,11 @@ public:
     const CudaGraph plainest = graphOf(task, contest.entrants.back().choice, 1);
     plainest.launch(site_.stream);
     checker_.expect(task);
-    for (Entrant &entrant : contest.entrants)
-      screen(task, entrant);
+    if (site_.program.isReproducible)
+      screenTwins(task, contest.entrants);
+    else
+      for (Entrant &entrant : contest.entrants)
+        screen(task, entrant);
     std::ranges::stable_sort(contest.entrants, {}, [](const Entrant &entrant) {
       return std::pair(!entrant.trial.isRight, entrant.trial.seconds);
     });
@@ -111,7 +115,8 @@ public:
     std::vector<CudaGraph> graphs;
     for (const Entrant &entrant : contest.entrants) {
       if (!entrant.trial.isRight || entrant.trial.seconds > (1.1 * best) + 2e-6 ||
-          graphs.size() == mostFinalists || runSeconds_ > longestRun)
+          graphs.size() == mostFinalists || runSeconds_ > longestRun ||
+          site_.program.isReproducible)
         break;
       contest.problem.choice = entrant.choice;
       graphs.push_back(wholeGraph(*problems_.branches));
@@ -185,6 +190,30 @@ private:
     }
   }
 
+  /// The first entrant that is right sets the bits. Another may win only if it gives the same.
+  void screenTwins(const cuda::Task &task, std::vector<Entrant> &entrants) {
+    constexpr double never = std::numeric_limits<double>::infinity();
+    bool hasBits = false;
+    for (Entrant &entrant : entrants) {
+      if (hasBits && &entrant == &entrants.back()) {
+        entrant.trial.isRight = true;
+        entrant.trial.seconds = never;
+        continue;
+      }
+      screen(task, entrant);
+      if (hasBits && entrant.trial.error != 0) {
+        entrant.trial.failure =
+            fmt::format("it sums in another order, in {:.1f} us", 1e6 * entrant.trial.seconds);
+        entrant.trial.seconds = never;
+      } else if (!hasBits && entrant.trial.isRight) {
+        checker_.poison(task);
+        graphOf(task, entrant.choice, 1).launch(site_.stream);
+        checker_.expect(task);
+        hasBits = true;
+      }
+    }
+  }
+
   /// The graphs take turns, so that a drift of the clock affects them alike.
   std::vector<double> compare(const std::vector<CudaGraph> &graphs) const {
     const auto rounds =
@@ -234,6 +263,11 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
   // Two threads that measured at once would both be misled.
   static std::mutex measuring;
   const std::scoped_lock lock(measuring);
+  const std::unique_ptr<FILE, int (*)(FILE *)> knobLock(
+      std::getenv("Q_LOCK") ? std::fopen(std::getenv("Q_LOCK"), "a") : nullptr, std::fclose);
+  if (knobLock)
+    flock(fileno(knobLock.get()), LOCK_EX);
+  const auto knobStart = std::chrono::steady_clock::now();
   for (Contest &contest : tuner.contests)
     tuner.screen(contest);
   tuner.chooseOrder();
@@ -247,7 +281,7 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
     using Seconds = std::chrono::duration<double>;
     fmt::print(stderr, "{} problems: {:.1f} s to compile and {:.1f} s to measure\n",
                tuner.contests.size(), Seconds(enrolled - start).count(),
-               Seconds(std::chrono::steady_clock::now() - enrolled).count());
+               Seconds(std::chrono::steady_clock::now() - knobStart).count());
   }
 }
 

@@ -38,11 +38,14 @@ template <int N> struct Adjustments {
       return widen(x);
   }
 
-  /// For the i-th of the keys, which is `key`.
+  // These two are for the i-th of the keys, which is `key`.
+  DEVICE bool sees(int i, Index query, Index key, Index length) const {
+    return (!MASKED || mask[i]) && !(FILLS_FUTURE && isFuture(query, key, length));
+  }
   DEVICE Value score(Value product, int i, Index query, Index key, Index length) const {
     if (!HIDES)
       return multiplyAdd(product, Value(SCALE), BIASED ? widenBias(bias.at[i]) : 0);
-    const bool isVisible = (!MASKED || mask[i]) && !(FILLS_FUTURE && isFuture(query, key, length));
+    const bool isVisible = sees(i, query, key, length);
     const Value hidden = ADDS_FILL   ? multiplyAdd(product, Value(SCALE), isVisible ? 0 : fill())
                          : isVisible ? product * Value(SCALE)
                                      : fill();

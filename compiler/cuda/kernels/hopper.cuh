@@ -103,6 +103,8 @@ DEVICE void loadPixels(u32 to, const TensorMap &map, u32 barrier, int channel, i
 DEVICE u64 matrixAt(u32 address) {
   return u64((address & 0x3ffff) >> 4) | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
 }
+/// The same for panels of 64 such rows, each of which is one k.
+DEVICE u64 turnedMatrixAt(u32 address) { return matrixAt(address) + (u64((8192 >> 4) - 1) << 16); }
 DEVICE void beginMultiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commitMultiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending> DEVICE void awaitMultiplies() {

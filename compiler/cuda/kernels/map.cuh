@@ -28,8 +28,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   Extras extras[ITEMS];
   Value values[ITEMS][WIDTH] = {};
   UNROLL for (int item = 0; item < ITEMS; ++item) {
-    const Index at =
-        item == 0 ? first : min(first + item * THREADS * WIDTH, ROWS * COLUMNS - WIDTH);
+    const Index own = first + item * THREADS * WIDTH;
+    const Index at = item == 0 || ROWS * COLUMNS % (ITEMS * THREADS * WIDTH) == 0
+                         ? own
+                         : min(own, ROWS * COLUMNS - WIDTH);
     extras[item] = fetch(a, at / COLUMNS, at % COLUMNS);
     anchor(a, at / COLUMNS, at % COLUMNS, values[item]);
   }

@@ -58,16 +58,28 @@ DEVICE f32 half_sigmoid(f32 x) { return fastReciprocal(1 + fastExp2(x * -LOG2_E)
 DEVICE f32 half_gelu_tanh(f32 x) {
   return x * fastReciprocal(1 + fastExp2(x * fmaf(x * x, -0.10294324f, -2.3022082f)));
 }
-DEVICE f32 half_gelu(f32 x) {
-  // The polynomial is a fit to the logarithm of the normal distribution's tail beyond t.
-  const f32 t = fminf(fabsf(x), 6);
+/// The normal distribution's tail beyond t, from 0 to 6. The polynomial is a fit to its logarithm.
+DEVICE f32 normalTail(f32 t) {
   f32 tail = fmaf(2.67058425e-05f, t, -6.76558125e-04f);
   tail = fmaf(tail, t, 7.62324609e-03f);
   tail = fmaf(tail, t, -5.24500961e-02f);
   tail = fmaf(tail, t, -4.59629889e-01f);
   tail = fmaf(tail, t, -1.15092928f);
-  tail = fmaf(tail, t, -1.0000095f);
-  return fmaf(-t, fastExp2(tail), x * f32(x > 0));
+  return fastExp2(fmaf(tail, t, -1.0000095f));
+}
+DEVICE f32 half_gelu(f32 x) {
+  const f32 t = fminf(fabsf(x), 6);
+  return fmaf(-t, normalTail(t), x * f32(x > 0));
+}
+DEVICE f32 half_exp(f32 x) { return fastExp2(x * LOG2_E); }
+DEVICE f32 half_div(f32 a, f32 b) { return a * fastReciprocal(b); }
+// Near 0 these two would cancel, and are as good as linear.
+DEVICE f32 half_tanh(f32 x) {
+  return fabsf(x) < 0.015f ? x : fmaf(fastReciprocal(1 + fastExp2(x * (2 * LOG2_E))), -2, 1);
+}
+DEVICE f32 half_erf(f32 x) {
+  const f32 size = fmaf(normalTail(fminf(fabsf(x) * 1.41421356f, 6)), -2, 1);
+  return fabsf(x) >= 0.025f ? (x < 0 ? -size : size) : x * 1.12837917f;
 }
 
 // Integers wrap, so their arithmetic is unsigned.

@@ -1,5 +1,6 @@
 // What the kernels for Contract and Convolve share. Both are BATCH products of [M, K] by [N, K].
-// A convolution's batches are its groups, and their results lie side by side, not stacked.
+// A convolution's batches are its groups, and their results lie side by side, not stacked. A sum
+// of WHOLE_K terms may be cut into PARTS, which are more batches.
 
 DEVICE Index resultRow(Index batch, Index m) { return GROUPED ? m : batch * M + m; }
 DEVICE Index resultColumn(Index batch, Index n) { return GROUPED ? batch * N + n : n; }
@@ -15,6 +16,8 @@ struct Tile {
       : batch(index / (TILES_M * TILES_N)),
         m((M < N ? index % TILES_M : index / TILES_N % TILES_M) * TILE_M),
         n((M < N ? index / TILES_M % TILES_N : index % TILES_N) * TILE_N) {}
+
+  DEVICE Index firstK() const { return PARTS == 1 ? 0 : batch / (BATCH / PARTS) * K; }
 
   /// The extras of WIDTH results, at offsets in the tile. Beyond the edge, any will do.
   DEVICE Extras fetchAt(const Args &a, int row, int column) const {

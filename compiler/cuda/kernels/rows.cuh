@@ -5,23 +5,6 @@ constexpr int HELD = ITEMS * WIDTH <= 64 ? ITEMS : 1;
 constexpr bool HOLDS_ROW = HELD == ITEMS;
 constexpr bool FETCHES_FIRST = HOLDS_ROW && ITEMS * sizeof(Extras) <= 256;
 
-template <class Combine> DEVICE Value acrossRow(Value x, Combine combine) {
-  UNROLL for (int mask = (LANES < 32 ? LANES : 32) / 2; mask > 0; mask /= 2) {
-    x = combine(x, shuffleXor(x, mask));
-  }
-  if constexpr (LANES > 32) {
-    // Each call has a type of its own, and so an array of its own.
-    __shared__ Value ofWarp[THREADS / 32];
-    if (threadIdx.x % 32 == 0)
-      ofWarp[threadIdx.x / 32] = x;
-    __syncthreads();
-    const Value *mine = ofWarp + threadIdx.x / LANES * (LANES / 32);
-    x = mine[0];
-    UNROLL for (int warp = 1; warp < LANES / 32; ++warp) { x = combine(x, mine[warp]); }
-  }
-  return x;
-}
-
 DEVICE Value exponential(Value x) {
   if constexpr (isHalf<decltype(Args::x)::Type>)
     return fastExp2(x * LOG2_E);

@@ -15,23 +15,25 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const Tile tile(blockIdx.x);
   const int top = threadIdx.x / 16 * SIDE, side = threadIdx.x % 16 * SIDE;
   Value sums[SIDE][SIDE] = {}, nextLeft[LOADS], nextRight[LOADS];
+  const Index batch = tile.batch % (BATCH / PARTS), start = tile.firstK();
+  const Index end = PARTS == 1 ? K : min(start + K, WHOLE_K);
   const auto load = [&](Index first) {
     UNROLL for (int i = 0; i < LOADS; ++i) {
       int row, k;
       Index at;
       loadSlot<LHS_ALONG_K>(i, row, k);
-      bool inside = lhsAt(a, tile.batch, tile.m + row, first + k, at);
-      inside = inside && tile.m + row < M && first + k < K;
+      bool inside = lhsAt(a, batch, tile.m + row, first + k, at);
+      inside = inside && tile.m + row < M && first + k < end;
       nextLeft[i] = inside ? widen(a.x.data[at]) : Value(0);
       loadSlot<RHS_ALONG_K>(i, row, k);
-      inside = tile.n + row < N && first + k < K;
-      nextRight[i] = inside ? element(a.w, a.w.row(tile.batch, tile.n + row), first + k) : Value(0);
+      inside = tile.n + row < N && first + k < end;
+      nextRight[i] = inside ? rhsAt(a, batch, tile.n + row, first + k) : Value(0);
     }
   };
 
   awaitInputs();
-  load(0);
-  for (Index first = 0; first < K; first += STEP) {
+  load(start);
+  for (Index first = start; first < end; first += STEP) {
     UNROLL for (int i = 0; i < LOADS; ++i) {
       int row, k;
       loadSlot<LHS_ALONG_K>(i, row, k);

@@ -7,6 +7,8 @@
 //
 // If PAIRED, a cluster of two blocks takes two tiles, one above the other. Each loads half of the
 // right operand for both.
+//
+// An operand that is TURNED lies along M or N. A step of it is panels of 64 of those by 64 of K.
 
 constexpr int STEP = 128 / sizeof(Element), STEPS_PER_TAP = (DEPTH + STEP - 1) / STEP;
 constexpr int STEPS = TAPS * STEPS_PER_TAP;
@@ -74,8 +76,14 @@ DEVICE void produce(const Shared &shared, const TensorMap &lhs, const TensorMap 
   const auto loadRight = [&](const Tile &tile, int step, int stage) {
     arriveExpecting(shared.full(stage), STAGE_BYTES);
     const RightBox box(tile, step);
-    loadBox<PAIRED, RightBox::RANK>(shared.right(stage) + RightBox::top() * 128, rhs,
-                                    shared.full(stage), box.x, box.y, box.z);
+    const u32 to = shared.right(stage) + RightBox::top() * 128;
+    if constexpr (RHS_IS_TURNED) {
+      UNROLL for (int n = 0; n < (PAIRED ? TILE_N / 2 : TILE_N); n += 64) {
+        loadRhsPanel(to + n * 128, rhs, shared.full(stage), tile, box.z + n, tile.firstK() + box.x);
+      }
+    } else {
+      loadBox<PAIRED, RightBox::RANK>(to, rhs, shared.full(stage), box.x, box.y, box.z);
+    }
   };
 
   // While the kernel before still runs, weights fill the ring, and the rest of them go to L2.
@@ -84,7 +92,7 @@ DEVICE void produce(const Shared &shared, const TensorMap &lhs, const TensorMap 
 #pragma unroll 1
   for (int stage = 0; stage < early; ++stage)
     loadRight(opening, first + stage, stage);
-  if constexpr (RHS_IS_WEIGHT && TILES <= STRIDE && !PAIRED) {
+  if constexpr (RHS_IS_WEIGHT && TILES <= STRIDE && !PAIRED && !RHS_IS_TURNED) {
 #pragma unroll 1
     for (int step = first + early + opening.m / TILE_M; step < end; step += TILES_M) {
       const RightBox box(opening, step);
@@ -129,12 +137,14 @@ DEVICE void multiplyTile(const Shared &shared, u32 round, int group, Sums &sums)
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, previous = cursor.stage, cursor.advance()) {
     const u64 left = matrixAt(shared.left(cursor.stage) + group * SLABS * 64 * 128);
-    const u64 right = matrixAt(shared.right(cursor.stage));
+    const u64 right = RHS_IS_TURNED ? turnedMatrixAt(shared.right(cursor.stage))
+                                    : matrixAt(shared.right(cursor.stage));
     await(shared.full(cursor.stage), cursor.parity);
     beginMultiplies();
     UNROLL for (int slice = 0; slice < 4; ++slice) {
       UNROLL for (int slab = 0; slab < SLABS; ++slab) {
-        multiply(sums[slab], left + slab * 512 + slice * 2, right + slice * 2, step + slice > 0);
+        multiply(sums[slab], left + slab * 512 + slice * (LHS_IS_TURNED ? 128 : 2),
+                 right + slice * (RHS_IS_TURNED ? 128 : 2), step + slice > 0);
       }
     }
     commitMultiplies();

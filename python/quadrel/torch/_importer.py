@@ -54,6 +54,8 @@ class Importer:
         self.builder = ops.Builder(name)
         # By storage, the first tensor that lies in it.
         self.bases: dict[Hashable, tuple[Tensor, Layout]] = {}
+        # By each log-softmax, its operand and its axis.
+        self.logits: dict[Layout, tuple[Value, int]] = {}
         self._layouts: dict[Any, Any] = {}
         # By node, the names of the traced storages that it lies in.
         self._storages: dict[Any, dict[Hashable, Hashable]] = {}

@@ -17,6 +17,7 @@ namespace quadrel::runtime::api {
   X(CUBLASLT_EPILOGUE_BIAS, 4)                                                                     \
   X(CUBLASLT_EPILOGUE_GELU, 32)                                                                    \
   X(CUBLASLT_MATMUL_DESC_TRANSA, 3)                                                                \
+  X(CUBLASLT_MATMUL_DESC_TRANSB, 4)                                                                \
   X(CUBLASLT_MATMUL_DESC_EPILOGUE, 7)                                                              \
   X(CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8)                                                          \
   X(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 5)                                                         \

@@ -37,6 +37,7 @@ namespace quadrel::runtime::api {
   X(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, 1)                                                       \
   X(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, 0)                                                         \
   X(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, 10)                                    \
+  X(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR, 11)                            \
   X(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, 13)                                              \
   X(CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR, 41)                                               \
   X(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, 15)                                                   \
@@ -67,6 +68,12 @@ namespace quadrel::runtime::api {
   X(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, 703)                                               \
   X(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, 704)                                               \
   X(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, 705)                                               \
+  X(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, 712)                                        \
+  X(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, 713)                                         \
+  X(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, 714)                                    \
+  X(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, 715)                                           \
+  X(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, 716)                                            \
+  X(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, 717)                                           \
   X(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, 750)                                             \
   X(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, 751)                                                     \
   X(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, 752)                                                     \

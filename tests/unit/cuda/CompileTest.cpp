@@ -18,7 +18,7 @@ cuda::Program compile(const ir::Module &module, const std::string &arch,
 
 cuda::Program compile(std::string_view name, const std::string &arch) {
   const Layer &layer = layerNamed(name);
-  return compile({caseOf(layer).function}, arch, layer.precision);
+  return compile(layer.moduleOf(caseOf(layer)), arch, layer.precision);
 }
 
 /// Compiles the first kernel of each family as one unit, and returns the families.

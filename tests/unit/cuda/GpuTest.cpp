@@ -25,10 +25,11 @@ protected:
 
   static std::unique_ptr<CudaExecutable> load(const Case &test, const runtime::CudaOptions &options,
                                               compiler::Precision precision = {},
-                                              int64_t breadth = compiler::defaultBreadth) {
+                                              int64_t breadth = compiler::defaultBreadth,
+                                              const Layer &layer = {}) {
     auto device = std::make_unique<CudaExecutable>(
         std::make_shared<const cuda::Program>(compiler::compileForCuda(
-            {test.function}, runtime::probeGpu(), {.precision = precision}, breadth)),
+            layer.moduleOf(test), runtime::probeGpu(), {.precision = precision}, breadth)),
         options);
     for (size_t i = 0; i < test.inputs.size(); ++i)
       device->write(i, test.inputs[i]);
@@ -59,8 +60,9 @@ TEST_P(GpuLayer, EveryCandidateIsRight) {
     EXPECT_TRUE(trial.isRight) << trial.task << ", " << trial.candidate << ": " << trial.failure
                                << " error " << trial.error;
   };
-  const auto device = load(test, {.observe = observe}, layer.precision,
-                           breadth != nullptr ? std::stoi(breadth) : compiler::defaultBreadth);
+  const auto device =
+      load(test, {.observe = observe}, layer.precision,
+           breadth != nullptr ? std::stoi(breadth) : compiler::defaultBreadth, layer);
   EXPECT_LT(errorOf(*device, test), boundOf(layer, test));
 }
 

@@ -120,13 +120,15 @@ ir::Value dense(CaseBuilder &builder, ir::Value x, int64_t columns) {
   return ir::matmul(x, weights) + builder.weight({x.dtype(), {columns}});
 }
 
-const std::vector<Layer> &layers() {
+namespace {
+
+std::vector<Layer> forwardLayers() {
   constexpr ir::Attention causal{.causal = true, .zeroMaskedRows = true};
   constexpr ir::Window padded{.size = 3, .padLow = 1, .padHigh = 1};
   constexpr ir::Window strided{.size = 3, .stride = 2, .padLow = 1};
   constexpr ir::Window dilated{.size = 3, .dilation = 2, .padLow = 2, .padHigh = 3};
   constexpr ir::Window stem{.size = 7, .stride = 2, .padLow = 3, .padHigh = 3};
-  static const std::vector<Layer> all{
+  std::vector<Layer> all{
       {"Matmul", matmul(F16, 197, 1096, 200, true)},
       {"MatmulOfOddSizes", matmul(F16, 70, 301, 131)},
       {"MatmulOfManyTiles", matmul(F16, 9001, 136, 1000)},
@@ -232,6 +234,17 @@ const std::vector<Layer> &layers() {
       {"Encoder", encoder(100, 256, false)},
       {"EncoderWithNormsFirst", encoder(100, 256, true)},
   };
+  return all;
+}
+
+} // namespace
+
+const std::vector<Layer> &layers() {
+  static const std::vector<Layer> all = [] {
+    std::vector<Layer> both = forwardLayers();
+    std::ranges::move(gradientLayers(), std::back_inserter(both));
+    return both;
+  }();
   return all;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/Options.hpp"
+#include "lib/ir/Module.hpp"
 #include "tests/support/Case.hpp"
 
 namespace quadrel::test {
@@ -10,8 +11,16 @@ struct Layer {
   std::string name;
   std::function<ir::Value(CaseBuilder &)> build;
   compiler::Precision precision = compiler::Precision::Model;
+  bool isTraining = false;
+
+  ir::Module moduleOf(const Case &test) const {
+    return {.function = test.function,
+            .training = isTraining ? std::optional(ir::TrainingStep()) : std::nullopt};
+  }
 };
 
+/// Those of layers() that are backward passes. Each gives all its gradients as one vector.
+std::vector<Layer> gradientLayers();
 const std::vector<Layer> &layers();
 const Layer &layerNamed(std::string_view name);
 std::vector<std::string> layerNames();

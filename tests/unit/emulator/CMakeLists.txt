@@ -11,4 +11,5 @@ set_property(SOURCE Module.cpp PROPERTY COMPILE_DEFINITIONS
              QUADREL_COMPILER="${CMAKE_CXX_COMPILER}"
              QUADREL_BUILTINS="${CMAKE_CURRENT_SOURCE_DIR}/builtins.cuh")
 
-quadrel_device_test(emulated SOURCES EmulatedTest.cpp ../cuda/Layers.cpp USES quadrel_emulator)
+quadrel_device_test(emulated SOURCES EmulatedTest.cpp ../cuda/Layers.cpp ../cuda/GradientLayers.cpp
+                    USES quadrel_emulator)

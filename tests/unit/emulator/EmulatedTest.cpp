@@ -17,8 +17,8 @@ TEST_P(EmulatedLayer, EveryCandidateIsRight) {
   const Layer &layer = layerNamed(GetParam());
   const Case test = caseOf(layer);
   const Array expected = ir::evaluate(*test.function, test.inputs)[0];
-  const cuda::Program program =
-      compiler::compileForCuda({test.function}, emulator::gpu(), {.precision = layer.precision});
+  const cuda::Program program = compiler::compileForCuda(layer.moduleOf(test), emulator::gpu(),
+                                                         {.precision = layer.precision});
   for (size_t candidate = 0; candidate < emulator::mostCandidates(program); ++candidate) {
     const ExecutablePointer device = emulator::load(program, candidate);
     for (size_t i = 0; i < test.inputs.size(); ++i)
@@ -37,7 +37,10 @@ INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
                                          "AttentionOverALongGuardedPast", "AttentionOverACacheF32",
                                          "AttentionOverAMaskedCache", "RolledWindows",
                                          "ResizeAndConcat", "EmbeddingAndNorm", "GroupNorms",
-                                         "InstanceNormFarFromZero"),
+                                         "InstanceNormFarFromZero", "AttentionGradientCausal",
+                                         "AttentionGradientMasked", "WeightGradientGrouped",
+                                         "PoolGradients", "NormGradient", "BatchNormGradient",
+                                         "LossGradient", "EmbeddingGradient"),
                          nameOf);
 // These take up to minutes each, and so run only on request.
 INSTANTIATE_TEST_SUITE_P(DISABLED_All, EmulatedLayer, testing::ValuesIn(layerNames()), nameOf);

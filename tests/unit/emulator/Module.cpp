@@ -54,7 +54,7 @@ Module::Module(const cuda::Program &program, const std::set<std::int32_t> &sourc
   std::string text = program.prelude;
   const auto add = [&](const auto &label, const cuda::Source &source) {
     text += fmt::format("namespace of{0} {{\n{1}"
-                        "extern \"C\" void enter{0}(const Args *a) {{ {2}(*a); }}\n}}\n",
+                        "extern \"C\" void enter{0}(const void *a) {{ enter({2}, a); }}\n}}\n",
                         label, source.text, source.name);
   };
   for (const std::int32_t index : sources)

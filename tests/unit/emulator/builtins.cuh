@@ -70,6 +70,18 @@ template <class T> T __shfl_up_sync(unsigned all, T x, unsigned distance) {
   return __shfl_sync(all, x, hooks->thread - (hooks->thread % 32 < distance ? 0 : distance));
 }
 
+inline unsigned __ballot_sync(unsigned all, bool holds) {
+  unsigned lanes = unsigned(holds) << hooks->thread % 32;
+  for (int mask = 16; mask > 0; mask /= 2)
+    lanes |= __shfl_xor_sync(all, lanes, mask);
+  return lanes;
+}
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+
+template <class Parameters> void enter(void (*kernel)(Parameters), const void *parameters) {
+  kernel(*static_cast<const Parameters *>(parameters));
+}
+
 template <class... Operands>
 void perform(quadrel::emulator::Instruction instruction, const Operands &...operands) {
   void *const pointers[] = {const_cast<Operands *>(&operands)..., nullptr};

@@ -9,6 +9,7 @@ from quadrel.torch._rules import (  # noqa: F401
     backward,
     complex_numbers,
     indexing,
+    losses,
     pointwise,
     products,
     reductions,

@@ -13,7 +13,7 @@ from quadrel.torch._rules.table import Call, rule
 from quadrel.torch._values import flat, inverse, is_float, lifted, move_axis, widen
 
 
-def _checked(call: Call, index: Value, size: int, wraps: bool = False) -> Value:
+def checked(call: Call, index: Value, size: int, wraps: bool = False) -> Value:
     index = ops.convert(index, "i64")
     call.require(
         (index >= (-size if wraps else 0)) & (index < size),
@@ -24,7 +24,7 @@ def _checked(call: Call, index: Value, size: int, wraps: bool = False) -> Value:
 
 @rule("embedding")
 def _embedding(call: Call, table: Value, index: Value, padding: int, *_: Any) -> Value:
-    rows = ops.take(table, _checked(call, index, table.shape[0]), 0)
+    rows = ops.take(table, checked(call, index, table.shape[0]), 0)
     if padding < 0 or not call.importer.is_differentiated:
         return rows
     is_padding = ops.reshape(index == padding, [*index.shape, 1])
@@ -33,7 +33,7 @@ def _embedding(call: Call, table: Value, index: Value, padding: int, *_: Any) ->
 
 @rule("index_select")
 def _index_select(call: Call, x: Value, axis: int, index: Value) -> Value:
-    return ops.take(lifted(x), _checked(call, index, lifted(x).shape[axis]), axis)
+    return ops.take(lifted(x), checked(call, index, lifted(x).shape[axis]), axis)
 
 
 def _cropped(x: Value, shape: Sequence[int], but: int | None = None) -> Value:
@@ -46,7 +46,7 @@ def _cropped(x: Value, shape: Sequence[int], but: int | None = None) -> Value:
 def _gather(call: Call, x: Value, axis: int, index: Value, _: bool) -> Value:
     x, index = lifted(x), lifted(index)
     axis %= len(x.shape)
-    return ops.gather(_cropped(x, index.shape, axis), _checked(call, index, x.shape[axis]), axis)
+    return ops.gather(_cropped(x, index.shape, axis), checked(call, index, x.shape[axis]), axis)
 
 
 def _combined(
@@ -108,7 +108,7 @@ def _scatter(
     )
     # Where the indices are narrower than the data, those that pad them are skipped.
     room = [0 if i == axis else n - index.shape[i] for i, n in enumerate(x.shape)]
-    index = ops.pad(_checked(call, index, x.shape[axis]), [0] * len(room), room, -1)
+    index = ops.pad(checked(call, index, x.shape[axis]), [0] * len(room), room, -1)
     return _combined(call, x, index, ops.pad(updates, [0] * len(room), room), axis, how, with_self)
 
 
@@ -121,7 +121,7 @@ rule("scatter_add")(
 def _index_reduce(call: Call, x: Value, axis: int, index: Value, source: Value, *how: Any) -> Value:
     x, source = move_axis(lifted(x), axis, -1), move_axis(lifted(source), axis, -1)
     return move_axis(
-        _combined(call, x, _checked(call, index, x.shape[-1]), source, -1, *how), -1, axis
+        _combined(call, x, checked(call, index, x.shape[-1]), source, -1, *how), -1, axis
     )
 
 
@@ -146,7 +146,7 @@ class _Indexing:
         for axis, index in used.items():
             size, index = x.shape[axis], ops.convert(index, "i64")
             own = (
-                _checked(call, index, size, wraps=True)
+                checked(call, index, size, wraps=True)
                 if checks
                 else ops.select(index < 0, index + size, index)
             )
@@ -243,12 +243,12 @@ rule("bucketize")(
 
 @rule("take")
 def _take(call: Call, x: Value, index: Value) -> Value:
-    return ops.take(flat(x), _checked(call, index, math.prod(x.shape), wraps=True), 0)
+    return ops.take(flat(x), checked(call, index, math.prod(x.shape), wraps=True), 0)
 
 
 @rule("put")
 def _put(call: Call, x: Value, index: Value, source: Value, adds: bool) -> Value:
-    index = _checked(call, flat(index), math.prod(x.shape), wraps=True)
+    index = checked(call, flat(index), math.prod(x.shape), wraps=True)
     return _combined(call, flat(x), index, flat(source), 0, "sum" if adds else "replace")
 
 

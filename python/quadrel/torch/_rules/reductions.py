@@ -197,3 +197,23 @@ def _fixed_batch_norm(
     shift = _affine(-ops.convert(mean, dtype), scale, bias, [-1])
     y = _affine(x, scale, shift, [-1] + [1] * (len(x.shape) - 2))
     return [y, mean, inverse, None][: len(call.result)]
+
+
+@rule("_native_batch_norm_legit_functional")
+def _batch_norm(call: Call, x: Value, weight: Any, bias: Any, *rest: Any) -> list[Value | None]:
+    *running, is_training, momentum, epsilon = rest
+    if not is_training:
+        fixed = _fixed_batch_norm(call, x, weight, bias, running[0], running[1], momentum, epsilon)
+        return [*fixed[:3], *running]
+    x, axes = widen(x), [0, *range(2, len(x.shape))]
+    mean = ops.mean(x, axes, keep_axes=True)
+    variance = ops.reduce("variance", x, axes, keep_axes=True)
+    inverse = ops.rsqrt(variance + epsilon)
+    y = _affine(x - mean, _affine(inverse, weight, None, mean.shape), bias, mean.shape)
+    count = math.prod(x.shape[axis] for axis in axes)
+    sampled = mean, variance * (count / (count - 1) if count > 1 else math.nan)
+    following = [
+        ops.convert(old, x.dtype) * (1 - momentum) + ops.reshape(now, [-1]) * momentum
+        for old, now in zip(running, sampled, strict=True)
+    ]
+    return [y, mean, inverse, *following]

@@ -1,0 +1,66 @@
+#include "compiler/cuda/training/Bodies.hpp"
+
+#include <algorithm>
+
+namespace quadrel::compiler::gpu {
+
+std::int32_t BodyWriter::add(const Instruction &instruction) {
+  std::vector<Instruction> &all = kernel_.body.instructions;
+  const size_t index = std::ranges::find(all, instruction) - all.begin();
+  if (index == all.size())
+    all.push_back(instruction);
+  return index;
+}
+
+std::int32_t BodyWriter::read(const Operand &operand, DType type) {
+  const View view = *operand.view.reshaped(kernel_.shape);
+  const auto isSame = [&](const Operand &extra) {
+    return extra.tensor == operand.tensor && extra.view == view;
+  };
+  const std::int32_t index = std::ranges::find_if(kernel_.extras, isSame) - kernel_.extras.begin();
+  if (index == std::ssize(kernel_.extras))
+    kernel_.extras.push_back({operand.tensor, view});
+  return add({.kind = Instruction::Kind::Extra, .type = type, .operands = {index}});
+}
+
+std::vector<std::int32_t> BodyWriter::copy(const Kernel &from,
+                                           const std::vector<std::int32_t> &values,
+                                           const Substitute &substitute) {
+  std::vector<std::optional<std::int32_t>> copies(from.body.instructions.size());
+  const std::function<std::int32_t(std::int32_t)> copyOf = [&](std::int32_t value) {
+    std::optional<std::int32_t> &made = copies[value];
+    if (!made && substitute)
+      made = substitute(value);
+    if (made)
+      return *made;
+    Instruction instruction = from.body.instructions[value];
+    if (instruction.kind == Instruction::Kind::Apply)
+      std::ranges::transform(instruction.operands, instruction.operands.begin(), copyOf);
+    const Operand *extra = extraAt(from, value);
+    made = extra != nullptr ? read(*extra, instruction.type) : add(instruction);
+    return *made;
+  };
+  std::vector<std::int32_t> results;
+  std::ranges::transform(values, std::back_inserter(results), copyOf);
+  return results;
+}
+
+Kernel anchorOnly(Kernel kernel) {
+  kernel.body = {};
+  kernel.extras.clear();
+  kernel.results.clear();
+  return kernel;
+}
+
+const Operand *extraAt(const Kernel &kernel, std::int32_t value) {
+  const Instruction &instruction = kernel.body.instructions[value];
+  return instruction.kind == Instruction::Kind::Extra ? &kernel.extras[instruction.operands[0]]
+                                                      : nullptr;
+}
+
+bool canTakeShape(const Kernel &kernel, const Shape &shape) {
+  return std::ranges::all_of(
+      kernel.extras, [&](const Operand &extra) { return extra.view.reshaped(shape).has_value(); });
+}
+
+} // namespace quadrel::compiler::gpu

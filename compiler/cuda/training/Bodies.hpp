@@ -1,0 +1,37 @@
+// Moves pointwise work from one kernel's body into another's.
+#pragma once
+
+#include "compiler/kernel/Kernel.hpp"
+
+#include <functional>
+
+namespace quadrel::compiler::gpu {
+
+/// Adds to a kernel's body and extras, each instruction and operand once. A value is the number of
+/// its instruction.
+class BodyWriter {
+public:
+  explicit BodyWriter(Kernel &kernel) : kernel_(kernel) {}
+
+  std::int32_t add(const Instruction &instruction);
+  /// The operand must be able to take the kernel's shape.
+  std::int32_t read(const Operand &operand, DType type);
+
+  /// Given a value of the other kernel, the value that stands for it here, if there is one.
+  using Substitute = std::function<std::optional<std::int32_t>(std::int32_t)>;
+  /// Copies what is needed for some values of a kernel that has as many elements.
+  std::vector<std::int32_t> copy(const Kernel &from, const std::vector<std::int32_t> &values,
+                                 const Substitute &substitute = {});
+
+private:
+  Kernel &kernel_;
+};
+
+/// The kernel with no body, no extras and no results.
+Kernel anchorOnly(Kernel kernel);
+/// Null unless that value of the kernel is an extra.
+const Operand *extraAt(const Kernel &kernel, std::int32_t value);
+/// Whether all the kernel's extras can be read in this shape.
+bool canTakeShape(const Kernel &kernel, const Shape &shape);
+
+} // namespace quadrel::compiler::gpu
