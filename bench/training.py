@@ -184,7 +184,8 @@ def main() -> None:
                     found[name, batch, is_peer] = result.result().ms
     if len(found) == 2 * len(rows):
         for size, some in (("small", rows[::2]), ("large", rows[1::2])):
-            mean = statistics.geometric_mean(found[*row, True] / found[*row, False] for row in some)
+            ratios = [found[name, batch, True] / found[name, batch, False] for name, batch in some]
+            mean = statistics.geometric_mean(ratios)
             print(f"The geometric mean of the speed-ups on the {size} batches is {mean:.2f}")
 
 
