@@ -271,6 +271,9 @@ private:
     if (convolve.groups > 1 && shape.back() == 1)
       return arrangeDepthwise(kernel, convolve.groups, length);
 
+    // A Contract may read weights that change where they lie, even transposed.
+    if (setting_.isTraining && convolve.groups == 1 && contractIfPointwise(kernel, convolve))
+      return;
     if (isWorthCopying(kernel, length)) {
       if (hasFewChannels(kernel, convolve)) {
         if (std::ranges::all_of(convolve.window, isOfWholeStrides))
@@ -357,18 +360,19 @@ private:
     }
   }
 
-  static void contractIfPointwise(Kernel &kernel, const ir::Convolve &convolve) {
+  static bool contractIfPointwise(Kernel &kernel, const ir::Convolve &convolve) {
     const int64_t k = kernel.inputs[1].view.shape().back();
     const int64_t n = kernel.shape.back();
     const int64_t m = elementCount(kernel.shape) / n;
     if (!std::ranges::all_of(convolve.window,
                              [](const ir::Window &along) { return along == ir::Window(); }) ||
         !asRows(kernel.inputs[0].view).stride(0))
-      return;
+      return false;
     kernel.anchor = ir::Contract();
     kernel.inputs = {reshaped(kernel.inputs[0], {1, m, k}),
                      transposed(reshaped(kernel.inputs[1], {1, n, k}), {0, 2, 1})};
     reshapeResult(kernel, {1, m, n});
+    return true;
   }
 
   static bool isOfWholeStrides(const ir::Window &along) {

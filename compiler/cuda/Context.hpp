@@ -40,6 +40,9 @@ public:
   int64_t breadth;
   /// Whether the program is a step of training.
   bool isTraining = false;
+  /// The half in which a step of mixed precision stores its activations. A value is rounded to it
+  /// only as it is stored.
+  std::optional<DType> storageHalf;
   /// Whether the kernel at hand may multiply f32 as TF32.
   bool tf32 = false;
   /// The body of a branch or a loop cannot hold all that a library may put in a graph.

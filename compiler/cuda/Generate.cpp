@@ -270,6 +270,8 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
   arrangeOperands(kernels, gpu, isTraining);
   Context context(kernels, gpu, breadth);
   context.program.isReproducible = context.isTraining = isTraining;
+  if (isTraining && (options.precision == Precision::F16 || options.precision == Precision::BF16))
+    context.storageHalf = options.precision == Precision::F16 ? DType::F16 : DType::BF16;
   context.inlined = inlineProducers(kernels);
   if (isTraining)
     overwriteTemporaries(kernels, context.inlined);

@@ -44,13 +44,15 @@ bool hasQuickForm(ir::Pointwise op, bool isTraining) {
          (isTraining && (op == Exp || op == Tanh || op == Erf || op == Div));
 }
 
-std::string application(const ScalarBody &body, const Instruction &instruction, bool isTraining) {
+std::string application(const ScalarBody &body, const Instruction &instruction, const Context &context) {
   std::string arguments;
   for (const std::int32_t operand : instruction.operands)
     arguments += fmt::format("{}v{}", arguments.empty() ? "" : ", ", operand);
   const std::string_view type = typeName(instruction.type);
   switch (instruction.op) {
   case ir::Pointwise::Convert:
+    if (instruction.type == context.storageHalf && body.instructions[instruction.operands[0]].type == DType::F32)
+      return arguments;
     return fmt::format("do_convert<{}>({})", type, arguments);
   case ir::Pointwise::Bitcast: {
     // A trip through f32 would lose the bits of a 16-bit NaN.
@@ -62,13 +64,13 @@ std::string application(const ScalarBody &body, const Instruction &instruction, 
   }
   default:
     return fmt::format("{}_{}({})",
-                       isHalf(instruction.type) && hasQuickForm(instruction.op, isTraining) ? "half"
+                       isHalf(instruction.type) && hasQuickForm(instruction.op, context.isTraining) ? "half"
                                                                                             : "do",
                        toString(instruction.op), arguments);
   }
 }
 
-std::string expression(const ScalarBody &body, const Instruction &instruction, bool isTraining) {
+std::string expression(const ScalarBody &body, const Instruction &instruction, const Context &context) {
   switch (instruction.kind) {
   case Instruction::Kind::Anchor:
     return anchorIndexOf(instruction) == 0
@@ -79,22 +81,22 @@ std::string expression(const ScalarBody &body, const Instruction &instruction, b
   case Instruction::Kind::Literal:
     return literal(instruction.literal);
   default:
-    return application(body, instruction, isTraining);
+    return application(body, instruction, context);
   }
 }
 
 /// Statements that define v0, v1 and so on for element i.
-std::string statementsOf(const ScalarBody &body, bool isTraining) {
+std::string statementsOf(const ScalarBody &body, const Context &context) {
   std::string steps;
   for (size_t i = 0; i < body.instructions.size(); ++i)
     steps += fmt::format("    const {} v{} = {};\n", wideName(body.instructions[i].type), i,
-                         expression(body, body.instructions[i], isTraining));
+                         expression(body, body.instructions[i], context));
   return steps;
 }
 
-std::string finishFunction(const ScalarBody &body, int64_t anchors, bool isTraining) {
+std::string finishFunction(const ScalarBody &body, int64_t anchors, const Context &context) {
   std::string arrays;
-  std::string steps = statementsOf(body, isTraining);
+  std::string steps = statementsOf(body, context);
   std::string stores;
   for (size_t i = 0; i < body.results.size(); ++i) {
     arrays +=
@@ -175,7 +177,7 @@ void Writer::declareSource(std::string_view name, const Kernel &kernel) {
       "  struct {{{3} }} extras;\n{4}  Pack<{2}, N> pack;\n"
       "  UNROLL for (int i = 0; i < N; ++i) {{\n{5}    pack.at[i] = narrow<{2}>(v{6});\n  }}\n"
       "  return pack;\n}}\n",
-      name, members, type, packs, reads, statementsOf(kernel.body, context_.isTraining),
+      name, members, type, packs, reads, statementsOf(kernel.body, context_),
       kernel.body.results[0]);
 }
 
@@ -237,7 +239,7 @@ void Writer::terms(const Kernel &kernel) {
       "  Operands extras;\n{}  return extras;\n}}\n"
       "DEVICE void termsOf(const Operands &extras, Value (*terms)[PACK]) {{\n"
       "  UNROLL for (int i = 0; i < PACK; ++i) {{\n{}{}  }}\n}}\n",
-      packs, reads, statementsOf(kernel.body, context_.isTraining), stores));
+      packs, reads, statementsOf(kernel.body, context_), stores));
 }
 
 void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
@@ -263,7 +265,7 @@ void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
   code(fmt::format("struct Extras {{\n{}}};\n"
                    "DEVICE Extras fetch(const Args &a, Index row, Index column) {{\n"
                    "  Extras extras;\n{}  return extras;\n}}\n{}",
-                   packs, reads, finishFunction(kernel.body, anchors, context_.isTraining)));
+                   packs, reads, finishFunction(kernel.body, anchors, context_)));
 }
 
 void Writer::code(std::string_view text) { functions_ += fmt::format("\n{}", text); }

@@ -52,7 +52,7 @@ public:
 
   /// The session gives parameters their roles, as it does for any model's state.
   Segment import(const Bindings &bindings) const override {
-    Segment segment{.module = {named_.module.function},
+    Segment segment{.module = {.function = named_.module.function, .training = named_.module.training},
                     .faults = named_.faults,
                     .key = {.buffered = bindings.buffered}};
     for (size_t i = 0; i < inputs_.size(); ++i) {

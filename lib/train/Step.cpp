@@ -27,6 +27,7 @@ public:
       : forward_(forward), options_(options), scalesLoss_(scalesLoss) {}
 
   frontend::NamedModule build(const std::vector<TensorType> &inputs, int64_t microBatches) {
+    module_.training.emplace();
     declare(inputs);
     Forward::Results results = sumOverMicroBatches(forward_, arguments_, microBatches, options_);
     enter("loss");

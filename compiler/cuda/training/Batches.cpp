@@ -38,7 +38,7 @@ std::optional<Form> formOf(const Context &context, const Step &step) {
   Form form{kernel.body, {}, widthFor(context, kernel, kernel.shape[0])};
   bool readsParameter = false;
   for (const Operand &extra : kernel.extras) {
-    const bool isScalar = extra.view.stride(0) == 0;
+    const bool isScalar = extra.view.stride(0) == 0 && kernel.shape[0] > 1;
     if (context.inlined.contains(extra.tensor) || extra.view.offset != 0 ||
         !(isScalar || extra.view.isContiguous()))
       return std::nullopt;

@@ -25,6 +25,7 @@ public:
       for (const TensorId result : resultsOf(steps_[step]))
         makers_[result] = step;
     }
+    orderUpdates();
   }
 
   void run() {
@@ -41,6 +42,29 @@ public:
   }
 
 private:
+  /// An update waits for the earlier steps that read the old value, and for those that may take in
+  /// a pointwise one among them.
+  void orderUpdates() {
+    std::unordered_map<TensorId, std::vector<size_t>> readers;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      for (const TensorId result : resultsOf(steps_[step]))
+        for (const size_t reader : readers[program_.tensors[result].reuses.value_or(-1)])
+          if (reader < step) {
+            followers_[reader].push_back(step);
+            ++awaited_[step];
+          }
+      const auto *kernel = std::get_if<Kernel>(&steps_[step]);
+      forEachOperand(steps_[step], [&](const Operand &read) {
+        if (!bound_.contains(read.tensor) || program_.tensors[read.tensor].type.size() == 1)
+          return;
+        std::vector<size_t> &all = readers[read.tensor];
+        all.push_back(step);
+        if (kernel != nullptr && std::holds_alternative<Elementwise>(kernel->anchor) && !isConversion(*kernel))
+          all.insert(all.end(), followers_[step].begin(), followers_[step].end());
+      });
+    }
+  }
+
   void offer(size_t step) {
     if (awaited_[step] == 0 && isUrgent(steps_[step]))
       ready_.push(step);

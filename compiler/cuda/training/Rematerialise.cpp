@@ -15,6 +15,8 @@ namespace {
 constexpr size_t longestRecipe = 32;
 constexpr size_t longestBody = 96;
 constexpr size_t mostExtras = 16;
+/// A tensor that lives this many steps longer adds little to the peak.
+constexpr size_t nearby = 12;
 
 class Rematerialiser {
 public:
@@ -56,8 +58,34 @@ private:
   DType typeOf(TensorId tensor) const { return program_.tensors[tensor].type.dtype; }
   int64_t bytesOf(TensorId tensor) const { return program_.tensors[tensor].type.byteSize(); }
 
+  /// Where the anchor's value branches into several results, as into the terms of a GELU that is
+  /// spelled out, storing it there may let those go.
+  void storeCommonOrigin(Kernel &kernel) {
+    const std::vector<Instruction> &body = kernel.body.instructions;
+    std::int32_t origin = std::ranges::find(body, Instruction::Kind::Anchor, &Instruction::kind) - body.begin();
+    const auto readsOrigin = [&](const Instruction &each) {
+      return each.kind == Instruction::Kind::Apply && std::ranges::count(each.operands, origin) > 0;
+    };
+    const auto isStored = [&] { return std::ranges::count(kernel.body.results, origin) > 0; };
+    while (!isStored() && std::ranges::count_if(body, readsOrigin) == 1)
+      origin = std::ranges::find_if(body, readsOrigin) - body.begin();
+    if (kernel.results.size() < 2 || origin == std::ssize(body) || isStored())
+      return;
+    Kernel trial = kernel;
+    trial.results.push_back(addTensor(program_, {{body[origin].type, kernel.shape}, program_.tensors[kernel.results[0]].name}));
+    trial.body.results.push_back(origin);
+    int64_t saved = -bytesOf(trial.results.back());
+    for (const TensorId result : kernel.results)
+      saved += !kept_.contains(result) && isPossible(recipeOf(trial, result)) ? bytesOf(result) : 0;
+    if (saved <= 0)
+      return;
+    made_.insert(trial.results.back());
+    kernel = std::move(trial);
+  }
+
   /// Earlier values go first, so that a recipe never reads a result that is dropped later.
   void dropResults(Kernel &kernel) {
+    storeCommonOrigin(kernel);
     std::multimap<std::int32_t, TensorId> byValue;
     for (size_t i = 0; i < kernel.results.size(); ++i)
       byValue.emplace(kernel.body.results[i], kernel.results[i]);
@@ -136,7 +164,7 @@ private:
       const int64_t reads =
           std::ranges::count_if(readers, [&](size_t step) { return !others.contains(step); });
       traffic += bytesOf(leaf.tensor) * (reads - (isSoleResult ? 1 : 0));
-      if (made_.contains(leaf.tensor) && (others.empty() || *others.rbegin() < *readers.rbegin()))
+      if (made_.contains(leaf.tensor) && (others.empty() || *others.rbegin() + nearby < *readers.rbegin()))
         memory += bytesOf(leaf.tensor);
     }
     return traffic <= 0 && memory <= 0;

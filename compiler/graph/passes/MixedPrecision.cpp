@@ -57,7 +57,7 @@ private:
     if (isF32(result) && (isHeavy(op) || isGradient(op) || isa<NormOp>(op)))
       return lower(op);
     if (updates_.contains(result) && !isView(op))
-      return Class::Other;
+      return accumulates(op) || reads(op, Class::Statistic) ? Class::Statistic : Class::Other;
     if (accumulates(op) || (isa<MapOp>(op) && llvm::any_of(op->getOperands(), [&](Value x) {
                               return classes_.lookup(x) == Class::Statistic &&
                                      !x.getDefiningOp<BroadcastOp>();

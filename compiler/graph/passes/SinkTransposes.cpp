@@ -138,7 +138,7 @@ public:
     for (const Value operand : op->getOperands())
       depth = std::max(depth, depthOf(operand));
     Value replacement = isView(op) ? builder.foldView(op) : Value();
-    if (!replacement && !updates_.contains(op->getResult(0)))
+    if (!replacement && !(isa<MapOp>(op) && updates_.contains(op->getResult(0))))
       replacement = sink(builder, constants, op);
     // A constant stays at depth 0.
     depths_.try_emplace(replacement ? replacement : op->getResult(0),
