@@ -62,7 +62,7 @@ cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, con
                              .mostUnrolledOps = 1 << 16};
   cuda::Program program = generatePlaced(
       gpu::place(lowerToKernels(module, options, traits), placement, gpu.memoryBytes), gpu, options,
-      gpu::knob("Q_BREADTH", breadth), placement, module.training.has_value());
+      breadth, placement, module.training.has_value());
   if (options.emits(Phase::Cuda))
     options.emit(toString(program));
   return program;

@@ -3,15 +3,10 @@
 #include "compiler/cuda/Inline.hpp"
 #include "lib/cuda/Program.hpp"
 
-#include <cstdlib>
 #include <map>
 
 namespace quadrel::compiler::gpu {
 
-inline int64_t knob(const char *name, int64_t otherwise) {
-  const char *v = std::getenv(name);
-  return v != nullptr ? std::atoll(v) : otherwise;
-}
 using Candidates = std::vector<cuda::Candidate>;
 
 /// The program being built. Tensor i of the kernel program is its buffer i, and tensors that

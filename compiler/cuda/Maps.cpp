@@ -37,7 +37,7 @@ public:
     // A thread's packs then share the statistics of their channels.
     if (isLarge && context.isTraining && std::holds_alternative<Elementwise>(kernel.anchor) &&
         kernel.results.size() == 1)
-      items = std::max<int64_t>(items, knob("Q_ITEMS", 2));
+      items = std::max<int64_t>(items, 2);
     integer("ITEMS", items);
     const int64_t packBytes = width * sizeOf(context.program.buffers[kernel.results[0]].type);
     const int64_t sideBySide = std::clamp<int64_t>(32 / packBytes, 2, 16);

@@ -198,7 +198,7 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
     if (context.allowsLibraries &&
         (hopper.empty() ||
          (work >= largeProduct &&
-          (!context.isTraining || knob("Q_LIB", 1) > (product.convolve != nullptr ? 1 : 0)))))
+          (!context.isTraining || product.convolve == nullptr))))
       append(candidates,
              libraryCandidates(context, product, hopper.empty() || !context.isTraining));
   } else if (!candidates.empty()) {

@@ -1,6 +1,5 @@
 #include "compiler/cuda/Schedule.hpp"
 
-#include "compiler/cuda/Context.hpp"
 #include "compiler/kernel/Packing.hpp"
 #include "lib/support/Overloaded.hpp"
 
@@ -228,9 +227,9 @@ void planArena(cuda::Program &program) {
   // Steps that share memory cannot overlap, which matters for small ones: they do not fill the GPU.
   // So a small buffer is left alone for a few steps after its last use. And while that takes little
   // more memory, its reuse makes no step wait for one whose data comes later than its own.
-  const int64_t smallBytes = knob("Q_SMALL", 2) << 20;
-  const int64_t graceSteps = knob("Q_GRACE", 4);
-  const int64_t spareBytes = knob("Q_SPARE", 32) << 20;
+  constexpr int64_t smallBytes = int64_t{2} << 20;
+  constexpr int64_t graceSteps = 4;
+  constexpr int64_t spareBytes = int64_t{32} << 20;
   constexpr size_t mostCompared = 8192;
   const LivenessAnalysis liveness = livenessOf(program);
   std::vector<cuda::BufferId> buffers;

@@ -61,7 +61,7 @@ cuda::KernelLaunch launchOf(Context &context, const Kernel &terms, const Kernel 
 
 std::vector<cuda::Launch> sumKernels(Context &context, const Kernel &kernel) {
   // A block that has one sector of this many rows ends as soon as two launches would.
-  const int64_t shortColumn = knob("Q_SHORT", 2048);
+  constexpr int64_t shortColumn = 2048;
   constexpr int64_t threads = 256;
   const Kernel terms = termsOf(context, kernel);
   const int64_t outers = terms.shape[0];
@@ -85,7 +85,7 @@ std::vector<cuda::Launch> sumKernels(Context &context, const Kernel &kernel) {
 
   const int64_t across = std::min<int64_t>(packs, 64 / pack > 32 ? 32 : 64 / pack);
   const int64_t step = 4 * threads / across;
-  const int64_t wanted = std::max<int64_t>(1, knob("Q_SUMBLOCKS", 2) * multiprocessors /
+  const int64_t wanted = std::max<int64_t>(1, 2 * multiprocessors /
                                                   (outers * ceilDiv(columns, across * pack)));
   const int64_t chunk = roundUp(ceilDiv(length, wanted), step);
   const int64_t parts = ceilDiv(length, chunk);

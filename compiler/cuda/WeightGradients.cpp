@@ -94,7 +94,7 @@ Candidates weightGradientCandidates(Context &context, const Product &product) {
     candidates = hopperCandidates(context, fused, context.breadth);
     // A light body is best fused. A heavy one may be better off in a kernel of its own.
     if (product.epilogueCost < 2) {
-      if (context.allowsLibraries && product.gradient == nullptr && knob("Q_LIB", 1) > 0)
+      if (context.allowsLibraries && product.gradient == nullptr)
         std::ranges::move(libraryCandidates(context, product, false),
                           std::back_inserter(candidates));
       candidates.push_back(simtCandidate(context, fused));
@@ -108,13 +108,6 @@ Candidates weightGradientCandidates(Context &context, const Product &product) {
   Candidates firsts = onHopper
                           ? hopperCandidates(context, parted, context.breadth / (mayFuse ? 2 : 1))
                           : Candidates();
-  if (onHopper && context.allowsLibraries && knob("Q_LIB", 1) > 1)
-    std::ranges::move(libraryCandidates(context, product), std::back_inserter(candidates));
-  if (onHopper && knob("Q_LIB", 1) > 1 && !mayFuse && !candidates.empty()) {
-    firsts[0].launches.emplace_back(finishKernel(context, product, parted));
-    candidates.insert(candidates.begin(), firsts[0]);
-    firsts.erase(firsts.begin());
-  }
   firsts.push_back(simtCandidate(context, parted));
   const cuda::KernelLaunch finish = finishKernel(context, product, parted);
   for (cuda::Candidate &candidate : firsts) {

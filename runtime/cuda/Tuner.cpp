@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <future>
-#include <sys/file.h>
 
 namespace quadrel::runtime {
 namespace {
@@ -263,11 +262,6 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
   // Two threads that measured at once would both be misled.
   static std::mutex measuring;
   const std::scoped_lock lock(measuring);
-  const std::unique_ptr<FILE, int (*)(FILE *)> knobLock(
-      std::getenv("Q_LOCK") ? std::fopen(std::getenv("Q_LOCK"), "a") : nullptr, std::fclose);
-  if (knobLock)
-    flock(fileno(knobLock.get()), LOCK_EX);
-  const auto knobStart = std::chrono::steady_clock::now();
   for (Contest &contest : tuner.contests)
     tuner.screen(contest);
   tuner.chooseOrder();
@@ -281,7 +275,7 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
     using Seconds = std::chrono::duration<double>;
     fmt::print(stderr, "{} problems: {:.1f} s to compile and {:.1f} s to measure\n",
                tuner.contests.size(), Seconds(enrolled - start).count(),
-               Seconds(std::chrono::steady_clock::now() - knobStart).count());
+               Seconds(std::chrono::steady_clock::now() - enrolled).count());
   }
 }
 
