@@ -197,8 +197,7 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
     append(candidates, hasThinTaps ? hopper : mma);
     if (context.allowsLibraries &&
         (hopper.empty() ||
-         (work >= largeProduct &&
-          (!context.isTraining || product.convolve == nullptr))))
+         (work >= largeProduct && (!context.isTraining || product.convolve == nullptr))))
       append(candidates,
              libraryCandidates(context, product, hopper.empty() || !context.isTraining));
   } else if (!candidates.empty()) {

@@ -85,8 +85,8 @@ std::vector<cuda::Launch> sumKernels(Context &context, const Kernel &kernel) {
 
   const int64_t across = std::min<int64_t>(packs, 64 / pack > 32 ? 32 : 64 / pack);
   const int64_t step = 4 * threads / across;
-  const int64_t wanted = std::max<int64_t>(1, 2 * multiprocessors /
-                                                  (outers * ceilDiv(columns, across * pack)));
+  const int64_t wanted =
+      std::max<int64_t>(1, 2 * multiprocessors / (outers * ceilDiv(columns, across * pack)));
   const int64_t chunk = roundUp(ceilDiv(length, wanted), step);
   const int64_t parts = ceilDiv(length, chunk);
   if (parts == 1)

@@ -44,14 +44,16 @@ bool hasQuickForm(ir::Pointwise op, bool isTraining) {
          (isTraining && (op == Exp || op == Tanh || op == Erf || op == Div));
 }
 
-std::string application(const ScalarBody &body, const Instruction &instruction, const Context &context) {
+std::string application(const ScalarBody &body, const Instruction &instruction,
+                        const Context &context) {
   std::string arguments;
   for (const std::int32_t operand : instruction.operands)
     arguments += fmt::format("{}v{}", arguments.empty() ? "" : ", ", operand);
   const std::string_view type = typeName(instruction.type);
   switch (instruction.op) {
   case ir::Pointwise::Convert:
-    if (instruction.type == context.storageHalf && body.instructions[instruction.operands[0]].type == DType::F32)
+    if (instruction.type == context.storageHalf &&
+        body.instructions[instruction.operands[0]].type == DType::F32)
       return arguments;
     return fmt::format("do_convert<{}>({})", type, arguments);
   case ir::Pointwise::Bitcast: {
@@ -64,13 +66,15 @@ std::string application(const ScalarBody &body, const Instruction &instruction, 
   }
   default:
     return fmt::format("{}_{}({})",
-                       isHalf(instruction.type) && hasQuickForm(instruction.op, context.isTraining) ? "half"
-                                                                                            : "do",
+                       isHalf(instruction.type) && hasQuickForm(instruction.op, context.isTraining)
+                           ? "half"
+                           : "do",
                        toString(instruction.op), arguments);
   }
 }
 
-std::string expression(const ScalarBody &body, const Instruction &instruction, const Context &context) {
+std::string expression(const ScalarBody &body, const Instruction &instruction,
+                       const Context &context) {
   switch (instruction.kind) {
   case Instruction::Kind::Anchor:
     return anchorIndexOf(instruction) == 0

@@ -52,9 +52,10 @@ public:
 
   /// The session gives parameters their roles, as it does for any model's state.
   Segment import(const Bindings &bindings) const override {
-    Segment segment{.module = {.function = named_.module.function, .training = named_.module.training},
-                    .faults = named_.faults,
-                    .key = {.buffered = bindings.buffered}};
+    Segment segment{
+        .module = {.function = named_.module.function, .training = named_.module.training},
+        .faults = named_.faults,
+        .key = {.buffered = bindings.buffered}};
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const TensorType &type = typeOf(static_cast<int64_t>(i));
       const Data &given = bindings.inputs[i];

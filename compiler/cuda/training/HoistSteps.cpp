@@ -59,7 +59,8 @@ private:
           return;
         std::vector<size_t> &all = readers[read.tensor];
         all.push_back(step);
-        if (kernel != nullptr && std::holds_alternative<Elementwise>(kernel->anchor) && !isConversion(*kernel))
+        if (kernel != nullptr && std::holds_alternative<Elementwise>(kernel->anchor) &&
+            !isConversion(*kernel))
           all.insert(all.end(), followers_[step].begin(), followers_[step].end());
       });
     }

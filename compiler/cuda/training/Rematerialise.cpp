@@ -62,7 +62,8 @@ private:
   /// spelled out, storing it there may let those go.
   void storeCommonOrigin(Kernel &kernel) {
     const std::vector<Instruction> &body = kernel.body.instructions;
-    std::int32_t origin = std::ranges::find(body, Instruction::Kind::Anchor, &Instruction::kind) - body.begin();
+    std::int32_t origin =
+        std::ranges::find(body, Instruction::Kind::Anchor, &Instruction::kind) - body.begin();
     const auto readsOrigin = [&](const Instruction &each) {
       return each.kind == Instruction::Kind::Apply && std::ranges::count(each.operands, origin) > 0;
     };
@@ -72,7 +73,8 @@ private:
     if (kernel.results.size() < 2 || origin == std::ssize(body) || isStored())
       return;
     Kernel trial = kernel;
-    trial.results.push_back(addTensor(program_, {{body[origin].type, kernel.shape}, program_.tensors[kernel.results[0]].name}));
+    trial.results.push_back(addTensor(
+        program_, {{body[origin].type, kernel.shape}, program_.tensors[kernel.results[0]].name}));
     trial.body.results.push_back(origin);
     int64_t saved = -bytesOf(trial.results.back());
     for (const TensorId result : kernel.results)
@@ -164,7 +166,8 @@ private:
       const int64_t reads =
           std::ranges::count_if(readers, [&](size_t step) { return !others.contains(step); });
       traffic += bytesOf(leaf.tensor) * (reads - (isSoleResult ? 1 : 0));
-      if (made_.contains(leaf.tensor) && (others.empty() || *others.rbegin() + nearby < *readers.rbegin()))
+      if (made_.contains(leaf.tensor) &&
+          (others.empty() || *others.rbegin() + nearby < *readers.rbegin()))
         memory += bytesOf(leaf.tensor);
     }
     return traffic <= 0 && memory <= 0;

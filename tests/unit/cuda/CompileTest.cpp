@@ -56,6 +56,11 @@ TEST_P(EachArchitecture, CompilesAttentionInParts) {
     EXPECT_TRUE(compileFamilies(compile(name, GetParam())).contains("merge")) << name;
 }
 
+TEST_P(EachArchitecture, CompilesTheGradientOfAttention) {
+  EXPECT_TRUE(
+      compileFamilies(compile("AttentionGradientCausal", GetParam())).contains("keygradient"));
+}
+
 INSTANTIATE_TEST_SUITE_P(Nvrtc, EachArchitecture,
                          testing::Values("sm_75", "sm_80", "sm_86", "sm_90"));
 
@@ -64,6 +69,36 @@ TEST(Nvrtc, CompilesNormsOfImagesThatNeedNoTranspose) {
     EXPECT_EQ(compileFamilies(compile(name, "sm_90")),
               (std::set<std::string>{"channels", "groups", "map"}))
         << name;
+}
+
+TEST(Training, StoresHalvesAndSharesPassesAndLaunches) {
+  ir::Module module = trainingStep().module();
+  module.training.emplace();
+  const cuda::Program program = compile(module, "sm_90", compiler::Precision::BF16);
+  int64_t sums = 0;
+  int64_t batches = 0;
+  forEachTask(program.main, [&](const cuda::Task &task) {
+    const std::string &name =
+        program.sources[std::get<cuda::KernelLaunch>(task.candidates[0].launches[0]).source].name;
+    sums += name.starts_with("sums") ? 1 : 0;
+    batches += name.starts_with("batch") ? 1 : 0;
+    for (const cuda::BufferId result : task.results)
+      if (program.buffers[result].size >= 2 * 16 * 16 * 32)
+        EXPECT_EQ(program.buffers[result].type, DType::BF16) << task.name;
+  });
+  // Each batch norm reads its input once on the way forward, and once on the way back.
+  EXPECT_EQ(sums, 4);
+  EXPECT_GE(batches, 1);
+  EXPECT_TRUE(compileFamilies(program).contains("wgmma"));
+}
+
+TEST(Training, HopperReadsTransposedOperandsWhereTheyLie) {
+  const cuda::Program program = compile("ProductGradientTransposed", "sm_90");
+  forEachTask(program.main, [](const cuda::Task &task) {
+    EXPECT_FALSE(task.name.starts_with("assemble 1x")) << task.name;
+    if (task.name.starts_with("contract"))
+      EXPECT_TRUE(task.candidates[0].name.starts_with("wgmma")) << task.name;
+  });
 }
 
 TEST(Nvrtc, CompilesInlinedLookups) {

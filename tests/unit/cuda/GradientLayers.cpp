@@ -111,6 +111,27 @@ Value embedding(CaseBuilder &b) {
 
 } // namespace
 
+Case trainingStep() {
+  constexpr Window padded{.size = 3, .padLow = 1, .padHigh = 1};
+  CaseBuilder b;
+  Value x = b.input({F32, {2, 16, 16, 8}});
+  std::vector<Value> weights;
+  const auto weight = [&](const Shape &shape) {
+    return weights.emplace_back(b.buffer({F32, shape}));
+  };
+  for (const Window along : {padded, Window()}) {
+    x = convolve(x, weight({32, along.size, along.size, x.shape().back()}), {along, along});
+    const Value factor = weight({32}) / sqrt(reduce(Combine::Variance, x, {0, 1, 2}) + 1e-5);
+    x = (x - reduce(Combine::Mean, x, {0, 1, 2})) * factor;
+    x = unary(Pointwise::Tanh, x + weight({32}));
+  }
+  const Value loss = reduce(Combine::Sum, flatten(x * x), {0});
+  const std::vector<Value> slopes = pullBack({{loss, filled(b.function(), F32, {1}, 1)}}, weights);
+  for (size_t i = 0; i < weights.size(); ++i)
+    b.update(weights[i], weights[i] - (slopes[i] * 0.25));
+  return b.built();
+}
+
 std::vector<Layer> gradientLayers() {
   constexpr Attention causal{.causal = true, .zeroMaskedRows = true};
   constexpr Window padded{.size = 3, .padLow = 1, .padHigh = 1};

@@ -21,6 +21,9 @@ struct Layer {
 
 /// Those of layers() that are backward passes. Each gives all its gradients as one vector.
 std::vector<Layer> gradientLayers();
+/// A step of gradient descent in f32 on two convolutions with batch norms. Its first input is the
+/// images, and each other input is a weight that an output overwrites.
+Case trainingStep();
 const std::vector<Layer> &layers();
 const Layer &layerNamed(std::string_view name);
 std::vector<std::string> layerNames();

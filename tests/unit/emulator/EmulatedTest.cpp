@@ -28,6 +28,28 @@ TEST_P(EmulatedLayer, EveryCandidateIsRight) {
   }
 }
 
+TEST(EmulatedTraining, UpdatesEveryWeightInPlace) {
+  const Case test = trainingStep();
+  ir::Module module = test.module();
+  module.training.emplace();
+  const std::vector<Array> expected = ir::evaluate(*test.function, test.inputs);
+  for (const auto &[precision, bound] :
+       {std::pair(compiler::Precision::Model, 1e-5), {compiler::Precision::F16, 5e-3}}) {
+    const ExecutablePointer device =
+        emulator::load(compiler::compileForCuda(module, emulator::gpu(), {.precision = precision}));
+    device->write(0, test.inputs[0]);
+    std::vector<std::shared_ptr<runtime::Buffer>> buffers;
+    for (size_t i = 1; i < test.inputs.size(); ++i) {
+      buffers.push_back(HostBuffer::allocate({test.inputs[i].type(), test.inputs[i].shape()}));
+      buffers.back()->write(test.inputs[i]);
+      device->bind(i, buffers.back());
+    }
+    device->execute();
+    for (size_t i = 0; i < buffers.size(); ++i)
+      EXPECT_LT(relativeError(buffers[i]->read(), expected[i]), bound) << i;
+  }
+}
+
 std::string nameOf(const testing::TestParamInfo<std::string> &info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
