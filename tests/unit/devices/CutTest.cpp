@@ -4,6 +4,9 @@
 #include "compiler/cuda/shard/Cut.hpp"
 #include "compiler/graph/Frontend.hpp"
 #include "compiler/kernel/Steps.hpp"
+#include "lib/ir/Math.hpp"
+#include "lib/ir/gradients/Gradient.hpp"
+#include "lib/ir/lowerings/Packed.hpp"
 #include "tests/support/RandomGraph.hpp"
 #include "tests/unit/devices/Interpreter.hpp"
 
@@ -78,19 +81,42 @@ int64_t checkAxes(const KernelProgram &program, const Kernel &kernel, Random &ra
   return cuts;
 }
 
+/// What no random graph has: the gradients' composites and a packed product.
+std::shared_ptr<ir::Function> rareOps() {
+  auto function = std::make_shared<ir::Function>();
+  const auto input = [&](const Shape &shape) {
+    return function->addParameter({DType::F32, shape});
+  };
+  const ir::Value x = input({4, 6, 6, 8});
+  const ir::Value dy = input(x.shape());
+  const std::vector<ir::Window> windows(2, {.size = 3, .padLow = 1, .padHigh = 1});
+  const ir::Value w = input({8, 3, 3, 8});
+  const ir::Value y = ir::convolve(
+      ir::pool(ir::Combine::Max, ir::norm(x, -1, {1e-5, true}), windows), w, windows, 1);
+  const ir::Value z = ir::attention(y, y, x, std::nullopt, {.scale = 0.3});
+  for (const ir::Value gradient : ir::pullBack({{z, dy}}, {x, w}))
+    function->addOutput(gradient);
+  const ir::Value codes = function->addParameter({DType::U8, {6, 2, 8}});
+  const ir::Value zeros = function->addParameter({DType::U8, {6, 2}});
+  function->addOutput(ir::packedMatmul(input({4, 32}), {4, codes, input({6, 2}), zeros}));
+  return function;
+}
+
 TEST(Cut, APartAlongAParallelAxisGivesThatPartOfTheResult) {
   const auto always = [](const ir::Op &, const std::vector<TensorType> &) { return true; };
   std::set<size_t> anchorsCut;
   for (uint64_t seed = 0; seed < 120; ++seed) {
     Random random(seed);
-    const KernelProgram program = lowerToKernels({randomGraph(seed, 10).function}, {}, {always});
+    const KernelProgram program =
+        lowerToKernels({seed == 0 ? rareOps() : randomGraph(seed, 10).function}, {}, {always});
     for (const Step &step : program.main.steps)
       if (const auto *kernel = std::get_if<Kernel>(&step);
           kernel != nullptr && !kernel->inputs.empty() && checkAxes(program, *kernel, random) > 0)
         anchorsCut.insert(kernel->anchor.index());
   }
   // Elementwise has no anchor to run, and no module gives a Communicate.
-  EXPECT_EQ(anchorsCut.size(), std::variant_size_v<Anchor> - 2);
+  EXPECT_EQ(anchorsCut.size(), std::variant_size_v<Anchor> - 2)
+      << testing::PrintToString(anchorsCut);
 }
 
 } // namespace
