@@ -47,16 +47,12 @@ void bindTraining(py::module_ &module) {
     const py::gil_scoped_release release;
     return TrainingSession(model, training, options);
   };
-  const auto step = [](const TrainingSession &session, const HeldInputs &inputs, Rate rate) {
-    return interruptibly([&] { return session.step(inputsOf(inputs), rate); });
-  };
   const auto enqueue = [](const TrainingSession &session, const GpuArrays &inputs, GpuStream stream,
                           const HeldInputs &onHost, Rate rate) {
     return interruptibly([&] { return session.enqueue(inputs, stream, inputsOf(onHost), rate); });
   };
   py::class_<TrainingSession>(module, "TrainingSession")
       .def(py::init(open))
-      .def("step", step)
       .def("enqueue", enqueue)
       .def("weights", &TrainingSession::weights, WithoutGil())
       .def("step_count", &TrainingSession::stepCount, WithoutGil())

@@ -137,7 +137,7 @@ std::vector<Data> SessionState::runSegments(Call &call, const Inputs &inputs,
 }
 
 // Segments after the first depend on data, so there is no telling which of them a run will need.
-SessionState::Run SessionState::prepare(const Sizes &sizes, const Inputs &inputs) {
+SessionState::Run SessionState::prepare(const Sizes &sizes, const Inputs &inputs, bool tunes) {
   const Sizes wanted = merged(options_.sizes, sizes);
   const Inputs all = withPlaceholders(model_, wanted, inputs);
   const std::shared_ptr<Variant> variant =
@@ -145,7 +145,7 @@ SessionState::Run SessionState::prepare(const Sizes &sizes, const Inputs &inputs
         return variants_.find(bindings, !plan_.links.empty());
       });
   hasStarted_ = true;
-  Run run{.sizes = withShapesOf(all, wanted), .variant = variant, .tunes = true};
+  Run run{.sizes = withShapesOf(all, wanted), .variant = variant, .tunes = tunes};
   lockCompiled(run);
   return run;
 }

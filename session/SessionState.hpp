@@ -42,9 +42,7 @@ public:
   std::vector<Data> run(session::Call &call, const Inputs &inputs, session::StateStore::Step *step,
                         Run &run, const Observer &observe = {});
   /// Compiles the first segment for those sizes, and gives the run that would use it.
-  Run prepare(const Sizes &sizes, const Inputs &inputs);
-  /// Has the first run compile as quickly as a later one does.
-  void skipTuning() { hasStarted_ = true; }
+  Run prepare(const Sizes &sizes, const Inputs &inputs, bool tunes = true);
 
   /// A store that starts empty, apart from the session's own.
   std::unique_ptr<session::StateStore> newStore() const;

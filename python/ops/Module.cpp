@@ -193,6 +193,12 @@ void bindDevice(py::module_ &module) {
            [](const Executable &self, const std::vector<Buffer> &arguments) {
              return interruptibly([&] { return self.enqueue(arguments); });
            })
+      .def(
+          "enqueue_at",
+          [](const Executable &self, const std::vector<std::uintptr_t> &arguments,
+             const std::vector<std::uintptr_t> &results,
+             std::uintptr_t stream) { self.enqueueAt(arguments, results, stream); },
+          WithoutGil())
       .def("compile_count", &Executable::compileCount)
       .def("report", &Executable::report, WithoutGil());
   py::class_<Device>(module, "_Device")

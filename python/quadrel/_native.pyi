@@ -129,7 +129,6 @@ class TrainingSession:
     def __init__(
         self, model: Trainable, training: TrainingOptions, options: Options, /
     ) -> None: ...
-    def step(self, inputs: dict[str, _Held], rate: float | None, /) -> Loss: ...
     def enqueue(
         self,
         inputs: dict[str, GpuArray],

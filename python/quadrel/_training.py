@@ -140,8 +140,8 @@ class TrainingSession:
     def step(self, inputs: Any, *, lr: float | None = None) -> Loss:
         """Takes one step on a whole batch: a dictionary, or for a module a tuple too.
 
-        `lr` holds for this step. If an input is on the session's GPU, the step is added to the
-        current stream, and does not wait.
+        `lr` holds for this step. A GPU does not wait for the step, which follows the current
+        stream of any inputs that are on it.
         """
         rate = None if lr is None else float(lr)
         with self._lock:
@@ -150,8 +150,6 @@ class TrainingSession:
                 raise InputError("inputs are a dictionary from each input's name to its value")
             on_gpu = {k: v for k, v in named.items() if self._is_on_gpu and _gpu.is_on_gpu(v)}
             on_host = self._host_arrays({k: v for k, v in named.items() if k not in on_gpu})
-            if not on_gpu:
-                return Loss(self._session.step(on_host, rate))
             stream = _gpu.current_stream([*on_gpu.values()])
             arrays = {name: _gpu.to_native(name, one, stream) for name, one in on_gpu.items()}
             return Loss(self._session.enqueue(arrays, stream, on_host, rate))

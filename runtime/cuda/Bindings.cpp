@@ -83,4 +83,10 @@ void ScratchParameters::copyValues() const {
                       site_.program.buffers[standIn.buffer].byteSize());
 }
 
+void ScratchParameters::clear() const {
+  for (const StandIn &standIn : standIns_)
+    site_.stream.fill(standIn.memory.address(), 0,
+                      site_.program.buffers[standIn.buffer].byteSize());
+}
+
 } // namespace quadrel::runtime

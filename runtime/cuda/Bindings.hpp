@@ -5,6 +5,8 @@
 #include "runtime/cuda/QueuedRun.hpp"
 #include "runtime/cuda/Site.hpp"
 
+#include <algorithm>
+
 namespace quadrel::runtime {
 
 /// The buffers that one run uses. The run retains this until it has finished.
@@ -35,6 +37,8 @@ public:
   /// Throws an InputError if a parameter that the program uses has no buffer, or if a mutable one
   /// shares its buffer.
   std::shared_ptr<const BoundBuffers> current();
+  /// Whether no parameter has a buffer, as when each run brings its own.
+  bool isEmpty() const { return std::ranges::count(buffers_, nullptr) == std::ssize(buffers_); }
 
 private:
   const cuda::Program &program_;
@@ -53,8 +57,9 @@ public:
   ScratchParameters &operator=(const ScratchParameters &) = delete;
   ~ScratchParameters();
 
-  /// Fills that memory from the buffers that it stands in for.
+  /// Fills that memory from the buffers that it stands in for, or with zeros.
   void copyValues() const;
+  void clear() const;
 
 private:
   struct StandIn {

@@ -124,15 +124,21 @@ public:
   }
 
   std::vector<cuda::KernelTime> profile() {
+    using Role = ir::ParameterRole;
     ownStream();
-    const std::shared_ptr<const BoundBuffers> buffers = bindings.current();
-    pointAt(*buffers);
-    buffers->orderRun(site.stream);
+    // The memory that a run brought for itself may be gone by now.
+    const bool isBound = !bindings.isEmpty();
+    if (isBound) {
+      const std::shared_ptr<const BoundBuffers> buffers = bindings.current();
+      pointAt(*buffers);
+      buffers->orderRun(site.stream);
+    }
     instance().ports.moveHome();
     const SavedPorts saved(site);
-    const ScratchParameters scratch(site, {ir::ParameterRole::Mutable});
+    const ScratchParameters scratch(site,
+                                    {Role::Mutable, isBound ? Role::Mutable : Role::Resident});
     return timeKernels(site, recipeFor(*problems_, instance().workspace), [&] {
-      scratch.copyValues();
+      isBound ? scratch.copyValues() : scratch.clear();
       saved.restore();
     });
   }

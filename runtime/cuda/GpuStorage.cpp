@@ -206,4 +206,15 @@ void GpuStorage::write(const Array &array) {
   contents_ = {};
 }
 
+void GpuStorage::queueWrite(const Array &array, GpuStream handle) {
+  const ContextScope scope(primaryContext(gpu_));
+  const Stream stream(handle);
+  orderWrite(stream);
+  // The driver stages memory that is not pinned before it returns.
+  const Array pageable = array.clone();
+  check(api::driver().cuMemcpyHtoDAsync_v2(address_, pageable.data(), array.byteSize(),
+                                           stream.handle()),
+        "copy to the GPU");
+}
+
 } // namespace quadrel::detail

@@ -62,6 +62,8 @@ public:
   void wait() const;
   void read(Array &array) const;
   void write(const Array &array);
+  /// Adds the write of a few bytes to a stream, and does not wait for it.
+  void queueWrite(const Array &array, GpuStream stream);
 
 private:
   /// What is known of the present values.

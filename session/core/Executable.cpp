@@ -3,6 +3,7 @@
 #include "session/RandomSeed.hpp"
 #include "session/SessionState.hpp"
 #include "session/core/DeviceState.hpp"
+#include "session/core/GpuLauncher.hpp"
 #include "session/core/OverBuffers.hpp"
 #include "session/core/PreparedWeights.hpp"
 
@@ -138,16 +139,26 @@ struct ExecutableState {
     segment.checkIndices(bindings);
   }
 
-  /// The caller holds the device's lock.
-  Launcher::Buffers launch(const Arguments &arguments) {
+  /// Locks the variant, with its launcher made.
+  std::unique_lock<std::mutex> lockLauncher() {
     session::Variant &variant = *prepared.variant;
-    const std::lock_guard lock(variant.mutex);
+    std::unique_lock lock(variant.mutex);
     if (!launcher) {
       requireStatic(variant);
-      launcher = owner->gpu ? makeGpuLauncher(variant, *owner->gpu)
-                            : makeTileLauncher(variant, *owner->device);
+      if (owner->gpu)
+        launcher = std::make_unique<GpuLauncher>(variant, *owner->gpu);
+      else
+        launcher = makeTileLauncher(variant, *owner->device);
       seed = session::sessionSeed(session.options());
     }
+    lastWasEnqueued = true;
+    return lock;
+  }
+
+  /// The caller holds the device's lock.
+  Launcher::Buffers launch(const Arguments &arguments) {
+    const session::Variant &variant = *prepared.variant;
+    const std::unique_lock lock = lockLauncher();
     checkIndices(arguments);
     const std::vector<Source> &sources = variant.segment.parameters;
     Launcher::Buffers parameters(sources.size());
@@ -160,7 +171,6 @@ struct ExecutableState {
       if (output.input)
         arguments[*output.input]->version = newVersion();
     ++enqueued;
-    lastWasEnqueued = true;
     return launcher->launch(parameters);
   }
 
@@ -279,6 +289,24 @@ std::vector<Buffer> Executable::enqueue(const std::vector<Buffer> &arguments) co
                                                 state_->owner, output.type, std::move(made[i]))));
   }
   return results;
+}
+
+void Executable::enqueueAt(std::span<const std::uintptr_t> arguments,
+                           std::span<const std::uintptr_t> results, std::uintptr_t stream) const {
+  const frontend::Segment &segment = state_->prepared.variant->segment;
+  if (!state_->owner->gpu)
+    fail("addresses need a GPU, and this executable is on the simulator");
+  if (segment.parameters.size() != segment.key.inputs.size() || !segment.indexChecks.empty() ||
+      state_->arranged)
+    fail<Unsupported>("only a function that a Builder made can be run at addresses");
+  if (arguments.size() != segment.parameters.size() || results.size() != segment.outputs.size())
+    fail("expected {} arguments and {} results, found {} and {}", segment.parameters.size(),
+         segment.outputs.size(), arguments.size(), results.size());
+  const std::unique_lock lock = state_->lockLauncher();
+  auto &launcher = static_cast<detail::GpuLauncher &>(*state_->launcher);
+  for (size_t i = 0; i < arguments.size(); ++i)
+    launcher.setAddress(i, arguments[i], stream);
+  launcher.enqueue(stream, results);
 }
 
 const Model &Executable::model() const { return state_->session.model(); }

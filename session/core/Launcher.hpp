@@ -25,6 +25,5 @@ public:
 
 /// Waits for each run.
 std::unique_ptr<Launcher> makeTileLauncher(session::Variant &variant, session::Device &device);
-std::unique_ptr<Launcher> makeGpuLauncher(session::Variant &variant, int gpu);
 
 } // namespace quadrel::core::detail

@@ -1,18 +1,14 @@
 #include "quadrel/TrainingSession.hpp"
 
-#include "lib/frontend/ModelState.hpp"
-#include "lib/support/Elements.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/train/Step.hpp"
 #include "runtime/Transport.hpp"
 #include "runtime/cuda/Resources.hpp"
 #include "session/Options.hpp"
 #include "session/RandomSeed.hpp"
-#include "session/SessionState.hpp"
 #include "session/training/Checkpoint.hpp"
 #include "session/training/Options.hpp"
-#include "session/training/StepModel.hpp"
-#include "session/training/Variables.hpp"
+#include "session/training/StepRunner.hpp"
 
 #include <list>
 
@@ -26,21 +22,12 @@ class TrainingState {
 public:
   using Signature = std::map<std::string, TensorType>;
 
-  /// The step for one set of input shapes.
   struct Step {
     Step(Signature signature, StepModel model, std::shared_ptr<Device> device)
-        : signature(std::move(signature)), model(std::move(model)),
-          session(this->model.model, this->model.options, std::move(device)) {
-      for (const frontend::Port &port : frontEndOf(session.model()).inputs())
-        if (port.isResident)
-          variables.insert(port.name);
-    }
+        : signature(std::move(signature)), runner(std::move(model), std::move(device)) {}
 
     Signature signature;
-    StepModel model;
-    SessionState session;
-    std::set<std::string> variables;
-    GivenBuffers buffers;
+    StepRunner runner;
   };
 
   TrainingState(const Trainable &source, const TrainingOptions &given, SessionOptions settings)
@@ -54,50 +41,35 @@ public:
       weights->clear();
   }
 
-  /// The step for these inputs, with its variables on the device.
-  Step &stepFor(const Inputs &inputs) {
+  Loss step(const Batch &batch) {
+    validateLearningRate(batch.learningRate);
     Signature signature;
-    for (const auto &[name, data] : inputs)
+    for (const auto &[name, data] : batch.inputs)
       signature[name] = {data.tensor().type(), data.tensor().shape()};
-    const auto kept = std::ranges::find(steps_, signature, &Step::signature);
-    if (kept != steps_.end())
+    if (const auto kept = std::ranges::find(steps_, signature, &Step::signature);
+        kept != steps_.end())
       steps_.splice(steps_.begin(), steps_, kept);
     else
-      addStep(std::move(signature), inputs);
-    Step &step = steps_.front();
-    const std::vector<frontend::Port> &ports = frontEndOf(step.session.model()).inputs();
-    for (size_t i = 0; step.buffers.size() < step.variables.size(); ++i)
-      if (ports[i].isResident)
-        step.buffers[i] = variables.buffer(ports[i].name, typeOf(ports[i]), *device_);
-    return step;
-  }
-
-  /// `inputs`, with the learning rate.
-  Inputs withRate(Inputs inputs, const Step &step, std::optional<double> rate) const {
-    validateLearningRate(rate.value_or(0));
-    const Model &model = step.session.model();
-    inputs[train::rateName] =
-        arrayOf({*model.inputs()[model.inputIndex(train::rateName)].dtype, {}},
-                std::vector{rate.value_or(training.optimizer.learningRate)});
-    return inputs;
-  }
-
-  /// If the GPU has no room for the step, the others make way.
-  std::vector<Data> run(Step &step, Call &call, const Inputs &inputs) {
+      addStep(std::move(signature), batch.inputs);
+    StepRunner &runner = steps_.front().runner;
+    // As in a Session, only the first shapes are tuned.
+    const bool tunes = steps_.size() == 1;
     try {
-      return step.session.run(call, inputs, step.buffers);
+      runner.prepare(variables, tunes);
     } catch (const runtime::OutOfGpuMemory &) {
       if (steps_.size() == 1)
         throw;
+      keepSteps(1);
+      runner.prepare(variables, tunes);
     }
-    keepSteps(1);
-    return step.session.run(call, inputs, step.buffers);
+    return runner.run(batch);
   }
 
   void restore(const NamedArrays &values) {
     // A compiled step has its frozen weights in it.
     const auto changesFrozenWeight = [&](const auto &value) {
-      return variables.isWeight(value.first) && !steps_.front().variables.contains(value.first) &&
+      return variables.isWeight(value.first) &&
+             !steps_.front().runner.variables().contains(value.first) &&
              !variables.holds(value.first, value.second);
     };
     if (!steps_.empty() && std::ranges::any_of(values, changesFrozenWeight))
@@ -108,14 +80,14 @@ public:
   int64_t compileCount() const {
     int64_t count = droppedCompiles_;
     for (const Step &step : steps_)
-      count += step.session.compileCount();
+      count += step.runner.compileCount();
     return count;
   }
 
   Report report() const {
     if (steps_.empty())
       fail<Error>("the session has taken no step yet, so it has no report; use check for one");
-    return steps_.front().model.describe(steps_.front().session.lastReport());
+    return steps_.front().runner.report();
   }
 
   std::mutex mutex;
@@ -124,26 +96,18 @@ public:
   Variables variables;
 
 private:
-  static TensorType typeOf(const Port &port) {
-    TensorType type{*port.dtype};
-    for (const Dimension &dimension : *port.shape)
-      type.shape.push_back(*dimension.size);
-    return type;
-  }
-
   void addStep(Signature signature, const Inputs &inputs) {
-    Step &step = steps_.emplace_front(
+    const Step &step = steps_.emplace_front(
         std::move(signature),
         StepModel::of(source_, variables.weights(), training, options, inputs), device_);
-    if (steps_.size() > 1)
-      step.session.skipTuning();
     // What one step trains must not be a constant in another.
-    keepSteps(step.variables == steps_.back().variables ? options.maxVariants : 1);
+    keepSteps(step.runner.variables() == steps_.back().runner.variables() ? options.maxVariants
+                                                                          : 1);
   }
 
   void keepSteps(size_t count) {
     for (; steps_.size() > count; steps_.pop_back())
-      droppedCompiles_ += steps_.back().session.compileCount();
+      droppedCompiles_ += steps_.back().runner.compileCount();
   }
 
   Trainable source_;
@@ -168,24 +132,18 @@ TrainingSession::TrainingSession(const Trainable &model, const TrainingOptions &
     : state_(std::make_shared<detail::TrainingState>(model, training, options)) {}
 
 Loss TrainingSession::step(const Inputs &inputs, std::optional<double> learningRate) const {
-  const std::lock_guard lock(state_->mutex);
-  auto &step = state_->stepFor(inputs);
-  HostCall call;
-  return Loss(state_->run(step, call, state_->withRate(inputs, step, learningRate))[0].tensor());
+  return enqueue({}, 0, inputs, learningRate);
 }
 
 Loss TrainingSession::enqueue(const GpuArrays &inputs, GpuStream stream, const Inputs &hostInputs,
                               std::optional<double> learningRate) const {
-  Inputs all = hostInputs;
+  Batch batch{hostInputs, inputs, stream,
+              learningRate.value_or(state_->training.optimizer.learningRate)};
   for (const auto &[name, array] : inputs)
-    all[name] = frontend::placeholder(array.type(), array.shape());
+    if (!batch.inputs.emplace(name, frontend::placeholder(array.type(), array.shape())).second)
+      fail("input '{}' is given both on the host and on the GPU", name);
   const std::lock_guard lock(state_->mutex);
-  auto &step = state_->stepFor(all);
-  const GpuArrays outputs;
-  StreamCall call(step.session.model(), step.session.options(), step.session.streams(), inputs,
-                  outputs, stream);
-  state_->run(step, call, state_->withRate(all, step, learningRate));
-  return Loss(call.takeResults()[0]);
+  return state_->step(batch);
 }
 
 NamedArrays TrainingSession::weights() const {

@@ -78,6 +78,11 @@ public:
   /// others are new. Inputs at the end of the list that are updated may be left out, and start as
   /// zeros. Throws Unsupported if data decides one of the model's sizes.
   std::vector<Buffer> enqueue(const std::vector<Buffer> &arguments) const;
+  /// The same on a CUDA stream, for a framework that owns the GPU's memory: it gives the address of
+  /// each input and each output, and keeps them valid until the stream has passed the run. That of
+  /// an update is ignored. A fault is an InputError from a later call.
+  void enqueueAt(std::span<const std::uintptr_t> arguments, std::span<const std::uintptr_t> results,
+                 std::uintptr_t stream) const;
 
   const Model &model() const;
   /// How many programs it has compiled, or loaded from the cache.

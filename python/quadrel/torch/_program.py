@@ -1,21 +1,22 @@
-"""Runs one ATen graph, with a session for each set of sizes."""
+"""Runs one ATen graph, compiled for each set of sizes."""
 
+import operator
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from quadrel import _arrays, _native
 from quadrel._errors import Error
 from quadrel._report import Report
-from quadrel._session import InferenceSession
 from quadrel.torch._importer import Importer
 from quadrel.torch._layout import Layout, Sizes
-from quadrel.torch._values import as_stored, host_array, stored_form
+from quadrel.torch._runners import GpuRunner, Port, SimulatorRunner
+from quadrel.torch._values import as_stored
 
 _MOST_VARIANTS = 64
-_latest: list[InferenceSession] = []
+_version_of = operator.attrgetter("_version")
+_latest: list[SimulatorRunner | GpuRunner] = []
 
 
 def report() -> Report:
@@ -25,48 +26,10 @@ def report() -> Report:
     return _latest[0].report()
 
 
-class _Port:
-    """A tensor that a session reads or writes, with its axes in the order in which they lie."""
-
-    def __init__(self, name: str, layout: Layout) -> None:
-        self.name, self.layout = name, layout
-        dtype, self._shape = stored_form(layout)
-        self._code = _arrays.code_of(dtype)
-        dense = torch.empty_permuted(layout.shape, layout.order, device="meta")
-        self._strides = dense.stride()
-        self.is_dense = all(
-            a == b or n == 1
-            for n, a, b in zip(layout.shape, self._strides, layout.strides, strict=True)
-        )
-
-    def allocate(self, device: torch.device) -> torch.Tensor:
-        strides = self.layout.strides if self.is_dense else self._strides
-        return torch.empty_strided(
-            self.layout.shape, strides, dtype=self.layout.dtype, device=device
-        )
-
-    def dense(self, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-        """The tensor itself, if the session can read it where it is."""
-        is_plain = not (tensor.is_conj() or tensor.is_neg())
-        if (
-            self.is_dense
-            and is_plain
-            and tensor.stride() == self.layout.strides
-            and tensor.device == device
-        ):
-            return tensor
-        return self.allocate(device).copy_(tensor.detach())
-
-    def on_gpu(self, dense: torch.Tensor, stream: int) -> _native.GpuArray:
-        return _native.GpuArray.at(
-            self._code, self._shape, dense.get_device(), dense.data_ptr(), stream
-        )
-
-
 class _Variant:
     """The graph at one set of sizes.
 
-    The session gives one tensor for each storage that the results lie in. The results are views of
+    A run gives one tensor for each storage that the results lie in. The results are views of
     those and of the arguments, so they have eager's strides, and alias as they do there.
     """
 
@@ -80,7 +43,8 @@ class _Variant:
         if self._device.type == "cuda" and self._device.index is None:
             self._device = torch.device("cuda", 0)
 
-        self._inputs: list[tuple[int, _Port]] = []
+        self._inputs: list[tuple[int, Port]] = []
+        self._fixed: set[int] = set()
         # While a frozen weight lives, no other tensor can take its address and pass for it.
         self._frozen: list[torch.Tensor] = []
         self._arguments: dict[Hashable, tuple[int, Layout]] = {}
@@ -88,7 +52,7 @@ class _Variant:
         importer.run(program.module, values)
         self._results = importer.result_layouts(program.module)
 
-        self._outputs: dict[Hashable, _Port] = {}
+        self._outputs: dict[Hashable, Port] = {}
         for result in self._results:
             if (
                 isinstance(result, Layout)
@@ -96,13 +60,16 @@ class _Variant:
                 and result.storage not in self._outputs
             ):
                 value, layout = importer.bases[result.storage]
-                port = self._outputs[result.storage] = _Port(f"result{len(self._outputs)}", layout)
+                port = self._outputs[result.storage] = Port(f"result{len(self._outputs)}", layout)
                 importer.builder.output(port.name, as_stored(value, layout))
-        self._is_random = importer.is_random
-        self._session = None
+        self._runner: SimulatorRunner | GpuRunner | None = None
         if self._outputs:
-            self._session = InferenceSession(
-                importer.builder.build(), **{**program.options, "device": name}
+            model, options = importer.builder.build(), {**program.options, "device": name}
+            ports = self._inputs, [*self._outputs.values()], importer.is_random
+            self._runner = (
+                SimulatorRunner(model, options, *ports)
+                if name == "sim"
+                else GpuRunner(model, options, *ports, self._fixed)
             )
 
     def _argument(self, importer: Importer, program: "Program", index: int, given: Any) -> Any:
@@ -116,39 +83,18 @@ class _Variant:
             return importer.constant(node.name, given)
         if not node.users or given.numel() == 0:
             return importer.zeros(layout)
-        self._inputs.append((index, _Port(node.name, layout)))
-        # On a GPU every tensor is read where it lies, so there is nothing to keep.
-        return importer.parameter(
-            node.name, layout, node.name in program.weights and self._device.type == "cpu"
-        )
-
-    def _run(self, session: InferenceSession, arguments: Sequence[Any]) -> list[torch.Tensor]:
-        inputs = [(port, port.dense(arguments[i], self._device)) for i, port in self._inputs]
-        outputs = [(port, port.allocate(self._device)) for port in self._outputs.values()]
-        feed = {}
-        if self._is_random:
-            feed[Importer.KEY] = torch.randint(2**62, (), device="cpu").numpy()
-        if self._device.type == "cpu":
-            found = session.run(
-                [port.name for port, _ in outputs],
-                feed | {port.name: host_array(one, port.layout) for port, one in inputs},
-            )
-            for (port, tensor), array in zip(outputs, found, strict=True):
-                host_array(tensor, port.layout)[...] = array
-        else:
-            # As for PyTorch's own kernels, the order of the stream keeps the memory valid.
-            stream = torch.cuda.current_stream(self._device).cuda_stream
-            reads, writes = (
-                {port.name: port.on_gpu(one, stream) for port, one in some}
-                for some in (inputs, outputs)
-            )
-            session._session.enqueue(reads, stream, session._model.feed(feed), writes)
-        _latest[:] = [session]
-        return [tensor for _, tensor in outputs]
+        port = Port(node.name, layout)
+        self._inputs.append((index, port))
+        is_weight = node.name in program.weights
+        if is_weight and port.is_ready(given, self._device):
+            self._fixed.add(index)
+        return importer.parameter(node.name, layout, is_weight)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        bases = {}
-        made = [] if self._session is None else self._run(self._session, arguments)
+        bases, made = {}, []
+        if self._runner is not None:
+            made = self._runner.run(arguments)
+            _latest[:] = [self._runner]
         for (storage, port), tensor in zip(self._outputs.items(), made, strict=True):
             bases[storage] = (_laid_out(tensor, port.layout), port.layout)
         results = []
@@ -210,16 +156,27 @@ class Program:
         ]
         self._folded = [i for i, node in enumerate(self.placeholders) if node.name in frozen]
         self._variants: dict[Any, _Variant] = {}
+        self._buffers: list[int] | None = None
+        self._last: tuple[Any, _Variant | None] = None, None
         self._lock = threading.Lock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         sizes = [_sizes_of(arguments[i]) for i in self._open]
-        key = (*sizes, *(_identity_of(arguments[i]) for i in self._folded))
+        # Another module's weights have other addresses, and another graph may write to a buffer.
+        folded = [*map(arguments.__getitem__, self._folded)]
+        if self._buffers is None:
+            self._buffers = [i for i in self._folded if _counts_writes(arguments[i])]
+        versions = map(_version_of, map(arguments.__getitem__, self._buffers))
+        key = (*sizes, *map(torch.Tensor.data_ptr, folded), *versions)
+        last_key, variant = self._last
+        if variant is not None and key == last_key:
+            return variant(arguments)
         with self._lock:
             variant = self._variants.pop(key, None) or _Variant(self, arguments)
             self._variants[key] = variant
             if len(self._variants) > (self.options.get("max_variants") or _MOST_VARIANTS):
                 del self._variants[next(iter(self._variants))]
+            self._last = key, variant
         return variant(arguments)
 
 
@@ -228,6 +185,5 @@ def _sizes_of(argument: Any) -> Any:
     return (argument.shape, argument.stride(), argument.storage_offset()) if is_tensor else argument
 
 
-def _identity_of(weight: torch.Tensor) -> tuple[int, int]:
-    """It changes if another graph writes to a buffer that this one has frozen."""
-    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
+def _counts_writes(weight: torch.Tensor) -> bool:
+    return not (isinstance(weight, torch.nn.Parameter) or weight.is_inference())
