@@ -147,6 +147,18 @@ void bindSessions(py::module_ &module) {
   module.def("compile", compileModel);
 }
 
+void bindRanks(py::module_ &module) {
+  const auto fail = [](Ranks &ranks, const std::string &message) {
+    ranks.fail(1, message, [](const std::string &text) { std::fputs(text.c_str(), stderr); });
+  };
+  py::class_<Ranks>(module, "Ranks")
+      .def(py::init<double>())
+      .def("rank", &Ranks::rank)
+      .def("size", &Ranks::size)
+      .def("finish", &Ranks::finish, WithoutGil())
+      .def("fail", fail, WithoutGil());
+}
+
 } // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -155,6 +167,7 @@ PYBIND11_MODULE(_native, module) {
   bindGpuArrays(module);
   bindSessions(module);
   bindTraining(module);
+  bindRanks(module);
   module.def("version", &version);
   module.def("gpu_names", &gpuNames, WithoutGil());
   module.def("add_cuda_packages", &addCudaPackages);

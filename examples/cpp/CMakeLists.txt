@@ -11,6 +11,7 @@ endfunction()
 
 example(run_model RunModel.cpp)
 example(train Train.cpp)
+example(train_model TrainModel.cpp)
 example(prefix_sum PrefixSum.cpp)
 example(heat Heat.cpp)
 example(perceptron Perceptron.cpp)

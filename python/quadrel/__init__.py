@@ -23,6 +23,7 @@ from quadrel._ort_options import (
 )
 from quadrel._preload import preload_dlls
 from quadrel._providers import get_available_providers, get_device
+from quadrel._ranks import Ranks
 from quadrel._report import Report, check
 from quadrel._session import Departure, InferenceSession
 from quadrel._training import Loss, TrainingSession
@@ -46,6 +47,7 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "OrtValue",
+    "Ranks",
     "Report",
     "RunOptions",
     "SessionOptions",

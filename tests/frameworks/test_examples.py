@@ -19,7 +19,9 @@ def python(*arguments, folder=ROOT):
     return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=env, text=True)
 
 
-PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("pytorch", "frameworks"))
+PAGES = "".join(
+    (ROOT / f"docs/{name}.md").read_text() for name in ("pytorch", "frameworks", "training")
+)
 MANUAL = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 

@@ -157,10 +157,16 @@ def test_cpp_builds_against_the_library(command, tmp_path):
     package = command("config", "--cmake-dir").stdout.strip()
     configure = ["cmake", "-S", example, "-B", tmp_path, "-G", "Ninja", f"-DQuadrel_DIR={package}"]
     subprocess.check_call(configure)
-    subprocess.check_call(["cmake", "--build", tmp_path, "--target", "run_model", "train"])
+    subprocess.check_call(
+        ["cmake", "--build", tmp_path, "--target", "run_model", "train", "train_model"]
+    )
     assert digit_of(tmp_path / "run_model") == expected
     trained = subprocess.check_output([tmp_path / "train"], text=True)
     assert trained == "0.00 1.00 2.00 3.00 4.00 5.00 6.00 7.00 after 1 compile\n"
+    square = "(float[4] x) => (float y) { e = Sub(x, w)  y = ReduceSumSquare<keepdims = 0>(e) }"
+    model = models.save(models.parse(square, w=np.full(4, 2, np.float32)), tmp_path / "loss.onnx")
+    losses = subprocess.check_output([tmp_path / "train_model", model, tmp_path / "saved"]).split()
+    assert float(losses[-1]) < 0.9 * float(losses[0])
 
 
 def test_the_library_exports_only_its_interface():

@@ -1,5 +1,6 @@
 """Training of ONNX models and built functions, checkpoints, and `check --train`."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
-from small_models import normal, parse, save
+from small_models import BUILD, ROOT, normal, parse, save
 
 import quadrel
 from quadrel import ops, optim
@@ -266,3 +267,46 @@ def test_the_command_sizes_a_step(command, tmp_path):
     assert "samples/s" in command("check", model, *flags).stdout
     assert "choices are sgd" in command.error(2, "check", model, "--train", "newton")
     assert "--train" in command.error(2, "check", model, "--micro-batch", "4")
+
+
+@pytest.mark.parametrize("shard", ["data", "tensor", "pipeline"])
+def test_ranks_train_and_save(shard, tmp_path):
+    script = """import quadrel, sys
+from test_training import started
+with quadrel.Ranks(timeout=60) as ranks:
+    assert ranks.size == 2
+    started(3, devices=2, shard=sys.argv[1]).save(sys.argv[2])"""
+    subprocess.run(
+        [
+            ROOT / "tests/loopback",
+            "-n",
+            "2",
+            sys.executable,
+            "-c",
+            script,
+            shard,
+            tmp_path / "three",
+        ],
+        cwd=Path(__file__).parent,
+        env={**os.environ, "PYTHONPATH": str(BUILD / "python")},
+        stdin=subprocess.DEVNULL,
+        check=True,
+    )
+    session = started(0)
+    session.restore(tmp_path / "three")
+    session.step(batch(3))
+    for name, expected in started(4).weights().items():
+        assert_allclose(session.weights()[name], expected, rtol=1e-5)
+
+
+def test_memory_stays_flat(device):
+    session, inputs = started(0, device=device), batch()
+
+    def pages_after(steps):
+        for _ in range(steps):
+            loss = session.step(inputs)
+        float(loss)
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    before = pages_after(500)
+    assert pages_after(10_000) - before < 256
