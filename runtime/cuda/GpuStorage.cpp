@@ -212,9 +212,9 @@ void GpuStorage::queueWrite(const Array &array, GpuStream handle) {
   orderWrite(stream);
   // The driver stages memory that is not pinned before it returns.
   const Array pageable = array.clone();
-  check(api::driver().cuMemcpyHtoDAsync_v2(address_, pageable.data(), array.byteSize(),
-                                           stream.handle()),
-        "copy to the GPU");
+  api::check(api::driver().cuMemcpyHtoDAsync_v2(address_, pageable.data(), array.byteSize(),
+                                                stream.handle()),
+             "copy to the GPU");
 }
 
 } // namespace quadrel::detail
