@@ -41,7 +41,9 @@ def resnet():
     network = torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1] * 4, 5)
     network.layer3 = network.layer4 = torch.nn.Identity()
     network.fc = torch.nn.Linear(128, 5)
-    return Classifier(network), {"images": torch.randn(4, 3, 32, 32), "labels": torch.arange(4)}
+    # In f32, rounding soon puts some ReLU on the other side of its kink.
+    images = torch.randn(4, 3, 32, 32).double()
+    return Classifier(network).double(), {"images": images, "labels": torch.arange(4)}
 
 
 MODELS = {
