@@ -315,3 +315,16 @@ def test_check_takes_a_cache_and_reports_by_scopes():
     assert any(node.startswith("/blocks.0.0/") for op in report["ops"] for node in op["nodes"])
     assert model.training
     assert len(cache.layers[0]) == 100
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("freeze", [False, True])
+def test_modules_that_share_a_graph_keep_their_own_weights(device, freeze):
+    models = [nn.Linear(256, 256).to(device) for _ in range(3)]
+    # One weight is not aligned.
+    models[2].weight.data = torch.randn(1 + 256 * 256, device=device)[1:].view(256, 256) / 16
+    calls = [compiled(model, options={"freeze": freeze}) for model in models]
+    x = torch.randn(64, 256, device=device)
+    for i in [0, 0, 0, 1, 0, 2, 2, 2, *[1] * 12, 0]:
+        assert_close(calls[i](x), models[i](x), rtol=1e-4, atol=1e-4)
+    assert "traceEvents" in quadrel.torch.report().to_trace()

@@ -1,6 +1,5 @@
 """Runs one ATen graph, compiled for each set of sizes."""
 
-import operator
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -15,7 +14,8 @@ from quadrel.torch._runners import GpuRunner, Port, SimulatorRunner
 from quadrel.torch._values import as_stored
 
 _MOST_VARIANTS = 64
-_version_of = operator.attrgetter("_version")
+# The sizes of the arguments, and which tensors the frozen weights are.
+_Key = tuple[tuple[Any, ...], tuple[tuple[int, int], ...]]
 _latest: list[SimulatorRunner | GpuRunner] = []
 
 
@@ -40,7 +40,8 @@ class _Variant:
         gpus = [one.device for one in traced if isinstance(one, torch.Tensor) and one.is_cuda]
         name = program.options.get("device") or (str(gpus[0]) if gpus else "sim")
         self._device = torch.device("cpu" if name == "sim" else name)
-        if self._device.type == "cuda" and self._device.index is None:
+        self.is_on_gpu = name != "sim"
+        if self.is_on_gpu and self._device.index is None:
             self._device = torch.device("cuda", 0)
 
         self._inputs: list[tuple[int, Port]] = []
@@ -67,9 +68,9 @@ class _Variant:
             model, options = importer.builder.build(), {**program.options, "device": name}
             ports = self._inputs, [*self._outputs.values()], importer.is_random
             self._runner = (
-                SimulatorRunner(model, options, *ports)
-                if name == "sim"
-                else GpuRunner(model, options, *ports, self._fixed)
+                GpuRunner(model, options, *ports, self._fixed)
+                if self.is_on_gpu
+                else SimulatorRunner(model, options, *ports)
             )
 
     def _argument(self, importer: Importer, program: "Program", index: int, given: Any) -> Any:
@@ -155,28 +156,27 @@ class Program:
             if not isinstance(one, torch.Tensor) or one._has_symbolic_sizes_strides
         ]
         self._folded = [i for i, node in enumerate(self.placeholders) if node.name in frozen]
-        self._variants: dict[Any, _Variant] = {}
-        self._buffers: list[int] | None = None
-        self._last: tuple[Any, _Variant | None] = None, None
+        self._variants: dict[_Key, _Variant] = {}
         self._lock = threading.Lock()
+        # Set if the last two calls had one key, and ran on a GPU.
+        self._likely: tuple[_Key, _Variant] | None = None
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        sizes = [_sizes_of(arguments[i]) for i in self._open]
-        # Another module's weights have other addresses, and another graph may write to a buffer.
-        folded = [*map(arguments.__getitem__, self._folded)]
-        if self._buffers is None:
-            self._buffers = [i for i in self._folded if _counts_writes(arguments[i])]
-        versions = map(_version_of, map(arguments.__getitem__, self._buffers))
-        key = (*sizes, *map(torch.Tensor.data_ptr, folded), *versions)
-        last_key, variant = self._last
-        if variant is not None and key == last_key:
-            return variant(arguments)
+        sizes = tuple(_sizes_of(arguments[i]) for i in self._open) if self._open else ()
+        # To look at hundreds of frozen weights takes a good part of a run, so it is done while the
+        # GPU runs. A variant changes none of its arguments, so a wrong guess only wastes that run.
+        likely = self._likely
+        guess = likely[1](arguments) if likely is not None and likely[0][0] == sizes else None
+        key = sizes, tuple(_identity_of(arguments[i]) for i in self._folded)
+        if guess is not None and likely is not None and likely[0] == key:
+            return guess
         with self._lock:
+            is_repeat = key == next(reversed(self._variants), None)
             variant = self._variants.pop(key, None) or _Variant(self, arguments)
             self._variants[key] = variant
             if len(self._variants) > (self.options.get("max_variants") or _MOST_VARIANTS):
                 del self._variants[next(iter(self._variants))]
-            self._last = key, variant
+            self._likely = (key, variant) if is_repeat and variant.is_on_gpu else None
         return variant(arguments)
 
 
@@ -185,5 +185,6 @@ def _sizes_of(argument: Any) -> Any:
     return (argument.shape, argument.stride(), argument.storage_offset()) if is_tensor else argument
 
 
-def _counts_writes(weight: torch.Tensor) -> bool:
-    return not (isinstance(weight, torch.nn.Parameter) or weight.is_inference())
+def _identity_of(weight: torch.Tensor) -> tuple[int, int]:
+    """It changes if another graph writes to a buffer that this one has frozen."""
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
