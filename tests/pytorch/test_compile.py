@@ -328,3 +328,12 @@ def test_modules_that_share_a_graph_keep_their_own_weights(device, freeze):
     for i in [0, 0, 0, 1, 0, 2, 2, 2, *[1] * 12, 0]:
         assert_close(calls[i](x), models[i](x), rtol=1e-4, atol=1e-4)
     assert "traceEvents" in quadrel.torch.report().to_trace()
+
+
+def test_an_index_out_of_range_is_an_error_by_the_next_call(device):
+    fast, x = compiled(lambda x, at: x[at]), torch.arange(3.0, device=device)
+    good, bad = torch.tensor([[2], [3]], device=device)
+    with pytest.raises(quadrel.InputError, match="out of range"):
+        fast(x, bad).cpu()
+        fast(x, good)
+    assert fast(x, good).item() == 2
