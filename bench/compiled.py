@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -58,12 +59,27 @@ def median_ms(call: Callable[[], object]) -> float:
     return statistics.median([seconds_of(call) for _ in range(350)][50:]) * 1e3
 
 
+def measure_onnx(name: str, batch: int, cache: str, loaded: Any, machine: Any) -> str:
+    """What `quadrel bench` gives for the exported model."""
+    try:
+        path = Model(name).write(Path(cache) / "model")
+    finally:
+        loaded.wait()
+    with machine:
+        session = quadrel.InferenceSession(
+            path, device="cuda", precision="f16", dims={"batch": batch}
+        )
+        return f"{session.bench()['median_s'] * 1e3:.3f} ms"
+
+
 def measure(name: str, way: str, batch: int, loaded: Any, machine: Any) -> str:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(
             QUADREL_CACHE=cache, TORCHINDUCTOR_CACHE_DIR=cache, TRITON_CACHE_DIR=cache
         )
+        if way == "ONNX":
+            return measure_onnx(name, batch, cache, loaded, machine)
         try:
             peer = Peer(Model(name), batch, "f16", "cuda")
             eager = peer.functions["eager"]
@@ -84,7 +100,7 @@ def measure(name: str, way: str, batch: int, loaded: Any, machine: Any) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--ways", nargs="+", default=list(WAYS))
+    parser.add_argument("--ways", nargs="+", default=[*WAYS, "ONNX"])
     parser.add_argument("--batch", type=int, default=1)
     options = parser.parse_args()
     jobs = [(name, way) for name in options.models for way in options.ways]
