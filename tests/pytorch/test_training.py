@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 from trainees import Bert, Cnn, Gpt
 
@@ -168,6 +169,16 @@ def test_gradients_are_autograds(middle, device):
     batch = model.batch(6)
     eager_step(model, torch.optim.SGD(model.parameters(), 0.1), batch, 2)
     session.step(batch)
+    assert_same_weights(session, model, 1e-5)
+
+
+@pytest.mark.parametrize("norm", [parametrizations.weight_norm, parametrizations.spectral_norm])
+def test_parametrised_weights(norm, device):
+    model = Regression(norm(nn.Linear(6, 6)))
+    session = quadrel.TrainingSession(model, optim.SGD(0.1), device=device)
+    for batch in (model.batch(4), model.batch(4)):
+        session.step(batch)
+        eager_step(model, torch.optim.SGD(model.parameters(), 0.1), batch)
     assert_same_weights(session, model, 1e-5)
 
 

@@ -88,10 +88,18 @@ def _renormalised_rows(table: Any, indices: Any, most: float, power: float) -> A
     )
 
 
+def _weight_norm_backward(gradient: Any, direction: Any, size: Any, norms: Any, axis: int) -> Any:
+    others = [i for i in range(direction.dim()) if i != axis % direction.dim()]
+    unit = direction / norms
+    along = (gradient * unit).sum(others, keepdim=True) if others else gradient * unit
+    return ((gradient - unit * along) * size / norms).to(direction.dtype), along.to(size.dtype)
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**_decomp.decomposition_table, **_decomp.core_aten_decompositions()}
     table[aten._native_multi_head_attention.default] = _self_attention
+    table[aten._weight_norm_interface_backward.default] = _weight_norm_backward
     table[aten._cdist_forward.default] = _distances
     table[aten.diagonal_scatter.default] = _diagonal_scatter
     table[aten.embedding_renorm.default] = _renormalised_rows
