@@ -58,7 +58,7 @@ class Loss:
 def _native_training(optimizer: Any, keywords: Mapping[str, Any]) -> _native.TrainingOptions:
     if not isinstance(optimizer, optim.Optimizer | str):
         raise InputError(
-            f"an optimizer is one of quadrel.optim, such as quadrel.optim.AdamW(), not {optimizer!r}"
+            f"an optimizer is one of quadrel.optim, such as AdamW(), not {optimizer!r}"
         )
     if keywords.get("trainable") is not None and not keywords["trainable"]:
         raise InputError("trainable is empty, so there is nothing to train")

@@ -23,7 +23,7 @@ class Optimizer:
     def _settings(self) -> dict[str, Any]:
         """By the names that the library takes."""
         kind = next(one for one in type(self).__mro__ if one.__module__ == __name__)
-        settings = {"optimizer": kind.__name__} | asdict(self)
+        settings: dict[str, Any] = {"optimizer": kind.__name__} | asdict(self)
         if "betas" in settings:
             try:
                 settings["beta1"], settings["beta2"] = settings.pop("betas")

@@ -94,7 +94,8 @@ def test_statistics_and_ratios_have_no_gradient(mode, device):
     ones = np.ones(3, np.float32)
     model = parse(
         f"""(float[batch, 3] x) => (float loss) {{
-            y {", m, v" * mode} = BatchNormalization<training_mode = {mode}>(x, scale, shift, mean, variance)
+            y {", m, v" * mode} = BatchNormalization<training_mode = {mode}>(
+                x, scale, shift, mean, variance)
             z = Dropout(y, ratio, yes)  s = Mul(z, z)  loss = ReduceSum<keepdims = 0>(s) }}""",
         scale=ones,
         shift=ones,

@@ -249,7 +249,7 @@ def test_a_bad_step_changes_nothing(device):
     model = Bert()
     session = quadrel.TrainingSession(model, optim.AdamW(), device=device)
     ids, mask, labels = model.batch(4)
-    with pytest.raises(quadrel.InputError, match="embedding.*out of range"):
+    with pytest.raises(quadrel.InputError, match=r"embedding.*out of range"):
         float(session.step((ids + 50, mask, labels)))
     assert_same_weights(session, model, 0)
     assert session.step_count == 0
@@ -261,7 +261,7 @@ def test_refusals():
     with pytest.raises(quadrel.Unsupported, match=r"linalg_qr.*test_training.py"):
         model = Regression(lambda x: torch.linalg.qr(x)[0])
         quadrel.TrainingSession(model, optim.SGD()).step(model.batch(6))
-    with pytest.raises(quadrel.InputError, match="one of quadrel.optim"):
+    with pytest.raises(quadrel.InputError, match=r"one of quadrel\.optim"):
         quadrel.TrainingSession(model, torch.optim.SGD(model.parameters()))
 
 

@@ -36,7 +36,7 @@ def weights_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """PyTorch's own hides the NaN of a row with no keys from the result, but not from a gradient."""
+    """PyTorch's own hides the NaN of a row with no keys from the result, but not its gradient."""
     is_empty = (x == -torch.inf).all(axis, keepdim=True)
     return x.masked_fill(is_empty, 0).softmax(axis, dtype).masked_fill(is_empty, 0)
 
