@@ -20,7 +20,7 @@ import torch
 import transformers
 from torch.nn import functional
 
-BATCHES = {
+BATCHES: dict[str, list[tuple[int, ...]]] = {
     "resnet-50": [(32,), (256,)],
     "bert-base": [(8, 128), (64, 128)],
     "gpt2": [(8, 128), (16, 1024)],

@@ -240,7 +240,7 @@ private:
       return;
     const int64_t depth = roundUp(k, chunkOf(typeOf(kernel.inputs[0])));
     const auto mayStay = [&](const Operand &operand) {
-      return setting_.isHopper && kernel.shape[1] >= 32 &&
+      return setting_.isHopper && setting_.isTraining && kernel.shape[1] >= 32 &&
              !program_.tensors[operand.tensor].prepared && isTurned(operand, typeOf(operand));
     };
     const bool rhsStays = mayStay(transposed(kernel.inputs[1], {0, 2, 1}));

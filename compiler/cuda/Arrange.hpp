@@ -14,8 +14,9 @@ namespace quadrel::compiler::gpu {
 /// Contract; and with few channels, neighbouring pixels are folded into them. Every Scatter
 /// comes to reuse its data, or a copy of it.
 ///
-/// On Hopper, an operand for which isTurned() holds stays as it lies, unless it is a constant. The
-/// operands of a WeightGradient there get the form of a convolution's; its result keeps its shape.
+/// In training on Hopper, an operand for which isTurned() holds stays as it lies, unless it is a
+/// constant. The operands of a WeightGradient on Hopper get the form of a convolution's; its result
+/// keeps its shape.
 void arrangeOperands(KernelProgram &program, const cuda::Gpu &gpu, bool isTraining);
 
 } // namespace quadrel::compiler::gpu

@@ -109,8 +109,9 @@ Product::Product(const Context &context, const Kernel &kernel)
     n = kernel.shape[2];
     k = depth = lhs.view.extent(2);
     rhs.view = rhs.view.transposed({0, 2, 1});
-    lhsIsTurned = context.gpu().arch == 90 && isTurned(lhs, type);
-    rhsIsTurned = context.gpu().arch == 90 && m >= 32 && isTurned(rhs, type);
+    const bool mayTurn = context.gpu().arch == 90 && context.isTraining;
+    lhsIsTurned = mayTurn && isTurned(lhs, type);
+    rhsIsTurned = mayTurn && m >= 32 && isTurned(rhs, type);
   }
   taps = k / depth;
   wholeK = k;

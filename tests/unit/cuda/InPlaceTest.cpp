@@ -111,19 +111,14 @@ TEST(InPlace, AResidentMatrixHasTheKernelsOfAConstantOne) {
                                  &cuda::Source::text));
 }
 
-TEST(InPlace, HopperAndALibraryReadADepthMajorMatrixWhereItLies) {
+TEST(InPlace, ALibraryReadsADepthMajorMatrixWhereItLies) {
   CaseBuilder b;
-  const Value x = b.input({DType::F16, {2048, 1024}});
-  b.output(matmul(x, b.buffer({DType::F16, {1024, 1536}})), {});
+  const Value x = b.input({DType::F16, {128, 256}});
+  b.output(matmul(x, b.buffer({DType::F16, {256, 192}})), {});
   const cuda::Program program = compile(b);
   ASSERT_EQ(program.main.size(), 1);
   const auto &task = std::get<cuda::Task>(program.main[0].action);
-  EXPECT_EQ(task.candidates[0].launches.size(), 1);
-  const auto library = std::ranges::find_if(task.candidates, [](const auto &candidate) {
-    return std::holds_alternative<cuda::MatmulCall>(candidate.launches.at(0));
-  });
-  ASSERT_NE(library, task.candidates.end());
-  const auto &call = std::get<cuda::MatmulCall>(library->launches[0]);
+  const auto &call = std::get<cuda::MatmulCall>(task.candidates[0].launches.at(0));
   EXPECT_EQ(call.rhs.address.buffer, program.inputs[1].address->buffer);
 }
 
