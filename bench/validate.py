@@ -3,12 +3,15 @@
 It exits with 1 if a model does not fit, beats the chip's peak rate, or misses a group's target.
 """
 
+import argparse
 import os
 import statistics
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from accuracy import training
 from accuracy.plot import plot
 from accuracy.predict import HERE, SECONDS, Prediction, Row, on_chip, predict, read_rows, target_of
 
@@ -79,6 +82,42 @@ def details(rows: list[Row], predictions: dict[str, Prediction]) -> str:
     )
 
 
+def training_table(checked: list[tuple[training.Run, dict[str, Any], dict[str, Any]]]) -> str:
+    def line(run: training.Run, given: dict[str, Any], chosen: dict[str, Any]) -> list[str]:
+        sharding = chosen["sharding"]
+        plan = f"{sharding['replicas']} \N{MULTIPLICATION SIGN} {sharding['stages']}"
+        return [
+            f"[{run.id}]({run.source})",
+            f"{run.model} on {run.chips} {run.target}",
+            f"{run.replicas} \N{MULTIPLICATION SIGN} {run.stages}",
+            f"{float(run.samples_per_s):,.0f}",
+            f"{given['samples_per_s']:,.0f}",
+            percent(1 + run.error(given)),
+            plan,
+            f"{chosen['samples_per_s']:,.0f}",
+        ]
+
+    head = ["Run", "Work", "Set-up", "Published", "Predicted", "Error", "Chosen", "Predicted"]
+    return table(head, (line(*each) for each in checked))
+
+
+def training_faults(
+    checked: list[tuple[training.Run, dict[str, Any], dict[str, Any]]],
+) -> Iterable[str]:
+    for run, given, chosen in checked:
+        if not (given["fits"] and chosen["fits"]):
+            yield f"{run.id} does not fit"
+        if chosen["samples_per_s"] < given["samples_per_s"]:
+            yield f"the plan chosen for {run.id} is slower than the published one"
+    if statistics.median(abs(run.error(given)) for run, given, _ in checked) > 0.25:
+        yield "the median error of the runs of training is over 25%"
+
+
+def rewrite(name: str, block: str) -> None:
+    before, mark, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+    PAGE.write_text(f"{before}{mark}{block}\n{rest[rest.index('<!-- end -->') :]}")
+
+
 def point(prediction: Prediction) -> tuple[str, float, float] | None:
     row, clock = prediction.row, target_of(prediction.row.target)["clock_hz"]
     if row.unit in SECONDS or row.unit == "cycles":
@@ -110,8 +149,17 @@ def faults(groups: dict[str, list[Prediction]]) -> Iterable[str]:
         yield "the median error of the matmuls is over 12%"
 
 
-def main() -> int:
-    os.environ["QUADREL_CACHE"] = ""
+def validate_training() -> list[str]:
+    checked = [
+        (run, training.check(run, as_set_up=True), training.check(run, as_set_up=False))
+        for run in training.read_runs()
+    ]
+    rewrite("training", training_table(checked))
+    print(training_table(checked))
+    return list(training_faults(checked))
+
+
+def validate_measurements() -> list[str]:
     rows = read_rows()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         predictions = {each.row.id: each for each in pool.map(predict, rows) if each}
@@ -120,16 +168,22 @@ def main() -> int:
         if each.row.unit != "n":
             groups.setdefault(group_of(each.row), []).append(each)
 
-    text = PAGE.read_text()
-    for name, block in {"summary": summary(groups), "rows": details(rows, predictions)}.items():
-        before, mark, rest = text.partition(f"<!-- {name} -->\n")
-        text = f"{before}{mark}{block}\n{rest[rest.index('<!-- end -->') :]}"
-    PAGE.write_text(text)
+    rewrite("summary", summary(groups))
+    rewrite("rows", details(rows, predictions))
     series = {name: list(filter(None, map(point, members))) for name, members in groups.items()}
     PAGE.with_suffix(".svg").write_text(plot(series))
 
     print(summary(groups))
-    found = list(faults(groups))
+    return list(faults(groups))
+
+
+def main() -> int:
+    parts = {"measurements": validate_measurements, "training": validate_training}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    os.environ["QUADREL_CACHE"] = ""
+    found = [fault for name, part in parts.items() if only in (None, name) for fault in part()]
     for fault in found:
         print(fault, file=sys.stderr)
     return 1 if found else 0

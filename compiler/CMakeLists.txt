@@ -1,5 +1,6 @@
 quadrel_library(kernel FOLDERS kernel USES quadrel_lib)
 quadrel_library(shard FOLDERS shard USES quadrel_kernel)
+quadrel_library(training_compiler FOLDERS training USES quadrel_shard)
 
 foreach(folder mlir graph tile cuda vertex mapped)
   add_subdirectory(${folder})

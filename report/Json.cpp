@@ -6,6 +6,7 @@
 #include "quadrel/Report.hpp"
 #include "quadrel/Timing.hpp"
 #include "report/JsonText.hpp"
+#include "report/Training.hpp"
 
 namespace quadrel {
 namespace {
@@ -108,6 +109,13 @@ std::string Report::toJson() const {
              {"failure", failure ? jsonOf(*failure) : Json()}});
   if (samples)
     json["samples_per_s"] = static_cast<double>(*samples) * runsPerSecond;
+  if (const std::optional<report::TrainingProfile> training = report::trainingOf(*this)) {
+    json["training"] = {{"recomputes", training->recomputes}};
+    for (const auto &[part, count] : training->cycles)
+      json["training"]["cycles"][part] = count;
+    for (const auto &[use, bytes] : training->memory)
+      json["training"]["memory"][use] = bytes;
+  }
   return textOf(json);
 }
 

@@ -5,6 +5,7 @@
 #include "quadrel/CollectiveTiming.hpp"
 #include "quadrel/Report.hpp"
 #include "report/Fit.hpp"
+#include "report/Training.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -121,6 +122,19 @@ std::string timeSection(const Report &report) {
          section("Cycles", {fmt::format("{}: {}", countText(cycles.total()), join(parts))});
 }
 
+std::string trainingSections(const Report &report) {
+  std::optional<TrainingProfile> training = trainingOf(report);
+  if (!training)
+    return "";
+  Lines parts;
+  for (const auto &[name, cycles] : training->cycles)
+    if (cycles > 0 && report.fits())
+      parts.push_back(fmt::format("{} {}", name, percent(cycles, report.cycles.total())));
+  for (NamedBytes &use : training->memory)
+    std::ranges::replace(use.name, '_', ' ');
+  return section("A replica", wrap(sizesOf(training->memory))) + section("A step", wrap(parts));
+}
+
 std::string opsSection(const Report &report) {
   std::vector<const OpReport *> ops;
   ops.reserve(report.ops.size());
@@ -187,6 +201,7 @@ std::string Report::summary() const {
                      target.name, devices > 1 ? fmt::format("{} chips, each ", devices) : "",
                      target.tiles, bytesText(target.tileBytes), target.clockHz / 1e9) +
          sizes + shardingSection(*this) + memorySection(*this) + streamingSection(*this) +
+         trainingSections(*this) +
          (fits() ? timeSection(*this) + opsSection(*this) : failureSection(*this)) +
          section("Assumes", assumptions);
 }

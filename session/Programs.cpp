@@ -17,6 +17,7 @@ std::string keyOf(const ir::Module &module, const FunctionOutline &function, con
   key.put("tile program " + buildId() + digest(function.bytes));
   key.put(module.roles());
   key.put(module.updates);
+  key.put(module.training);
   key.put(target);
   key.put(spreading);
   forEachField(options, [&]<typename Field>(const Field &field) {

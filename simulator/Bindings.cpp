@@ -6,12 +6,15 @@
 
 namespace quadrel::simulator {
 
-Bindings::Bindings(const tile::Program &program, runtime::Transport *job)
-    : program_(program), job_(job) {}
+Bindings::Bindings(const tile::Program &program, const std::vector<TensorType> &types,
+                   runtime::Transport *job)
+    : program_(program), types_(types), job_(job) {}
 
-void Bindings::addChip(int64_t chip, int rank, const tile::Program &program, bool guardPages) {
+void Bindings::addChip(int64_t chip, int rank, const tile::Program &program, bool guardPages,
+                       const std::vector<Portion> &portions) {
   for (const tile::Home &home : program.homes)
-    bindings_[home.parameter].shards.push_back({chip, rank, home, guardPages});
+    bindings_[home.parameter].shards.push_back(
+        {chip, rank, home, guardPages, portions.empty() ? Portion() : portions[home.parameter]});
 }
 
 bool Bindings::takesBuffer(size_t parameter) const { return bindings_.contains(parameter); }
@@ -22,9 +25,9 @@ void Bindings::bind(size_t parameter, const std::shared_ptr<runtime::Buffer> &bu
   auto own = std::dynamic_pointer_cast<Buffer>(buffer);
   if (buffer && !own)
     fail("the buffer for parameter {} is on another device than the simulator", parameter);
-  if (buffer && buffer->type() != program_.inputs[parameter])
+  if (buffer && buffer->type() != types_[parameter])
     fail("the buffer for parameter {} must be {}, and is {}", parameter,
-         toString(program_.inputs[parameter]), toString(buffer->type()));
+         toString(types_[parameter]), toString(buffer->type()));
   Binding &binding = bindings_[parameter];
   // What is written to it from now on need not wait on the host.
   if (own && !own->hasLayout())

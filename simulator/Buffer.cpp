@@ -28,7 +28,9 @@ void store(const Shard &shard, Blocks blocks, Array &array) {
   std::vector<const std::byte *> from(shard.layout().blocks());
   for (int64_t block = 0; block < std::ssize(from); ++block)
     from[block] = blocks[block];
-  shard.home.store->pull(0, array.data(), from.data());
+  Array own = shard.portion.of(array, shard.layout().shape());
+  shard.home.store->pull(0, own.data(), from.data());
+  shard.portion.putBack(own, array);
 }
 
 } // namespace
@@ -61,15 +63,19 @@ ShardedArray::ShardedArray(std::vector<Shard> shards, runtime::Transport *job)
 bool ShardedArray::matches(const std::vector<Shard> &shards) const {
   return std::ranges::equal(shards_, shards, [](const Shard &a, const Shard &b) {
     return a.chip == b.chip && a.rank == b.rank && a.home.isStreamed == b.home.isStreamed &&
-           a.layout() == b.layout();
+           a.layout() == b.layout() && a.portion == b.portion;
   });
 }
 
 void ShardedArray::scatter(const Array &array) const {
-  const std::byte *source = array.data();
-  for (size_t i = 0; i < shards_.size(); ++i)
-    for (int64_t block = 0; pages_[i] && block < shards_[i].layout().blocks(); ++block)
+  for (size_t i = 0; i < shards_.size(); ++i) {
+    if (!pages_[i])
+      continue;
+    const Array own = shards_[i].portion.of(array, shards_[i].layout().shape());
+    const std::byte *source = own.data();
+    for (int64_t block = 0; block < shards_[i].layout().blocks(); ++block)
       shards_[i].home.load->pull(block, blocksOf(i)[block], &source);
+  }
 }
 
 Array ShardedArray::gather(const TensorType &type) const {

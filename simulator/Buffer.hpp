@@ -4,6 +4,7 @@
 #include "lib/tile/Program.hpp"
 #include "runtime/Buffer.hpp"
 #include "runtime/Transport.hpp"
+#include "simulator/Portion.hpp"
 
 namespace quadrel::simulator {
 
@@ -31,6 +32,8 @@ struct Shard {
   tile::Home home;
   /// As in the simulator's Options. It is no part of the layout.
   bool guardPages = false;
+  /// The home is a box of this.
+  Portion portion;
 
   const tile::Layout &layout() const { return home.load->destination; }
 };

@@ -23,7 +23,7 @@ std::vector<Array> makeOutputs(const tile::Program &program) {
 
 Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options &options)
     : program_(std::move(program)), options_(options), clock_(*program_),
-      inputs_(program_->inputs.size()), bindings_(*program_, nullptr) {
+      inputs_(program_->inputs.size()), bindings_(*program_, program_->inputs, nullptr) {
   bindings_.addChip(0, 0, *program_, options.guardPages);
   clock_.chargeAssumed(program_->steps);
   memory_ = options.memory == nullptr

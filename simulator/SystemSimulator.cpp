@@ -1,9 +1,12 @@
 #include "simulator/SystemSimulator.hpp"
 
+#include "lib/support/Elements.hpp"
+#include "lib/support/Fail.hpp"
 #include "lib/tile/Measure.hpp"
 #include "simulator/RemoteMemory.hpp"
 
 #include <cstring>
+#include <utility>
 
 namespace quadrel::simulator {
 namespace {
@@ -21,22 +24,72 @@ bool hasControlFlow(const tile::Program &program) {
   });
 }
 
+/// The chips at the other end of a message: one, or the members of a group of replicas. A replica
+/// has `each` chips. The last move of a meeting of replicas brings a message in.
+Axes peersOf(int64_t chip, int64_t each, const tile::Remote &message, const tile::OffChip &meeting,
+             const tile::Program &program) {
+  if (message.replicaStride == 0)
+    return {chip - (chip % each) + message.peer};
+  const int64_t stride = message.replicaStride * each;
+  Axes peers(program.remotes[meeting.moves.back().remote].layout.axes[1].size);
+  for (int64_t member = 0; member < std::ssize(peers); ++member)
+    peers[member] = chip + ((member - (chip / stride % std::ssize(peers))) * stride);
+  return peers;
+}
+
+/// What goes to one of those chips.
+Bytes partFor(int64_t member, const tile::Remote &message, Bytes &bytes) {
+  if (message.replicaStride == 0)
+    return std::exchange(bytes, {});
+  const Shape shape = message.layout.shape();
+  const int64_t run = shape[2] * sizeOf(message.type);
+  Bytes part;
+  for (int64_t outer = 0; outer < shape[0]; ++outer) {
+    const auto first = bytes.begin() + (((outer * shape[1]) + (member % shape[1])) * run);
+    part.insert(part.end(), first, first + run);
+  }
+  return part;
+}
+
+/// The message of which each of those chips sent a part. It is short if one of them is.
+Bytes joined(std::vector<Bytes> parts, const tile::Remote &message) {
+  if (message.replicaStride == 0)
+    return std::move(parts.front());
+  const Shape shape = message.layout.shape();
+  const int64_t run = shape[2] * sizeOf(message.type);
+  Bytes bytes;
+  for (int64_t outer = 0; outer < shape[0]; ++outer)
+    for (const Bytes &part : parts)
+      if (std::ssize(part) == shape[0] * run)
+        bytes.insert(bytes.end(), part.begin() + (outer * run), part.begin() + ((outer + 1) * run));
+  return bytes;
+}
+
 } // namespace
 
 SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Report described,
                                  const Options &options, runtime::Transport *job)
     : system_(std::move(system)), job_(job), report_(std::move(described)),
-      bindings_(system_->chips.front(), job) {
+      bindings_(system_->chips.front(),
+                system_->training ? system_->training->inputs : system_->chips.front().inputs,
+                job) {
   tile::requireFit(report_);
   if (job_ != nullptr)
     job_->requireDevices(system_->target.devices);
-  for (int64_t chip = 0; chip < std::ssize(system_->chips); ++chip) {
-    const tile::Program &program = system_->chips[chip];
+  const int64_t each = std::ssize(system_->chips);
+  const int64_t replicas = system_->training ? system_->sharding.replicas : 1;
+  for (int64_t chip = 0; chip < each * replicas; ++chip) {
+    const tile::Program &program = programOf(chip);
     if (job_ == nullptr || rankOf(chip) == job_->rank())
       chips_.try_emplace(chip, std::shared_ptr<const tile::Program>(system_, &program), options);
-    prices_.push_back(chips_.contains(chip) ? chips_.at(chip).clock().prices()
-                                            : tile::assumedPrices(program));
-    bindings_.addChip(chip, job_ == nullptr ? 0 : rankOf(chip), program, options.guardPages);
+    if (chip < each)
+      prices_.push_back(chips_.contains(chip) ? chips_.at(chip).clock().prices()
+                                              : tile::assumedPrices(program));
+    if (replicas > 1 && chips_.contains(chip))
+      chips_.at(chip).write(program.inputs.size() - 1,
+                            arrayOf({DType::I32, {1}}, std::vector{chip / each}));
+    bindings_.addChip(chip, job_ == nullptr ? 0 : rankOf(chip), program, options.guardPages,
+                      portionsOf(chip));
   }
   // No chip alone knows which side of a branch is the dearer for all.
   if (system_->chips.size() > 1 && std::ranges::any_of(system_->chips, hasControlFlow))
@@ -47,9 +100,29 @@ int SystemSimulator::rankOf(int64_t chip) const {
   return job_->rankOf(chip, system_->target.devices);
 }
 
+const tile::Program &SystemSimulator::programOf(int64_t chip) const {
+  return system_->chips[chip % std::ssize(system_->chips)];
+}
+
+std::vector<Portion> SystemSimulator::portionsOf(int64_t chip) const {
+  std::vector<Portion> portions;
+  if (system_->training && system_->sharding.replicas > 1)
+    for (const int64_t period : system_->training->periods)
+      portions.push_back({period, chip / std::ssize(system_->chips), system_->sharding.replicas});
+  return portions;
+}
+
 void SystemSimulator::write(size_t input, const Array &array) {
-  for (auto &[number, chip] : chips_)
-    chip.write(input, array);
+  if (const TensorType found{array.type(), array.shape()};
+      system_->training && found != system_->training->inputs.at(input))
+    fail("input {} must be {}, and is {}", input, toString(system_->training->inputs[input]),
+         toString(found));
+  for (auto &[number, chip] : chips_) {
+    const std::vector<Portion> portions = portionsOf(number);
+    chip.write(input, portions.empty()
+                          ? array
+                          : portions[input].of(array, programOf(number).inputs[input].shape));
+  }
 }
 
 void SystemSimulator::bind(size_t parameter, std::shared_ptr<runtime::Buffer> buffer) {
@@ -88,28 +161,36 @@ void SystemSimulator::execute() {
 }
 
 void SystemSimulator::meet(const std::map<int64_t, const tile::OffChip *> &meetings) {
-  std::map<int64_t, Bytes> local;
+  const int64_t each = std::ssize(system_->chips);
+  // By sender, receiver and tag. Every rank sends and receives in that order.
+  std::map<std::array<int64_t, 3>, Bytes> messages;
   for (const auto &[chip, meeting] : meetings)
     for (const tile::Move &move : meeting->moves) {
+      const tile::Remote &message = programOf(chip).remotes[move.remote];
+      const Axes peers = peersOf(chip, each, message, *meeting, programOf(chip));
       Bytes bytes = move.outgoing ? chips_.at(chip).remotes().take(move.remote) : Bytes();
-      if (bytes.empty())
-        continue;
-      const tile::Remote &message = system_->chips[chip].remotes[move.remote];
-      if (chips_.contains(message.peer))
-        local[message.tag] = std::move(bytes);
-      else
-        job_->send(rankOf(message.peer), static_cast<int>(message.tag), std::move(bytes));
+      for (int64_t member = 0; member < std::ssize(peers); ++member)
+        if (!move.outgoing)
+          messages.try_emplace({peers[member], chip, message.tag});
+        else if (!bytes.empty())
+          messages[{chip, peers[member], message.tag}] = partFor(member, message, bytes);
     }
+  for (auto &[key, bytes] : messages)
+    if (!chips_.contains(key[1]))
+      job_->send(rankOf(key[1]), static_cast<int>(key[2]), std::move(bytes));
+  for (auto &[key, bytes] : messages)
+    if (const auto [from, to, tag] = key; !chips_.contains(from))
+      bytes = job_->receive(rankOf(from), static_cast<int>(tag),
+                            {meetings.at(to)->collective, meetings.at(to)->number});
   for (const auto &[chip, meeting] : meetings)
     for (const tile::Move &move : meeting->moves) {
       if (move.outgoing)
         continue;
-      const tile::Remote &message = system_->chips[chip].remotes[move.remote];
-      chips_.at(chip).remotes().receive(
-          move, chips_.contains(message.peer)
-                    ? std::move(local.at(message.tag))
-                    : job_->receive(rankOf(message.peer), static_cast<int>(message.tag),
-                                    {meeting->collective, meeting->number}));
+      const tile::Remote &message = programOf(chip).remotes[move.remote];
+      std::vector<Bytes> parts;
+      for (const int64_t peer : peersOf(chip, each, message, *meeting, programOf(chip)))
+        parts.push_back(std::move(messages.at({peer, chip, message.tag})));
+      chips_.at(chip).remotes().receive(move, joined(std::move(parts), message));
     }
 }
 

@@ -26,6 +26,9 @@ public:
 
 private:
   int rankOf(int64_t chip) const;
+  const tile::Program &programOf(int64_t chip) const;
+  /// By parameter. Empty unless the chip is in one of several replicas.
+  std::vector<Portion> portionsOf(int64_t chip) const;
   void meet(const std::map<int64_t, const tile::OffChip *> &meetings);
   /// Gives every rank the bytes that any has set, of an array that began as zeros.
   void merge(Array &array, std::string_view what);
@@ -34,7 +37,7 @@ private:
   std::shared_ptr<const tile::System> system_;
   runtime::Transport *job_;
   Report report_;
-  /// This process's.
+  /// This process's. The replicas of a step of training follow one another.
   std::map<int64_t, Simulator> chips_;
   tile::SystemPrices prices_;
   Bindings bindings_;

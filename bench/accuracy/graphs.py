@@ -15,7 +15,7 @@ class Graph:
         self.initializers: list[Any] = []
         self.stored = 0
 
-    def input(self, *shape: int, dtype: int | None = None) -> str:
+    def input(self, *shape: int | str, dtype: int | None = None) -> str:
         name = f"input{len(self.inputs)}"
         self.inputs.append(helper.make_tensor_value_info(name, dtype or self.type, shape))
         return name

@@ -1,4 +1,4 @@
-quadrel_library(cuda_compiler FOLDERS . USES quadrel_graph quadrel_shard)
+quadrel_library(cuda_compiler FOLDERS . USES quadrel_graph quadrel_training_compiler)
 
 # The kernel templates travel inside the library, as text.
 file(GLOB templates CONFIGURE_DEPENDS kernels/*.cuh)

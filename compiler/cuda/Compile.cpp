@@ -59,10 +59,15 @@ cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, con
                              // Merged products of unequal widths cannot be split by heads.
                              .mergesContractions = placement.shards == 1,
                              .readsWeights = true,
-                             .mostUnrolledOps = 1 << 16};
-  cuda::Program program = generatePlaced(
-      gpu::place(lowerToKernels(module, options, traits), placement, gpu.memoryBytes), gpu, options,
-      breadth, placement, module.training.has_value());
+                             // Ranks divide the trips of a loop over micro-batches.
+                             .mostUnrolledOps =
+                                 module.training && placement.ranks > 1 ? 0 : 1 << 16};
+  KernelProgram kernels = lowerToKernels(module, options, traits);
+  gpu::Placed placed = module.training ? gpu::placeTraining(std::move(kernels), *module.training,
+                                                            placement, gpu.memoryBytes)
+                                       : gpu::place(std::move(kernels), placement, gpu.memoryBytes);
+  cuda::Program program = generatePlaced(std::move(placed), gpu, options, breadth, placement,
+                                         module.training.has_value());
   if (options.emits(Phase::Cuda))
     options.emit(toString(program));
   return program;

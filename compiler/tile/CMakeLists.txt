@@ -1,4 +1,4 @@
-quadrel_library(tile_plan FOLDERS plan system USES quadrel_shard)
+quadrel_library(tile_plan FOLDERS plan system USES quadrel_training_compiler)
 quadrel_library(tile FOLDERS codelet dialect pipeline PCH mlir
                 USES quadrel_tile_plan quadrel_graph quadrel_mlir)
 quadrel_tablegen(quadrel_tile dialect/Tile.td dialect-decls:Dialect.hpp.inc

@@ -45,11 +45,12 @@ Report describe(const System &system) {
   const Sharding &sharding = system.sharding;
   Report report{
       .target = system.target, .devices = system.target.devices, .assumptions = system.assumptions};
-  report.sharding = {{"stages", sharding.stages},
-                     {"tensor_ways", sharding.ways},
-                     {"batch_shares", sharding.shares},
-                     {"micro_batches", sharding.microBatches},
-                     {"replicas", sharding.replicas}};
+  report.sharding = {
+      {"stages", sharding.stages},
+      {"tensor_ways", sharding.ways},
+      {"batch_shares", sharding.shares},
+      {"micro_batches", system.training ? system.training->microBatches : sharding.microBatches},
+      {"replicas", sharding.replicas}};
   std::vector<Report> chips(system.chips.size());
   inParallel(chips.size(), [&](size_t chip) {
     describeMemory(system.chips[chip], chips[chip]);
@@ -95,9 +96,8 @@ void describeTime(const System &system, const SystemPrices &prices, Report &repo
   // A run that reads what the last one wrote cannot overlap it.
   const int64_t period =
       system.chips.front().updates.empty() ? timeline.period : report.cycles.total();
-  report.runsPerSecond = period > 0 ? static_cast<double>(system.sharding.replicas) * hertz /
-                                          static_cast<double>(period)
-                                    : 0;
+  const auto atOnce = static_cast<double>(system.training ? 1 : system.sharding.replicas);
+  report.runsPerSecond = period > 0 ? atOnce * hertz / static_cast<double>(period) : 0;
 }
 
 Report measure(const System &system) {

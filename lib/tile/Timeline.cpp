@@ -227,6 +227,28 @@ private:
     }
   }
 
+  /// How long the chip's next meeting takes if it is with its counterparts in other replicas, which
+  /// are as far on as it is. The other stages are taken to use the links likewise meanwhile.
+  int64_t cyclesAmongReplicas(int64_t index) const {
+    int64_t stride = 0;
+    int64_t group = 1;
+    int64_t bytes = 0;
+    for (const Move &move : chips_[index].steps[chips_[index].causes.size()]->moves)
+      if (const Remote &remote = system_.chips[index].remotes[move.remote];
+          remote.replicaStride > 0 && !move.outgoing) {
+        stride = remote.replicaStride * std::ssize(chips_);
+        group = remote.layout.axes[1].size;
+        bytes += remote.bytes() / group;
+      }
+    if (stride == 0)
+      return 0;
+    std::vector<LinkMessage> messages;
+    for (int64_t from = 0; from < std::ssize(chips_) * system_.sharding.replicas; ++from)
+      for (int64_t member = 0; member < group; ++member)
+        messages.push_back({from, from + ((member - (from / stride % group)) * stride), bytes});
+    return cyclesIn(std::ranges::max(linkSeconds(messages, target_)));
+  }
+
   /// A message leaves when both its ends are ready, and a chip goes on when all its own are over.
   void meet(const Axes &members) {
     struct Outcome {
@@ -242,8 +264,10 @@ private:
       for (const Move &move : chips_[chip].steps[chips_[chip].causes.size()]->moves)
         if (move.outgoing && std::exchange(previous, move.remote) != move.remote) {
           const Remote &remote = system_.chips[chip].remotes[move.remote];
-          messages.push_back({chip, remote.peer, remote.bytes()});
+          if (remote.replicaStride == 0)
+            messages.push_back({chip, remote.peer, remote.bytes()});
         }
+      outcomes[chip].cycles = timesOf(chip) * cyclesAmongReplicas(chip);
     }
     const std::vector<double> seconds = linkSeconds(messages, target_);
     for (size_t i = 0; i < messages.size(); ++i) {

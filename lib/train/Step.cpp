@@ -27,9 +27,12 @@ public:
       : forward_(forward), options_(options), scalesLoss_(scalesLoss) {}
 
   frontend::NamedModule build(const std::vector<TensorType> &inputs, int64_t microBatches) {
-    module_.training.emplace();
+    ir::TrainingStep &step = module_.training.emplace();
+    step.recompute = static_cast<ir::TrainingStep::Recompute>(options_.recompute);
+    step.replicas = options_.replicas;
+    step.stages = options_.stages;
     declare(inputs);
-    Forward::Results results = sumOverMicroBatches(forward_, arguments_, microBatches, options_);
+    Forward::Results results = sumOverMicroBatches(forward_, arguments_, microBatches, step);
     enter("loss");
     function_.addOutput(scaled(results.loss, 1.0 / microBatches), "training/loss");
     normalise(results.gradients, microBatches);
@@ -125,6 +128,8 @@ private:
       std::vector<Value> state{weight};
       for (const std::string &slot : slotsOf(options_.optimizer))
         state.push_back(function_.addParameter(weight.type(), slotName(slot, name)));
+      for (const Value slot : std::span(state).subspan(1))
+        module_.training->optimiserState.push_back(indexOf(slot));
       enter(name);
       const std::vector<Value> next = optimizer.apply(name, state, gradients[i]);
       for (size_t j = 0; j < state.size(); ++j)

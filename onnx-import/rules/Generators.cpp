@@ -1,5 +1,6 @@
 // Constants, ranges and random numbers.
 
+#include "lib/ir/lowerings/Noise.hpp"
 #include "onnx-import/Limits.hpp"
 #include "onnx-import/rules/Rules.hpp"
 
@@ -120,7 +121,9 @@ Results dropout(Operation &op) {
   const Value ratio = where(op.scalar(2), given, 0);
   // Unlike the other operators' seeds, this one is an integer.
   const auto seed = op.isSet("seed") ? std::optional<uint64_t>(op.integer("seed")) : std::nullopt;
-  const Value kept = atMost(ratio, ir::randomUniform(op.builder().randomKey(seed), x.shape()));
+  // Outside a step of training, a seed keeps the values that it has always given.
+  const auto draw = op.builder().isTraining() ? ir::quickRandomUniform : ir::randomUniform;
+  const Value kept = atMost(ratio, draw(op.builder().randomKey(seed), x.shape()));
   return {where(kept, x * ir::convert(1 / (1 - ratio), x.dtype()), 0), kept};
 }
 

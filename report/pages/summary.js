@@ -8,7 +8,9 @@ function headlineFigures() {
   const tileFigure = (name, bytes) =>
     figure(name, format.bytes(bytes), `${format.percent(bytes / target.tile_bytes)} of its memory`);
   const cyclesAtPeak = sum(ops, (op) => op.busy * op.shareOfPeak);
-  const shareOfPeak = (secondsOf(cyclesAtPeak) * report.runs_per_s) / devices.length;
+  // The replicas of a step of training all work on one run.
+  const together = report.training ? report.sharding.replicas : 1;
+  const shareOfPeak = (secondsOf(cyclesAtPeak) * report.runs_per_s * together) / devices.length;
   const overlaps = report.runs_per_s * report.latency_s > 1.001;
   return h(
     "div",
@@ -16,7 +18,8 @@ function headlineFigures() {
     report.fits && [
       figure("Latency", format.seconds(report.latency_s), `${format.count(totalCycles)} cycles`),
       figure("Runs a second", format.rate(report.runs_per_s), overlaps ? "several at once" : "one after another"),
-      figure("Rate", format.flops(sum(ops, (op) => op.work) * report.runs_per_s),
+      report.samples_per_s && figure("Samples a second", format.rate(report.samples_per_s), "over all the chips"),
+      figure("Rate", format.flops(sum(ops, (op) => op.work) * report.runs_per_s * together),
         hasProgram && `${format.percent(shareOfPeak)} of peak`),
     ],
     tileFigure("Fullest tile", peakAt(fullestPlace)),
@@ -65,6 +68,20 @@ function timeCard() {
     phase && h("p", {}, "The bottleneck is ", h("strong", {}, phase.name), ". The slowest op is ",
       opLink(op), `, with ${format.percent(shareOf(op.cycles))} of the run.`),
     lines.length > 0 && [h("h3", {}, "Worth trying"), bullets(lines)],
+  );
+}
+
+/** For a step of training: its time by pass, and its memory by use. */
+function trainingCards() {
+  const partsOf = (values) =>
+    Object.entries(values).map(([name, value], index) => ({ name: name.replace("_", " "), value, colour: seriesColour(index) }));
+  const passes = partsOf(report.training.cycles);
+  const uses = partsOf(report.training.memory);
+  return columns(
+    card("A step, on the mean chip", stack(passes, totalCycles), legend(passes, (cycles) => format.percent(shareOf(cycles))),
+      hint("Bubbles are waits for other chips, and the trips in which a pipeline fills and drains.")),
+    card("What a replica holds", stack(uses, sum(uses, (use) => use.value)), legend(uses, format.bytes),
+      hint("On its chips and in Streaming Memory, without padding.")),
   );
 }
 
@@ -141,6 +158,7 @@ function summaryView() {
   return [
     headlineFigures(),
     columns(report.fits ? timeCard() : failureCard(report.failure), memoryCard),
+    report.training && trainingCards(),
     isPod && chipsCard(),
     report.fits && slowestCard(),
     settingsCard(),

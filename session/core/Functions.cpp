@@ -5,6 +5,7 @@
 #include "lib/ir/lowerings/Einsum.hpp"
 #include "lib/ir/lowerings/Fourier.hpp"
 #include "lib/ir/lowerings/LowBit.hpp"
+#include "lib/ir/lowerings/Noise.hpp"
 #include "lib/ir/lowerings/Resize.hpp"
 #include "lib/ir/lowerings/TransposedConvolution.hpp"
 #include "lib/support/Suggest.hpp"
@@ -277,7 +278,7 @@ Value attention(const Value &q, const Value &k, const Value &v, const AttentionO
 }
 
 Value randomUniform(const Value &key, const Shape &shape) {
-  return make([&](ir::Value key) { return ir::randomUniform(key, shape); }, key);
+  return make([&](ir::Value key) { return ir::quickRandomUniform(key, shape); }, key);
 }
 
 Value randomNormal(const Value &key, const Shape &shape) {

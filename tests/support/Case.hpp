@@ -24,8 +24,9 @@ struct Case {
   std::map<int64_t, int64_t> updates;
   /// Set if the tolerances hold only for the first contents, which each run must then start from.
   bool restarts = false;
+  std::optional<ir::TrainingStep> training;
 
-  ir::Module module() const { return {function, resident, updates}; }
+  ir::Module module() const { return {function, resident, updates, training}; }
 };
 
 /// What one operation may add to the error of a result of size 1. For f32 and f64 it leaves room

@@ -16,19 +16,12 @@ constexpr double otherMacsPerNanosecond = 20e3;
 /// Products are fastest on whole vectors.
 constexpr int64_t grain = 8;
 
-/// None if an operand could be given the space's shape only by a copy.
 std::optional<IterationSpace> spaceOf(const KernelProgram &program, const Kernel &kernel) {
-  bool needsCopy = false;
-  IterationSpace space = iterationSpaceOf(
-      kernel, [&](TensorId tensor) { return program.tensors[tensor].type.dtype; },
-      [&](const Operand &operand, const Shape &shape) {
-        const std::optional<View> view = operand.view.reshaped(shape);
-        needsCopy |= !view;
-        return Operand{operand.tensor, view.value_or(View::contiguous(shape))};
-      });
-  for (Axis &axis : space.axes)
-    axis.grain = grain;
-  return needsCopy ? std::nullopt : std::optional(std::move(space));
+  std::optional<IterationSpace> space = spaceWithoutCopies(program, kernel);
+  if (space)
+    for (Axis &axis : space->axes)
+      axis.grain = grain;
+  return space;
 }
 
 } // namespace

@@ -39,9 +39,9 @@ PurePlan choosePlan(Sharder &sharder, const GpuCosts &costs, int64_t rows,
   return rankPlans(std::move(plans)).front();
 }
 
-std::vector<std::optional<Cut>> cutsOf(const KernelProgram &program, const Workload &workload,
-                                       const ShardPlan &plan) {
-  std::vector<std::optional<Cut>> cuts(plan.divisions.size());
+std::vector<std::optional<KernelCut>> cutsOf(const KernelProgram &program, const Workload &workload,
+                                             const ShardPlan &plan) {
+  std::vector<std::optional<KernelCut>> cuts(plan.divisions.size());
   for (size_t step = 0; step < cuts.size(); ++step)
     if (plan.divisions[step].axis != Index::none)
       cuts[step] = cutOf(std::get<Kernel>(program.main.steps[step]), workload.tasks[step].space,

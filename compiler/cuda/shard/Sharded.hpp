@@ -4,7 +4,7 @@
 
 #include "compiler/cuda/Placement.hpp"
 #include "compiler/cuda/Steps.hpp"
-#include "compiler/cuda/shard/Cut.hpp"
+#include "compiler/shard/Cut.hpp"
 
 namespace quadrel::compiler::gpu {
 
@@ -41,7 +41,7 @@ bool updatesInPart(const KernelProgram &program, const Step &step,
 
 /// `cuts` is by step. A step with none is done whole. An operand whose parts are not those that a
 /// cut reads is gathered first.
-ShardedProgram split(KernelProgram program, const std::vector<std::optional<Cut>> &cuts,
+ShardedProgram split(KernelProgram program, const std::vector<std::optional<KernelCut>> &cuts,
                      int64_t shards);
 
 /// The shards of one rank. Those of a collective that share the card meet in our own kernels.

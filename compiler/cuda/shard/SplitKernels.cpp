@@ -32,9 +32,9 @@ public:
       : shards_(shards), steps_(std::exchange(program.main.steps, {})),
         homes_(program.tensors.size()), sharded_{std::move(program)} {}
 
-  ShardedProgram run(const std::vector<std::optional<Cut>> &cuts) && {
+  ShardedProgram run(const std::vector<std::optional<KernelCut>> &cuts) && {
     for (; origin_ < steps_.size(); ++origin_) {
-      if (const std::optional<Cut> &cut = cuts[origin_]) {
+      if (const std::optional<KernelCut> &cut = cuts[origin_]) {
         const auto &kernel = std::get<Kernel>(steps_[origin_]);
         cut->result ? addParts(kernel, *cut) : addPartialSums(kernel, *cut);
       } else {
@@ -96,7 +96,7 @@ private:
   }
 
   /// The kernel for each shard, with results of its own.
-  std::vector<TensorId> addKernels(const Kernel &kernel, const Cut &cut) {
+  std::vector<TensorId> addKernels(const Kernel &kernel, const KernelCut &cut) {
     std::vector<std::vector<Operand>> operands;
     for (const std::vector<Operand> *list : {&kernel.inputs, &kernel.extras})
       for (const Operand &operand : *list)
@@ -119,7 +119,7 @@ private:
     return results;
   }
 
-  void addParts(const Kernel &kernel, const Cut &cut) {
+  void addParts(const Kernel &kernel, const KernelCut &cut) {
     const std::vector<TensorId> parts = addKernels(kernel, cut);
     const Split split = cut.result->split.times(rowMajorStrides(kernel.shape)[cut.result->axis]);
     for (const TensorId result : kernel.results)
@@ -129,7 +129,7 @@ private:
   }
 
   /// Partial sums of halves are kept in f32.
-  void addPartialSums(const Kernel &kernel, const Cut &cut) {
+  void addPartialSums(const Kernel &kernel, const KernelCut &cut) {
     const DType wide = accumulatorOf(kernel.anchorType);
     const TensorId sums =
         addTensor(sharded_.frame, {{wide, kernel.shape}, info(kernel.results[0]).name});
@@ -159,7 +159,7 @@ private:
 
 } // namespace
 
-ShardedProgram split(KernelProgram program, const std::vector<std::optional<Cut>> &cuts,
+ShardedProgram split(KernelProgram program, const std::vector<std::optional<KernelCut>> &cuts,
                      int64_t shards) {
   return Splitter(std::move(program), shards).run(cuts);
 }

@@ -104,6 +104,22 @@ Value joinSlices(Builder &builder, ConcatOp op) {
   return builder.slice(first.getInput(), first.getStarts(), first.getSteps(), shapeOf(op));
 }
 
+/// A large literal beside one other piece is padding. As a piece, every element of it would be
+/// copied from one.
+Value padWithLiteral(Builder &builder, ConcatOp op) {
+  constexpr int64_t leastElements = 4096;
+  for (const int own : {0, 1}) {
+    const Value piece = op.getOperand(own);
+    const std::optional<Scalar> value = literalOf(piece);
+    if (!value || op.getNumOperands() != 2 || countOf(piece) < leastElements)
+      continue;
+    ir::Pad pad{Axes(rankOf(piece)), Axes(rankOf(piece)), *value};
+    (own == 0 ? pad.low : pad.high)[op.getAxis()] = shapeOf(piece)[op.getAxis()];
+    return builder.create(pad, op.getOperand(1 - own), dtypeOf(piece), shapeOf(op));
+  }
+  return {};
+}
+
 Value simplifyConcat(Builder &builder, ConcatOp op) {
   if (op.getNumOperands() == 1)
     return op.getOperand(0);
@@ -112,6 +128,8 @@ Value simplifyConcat(Builder &builder, ConcatOp op) {
   const std::optional<Scalar> first = literalOf(op.getOperand(0));
   if (first && llvm::all_of(op.getInputs(), [&](Value piece) { return literalOf(piece) == first; }))
     return builder.literal(*first, shapeOf(op));
+  if (const Value padded = padWithLiteral(builder, op))
+    return padded;
   constexpr unsigned maxPieces = 16;
   SmallVector<Value> pieces;
   for (const Value piece : op.getInputs()) {

@@ -1,12 +1,17 @@
 #include "compiler/tile/Compile.hpp"
 
 #include "compiler/graph/Frontend.hpp"
+#include "compiler/kernel/InPlace.hpp"
 #include "compiler/mlir/Support.hpp"
 #include "compiler/tile/codelet/Generate.hpp"
 #include "compiler/tile/pipeline/Finish.hpp"
 #include "compiler/tile/pipeline/Record.hpp"
+#include "compiler/tile/plan/StoreHalves.hpp"
+#include "compiler/tile/plan/WeightGradients.hpp"
 #include "compiler/tile/system/LowerSystem.hpp"
+#include "lib/support/Fail.hpp"
 #include "lib/tile/Footprint.hpp"
+#include "lib/tile/Measure.hpp"
 
 #include <fmt/core.h>
 
@@ -23,7 +28,7 @@ BackEndTraits traitsOf(const Target &target) {
     if (std::holds_alternative<ir::Softmax>(op) || std::holds_alternative<ir::Norm>(op))
       return shape.back() * bytes <= target.tileBytes / 8;
     if (!std::holds_alternative<ir::Attention>(op))
-      return false;
+      return std::holds_alternative<ir::WeightGradient>(op);
     // Two products can be cut more finely than attention can, but they hold all the scores.
     const int64_t queries = shape[0] * shape[1] * shape[2] / target.tiles;
     return queries * operands[1].shape[1] * bytes > target.tileBytes / 16;
@@ -63,9 +68,9 @@ struct Attempt {
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> modules;
   std::vector<std::vector<CodeletSpec>> codelets;
   tile::System system;
+  std::vector<Budget::Overflow> overflows;
   /// Of the fullest tile.
   int64_t peakBytes = 0;
-  int64_t weightBytes = 0;
   int64_t codeBytes = 0;
 };
 
@@ -74,8 +79,15 @@ public:
   Compilation(const ir::Module &module, const Target &target, const Options &options)
       : target_(target), options_(options),
         kernels_(lowerToKernels(module, options, traitsOf(target))), context_(makeContext()),
-        planner_(target) {
+        planning_(module.training ? planningTargetOf(target) : target),
+        planner_(planning_, module.training.has_value()) {
     context_->loadDialect<tiled::TileDialect>();
+    if (module.training) {
+      storeHalves(kernels_);
+      hoistGradients(kernels_, *module.training);
+      updateInPlace(kernels_);
+    }
+    lowerWeightGradients(kernels_);
   }
 
   void tryOneChip() {
@@ -92,8 +104,7 @@ public:
   }
 
   void trySchemes(Spreading spreading) {
-    const bool mayStream =
-        spreading.streaming != Spreading::Streaming::Off && target_.streamingBytes > 0;
+    const bool mayStream = mayStreamUnder(spreading);
     const bool isPlain = spreading.pins.empty();
     if (isPlain && target_.devices == 1 &&
         !(mayStream && spreading.streaming == Spreading::Streaming::All)) {
@@ -129,6 +140,35 @@ public:
     }
   }
 
+  /// Tries the plans of a step of training, in the order of their estimates.
+  void tryTraining(const ir::TrainingStep &training, Spreading spreading) {
+    using enum Spreading::Shard;
+    const bool mayStream = mayStreamUnder(spreading);
+    const TrainingCosts costs = trainingCostsOf(planner_, options_.partials, mayStream);
+    const bool isGiven = training.replicas > 0 || training.stages > 0;
+    if (isGiven && (spreading.shard == Tensor || !spreading.pins.empty()))
+      fail("replicas and stages cannot be given with {}",
+           spreading.pins.empty() ? "shard 'tensor'" : "pins");
+    std::vector<TrainingPlan> plans;
+    if (spreading.shard != Tensor && spreading.pins.empty())
+      plans = trainingPlansOf(kernels_, training, spreading.shard, target_.devices, costs);
+    // Where the batch does not divide among most of a few chips, they divide each op instead.
+    const auto usesEnough = [&](const TrainingPlan &plan) {
+      return isGiven || target_.devices > mostWays || spreading.shard == Pipeline ||
+             plan.replicas * plan.stages() * 2 > target_.devices;
+    };
+    if (std::ranges::none_of(plans, usesEnough)) {
+      TrainingCosts together = costs;
+      together.roomBytes *= target_.devices;
+      adopt(trainingPlansOf(kernels_, training, Auto, 1, together).front());
+      // A step needs the weights that the last one left, so chips cannot take steps in turn.
+      spreading.forThroughput = false;
+      trySchemes(spreading);
+      return;
+    }
+    tryPlans(plans, spreading);
+  }
+
   tile::System finish() {
     tile::System &system = best_->system;
     std::ranges::move(assumptionsOf(kernels_), std::back_inserter(system.assumptions));
@@ -146,6 +186,62 @@ public:
   }
 
 private:
+  bool mayStreamUnder(const Spreading &spreading) const {
+    return spreading.streaming != Spreading::Streaming::Off && target_.streamingBytes > 0;
+  }
+
+  void adopt(TrainingPlan &plan) {
+    kernels_ = std::move(plan.program);
+    updateInPlace(kernels_);
+    training_ = plan.description;
+  }
+
+  /// Keeps the quickest that fits. The next is tried only while its estimate is far better than
+  /// that.
+  void tryPlans(std::vector<TrainingPlan> &plans, const Spreading &spreading) {
+    constexpr size_t mostTries = 3;
+    constexpr double margin = 1.5;
+    std::optional<Attempt> quickest;
+    double least = std::numeric_limits<double>::infinity();
+    for (size_t index = 0;
+         index < std::min(plans.size(), mostTries) && plans[index].cycles * margin < least;
+         ++index) {
+      adopt(plans[index]);
+      tryPlan(plans[index], spreading);
+      if (!fits())
+        continue;
+      const double cycles =
+          plans.size() == 1 ? 0 : static_cast<double>(tile::measure(best_->system).cycles.total());
+      if (cycles < least)
+        quickest = std::move(best_);
+      least = std::min(least, cycles);
+      best_.reset();
+    }
+    if (quickest)
+      best_ = std::move(quickest);
+  }
+
+  void tryPlan(const TrainingPlan &plan, const Spreading &spreading) {
+    const bool mayStream = mayStreamUnder(spreading);
+    const bool streamsAll = mayStream && spreading.streaming == Spreading::Streaming::All;
+    const auto tryTasks = [&](bool streams) {
+      const TaskGraph graph = tasksOf(kernels_, target_, options_, streams, plan.stageOf);
+      tryScheme(schemeOf(plan, graph, streams ? spreading.streaming : Spreading::Streaming::Off,
+                         target_));
+    };
+    if (!streamsAll && (plan.overflowBytes == 0 || !mayStream)) {
+      if (plan.replicas * plan.stages() == 1)
+        tryOneChip();
+      else
+        tryTasks(false);
+    }
+    if (mayStream && !fits())
+      tryTasks(true);
+    // Streaming Memory was too small, so SRAM alone comes nearest.
+    if (!best_)
+      tryTasks(false);
+  }
+
   bool fits() const { return best_ && best_->peakBytes <= target_.tileBytes; }
 
   /// Whether the code alone overfills a tile. Whatever saves other memory only adds to that.
@@ -162,6 +258,7 @@ private:
 
   /// Keeps the attempt if it is the nearest so far, and returns whether one fits.
   bool consider(Attempt attempt) {
+    attempt.system.training = training_;
     if (!best_ || attempt.peakBytes < best_->peakBytes)
       best_ = std::move(attempt);
     return fits();
@@ -185,18 +282,20 @@ private:
       attempt.modules[attempt.system.chips.size() - 1] = {};
 
     const tile::Footprint footprint = tile::footprintOf(program);
-    if (const int64_t tile = footprint.fullestTile(); footprint.total(tile) > attempt.peakBytes) {
+    const int64_t tile = footprint.fullestTile();
+    attempt.overflows.push_back(
+        {footprint.weights[tile], footprint.total(tile) - target_.tileBytes});
+    if (footprint.total(tile) > attempt.peakBytes) {
       attempt.peakBytes = footprint.total(tile);
-      attempt.weightBytes = footprint.weights[tile];
-      attempt.codeBytes = attempt.peakBytes - attempt.weightBytes - footprint.temporaries[tile];
+      attempt.codeBytes = attempt.peakBytes - footprint.weights[tile] - footprint.temporaries[tile];
     }
   }
 
   Planner &streamingPlanner() {
     if (!streamingPlanner_) {
-      computing_ = target_;
+      computing_ = planning_;
       computing_.tiles = computeTiles(target_);
-      streamingPlanner_.emplace(computing_);
+      streamingPlanner_.emplace(computing_, training_.has_value());
     }
     return *streamingPlanner_;
   }
@@ -226,7 +325,7 @@ private:
             target_.streamingBytes)};
         return;
       }
-      budget = budget->leaner(next.weightBytes, next.peakBytes - target_.tileBytes);
+      budget = budget->leaner(next.overflows, target_.tileBytes);
       const bool isHopeless = scheme.fullness > 1 || next.codeBytes * 4 > target_.tileBytes * 3;
       if (consider(std::move(next)) || isHopeless)
         return;
@@ -235,8 +334,11 @@ private:
 
   const Target &target_;
   const Options &options_;
-  const KernelProgram kernels_;
+  /// For a step of training, these two are of the plan in hand.
+  KernelProgram kernels_;
+  std::optional<tile::Training> training_;
   std::unique_ptr<mlir::MLIRContext> context_;
+  Target planning_;
   Planner planner_;
   /// The target less the tiles that drive transfers, and the planner for that.
   Target computing_;
@@ -259,7 +361,10 @@ tile::Program compileForTiles(const ir::Module &module, const Target &target,
 tile::System compileSystem(const ir::Module &module, const Target &target, const Options &options,
                            const Spreading &spreading) {
   Compilation compilation(module, target, options);
-  compilation.trySchemes(spreading);
+  if (module.training)
+    compilation.tryTraining(*module.training, spreading);
+  else
+    compilation.trySchemes(spreading);
   return compilation.finish();
 }
 

@@ -138,6 +138,13 @@ void describeContract(Space &space, const Surroundings &around) {
   space.axes[3].grain = unit.inputGrain();
   space.heldType = space.partialType = unit.partial();
   space.flops = 2 * elementCount(space.extents());
+  // A left operand that the whole batch shares comes to a tile once.
+  Access &left = space.inputs[0];
+  const bool isShared = space.axes[0].extent > 1 && left.operand.view.stride(0) == 0;
+  if (isShared) {
+    left.operand.view.axes[0].clear();
+    left.dims[0] = {};
+  }
   // Either operand can be the one that the matrix unit holds, but the left one gives the result
   // transposed, and putting that right takes a cycle for each element.
   space.work = [unit](const Shape &block) {
@@ -145,14 +152,14 @@ void describeContract(Space &space, const Surroundings &around) {
     swapped.vectorCycles += block[1] > 1 && block[2] > 1 ? block[0] * block[1] * block[2] : 0;
     return unit.quicker(unit.work({block[0], block[1], block[3], block[2]}), swapped);
   };
-  space.call = [codelet = MatrixCodelet{type, unit.partial(), 1, 0, unit.passInputs()}](
+  space.call = [isShared, codelet = MatrixCodelet{type, unit.partial(), 1, 0, unit.passInputs()}](
                    const Shape &block, bool accumulate) {
     const int64_t m = block[1];
     const int64_t n = block[2];
     const int64_t k = block[3];
     const MatrixArguments<int64_t> arguments{.accumulate = int64_t{accumulate},
                                              .groups = block[0],
-                                             .xGroupStride = m * k,
+                                             .xGroupStride = isShared ? 0 : m * k,
                                              .wGroupStride = k * n,
                                              .yGroupStride = m * n,
                                              .columns = n,

@@ -80,16 +80,16 @@ struct BlockWalk {
 };
 
 /// The shape, with its rows counted in the least pieces that they are cut in.
-Shape unitsOf(const TensorType &type) {
-  constexpr int64_t leastRowBytes = 64;
+Shape unitsOf(const TensorType &type, int64_t leastRowBytes = 64) {
   Shape units = type.shape;
   units.back() = ceilDiv(units.back() * sizeOf(type.dtype), leastRowBytes);
   return units;
 }
 
 /// Cuts the axes in `order`, each as far as the tiles allow.
-tile::Layout cutInOrder(const TensorType &type, const Axes &order, int64_t tiles) {
-  const Shape units = unitsOf(type);
+tile::Layout cutInOrder(const TensorType &type, const Axes &order, int64_t tiles,
+                        int64_t leastRowBytes = 64) {
+  const Shape units = unitsOf(type, leastRowBytes);
   Shape ordered;
   for (const int64_t axis : order)
     ordered.push_back(units[axis]);
@@ -248,14 +248,12 @@ Space describeMerging(Space scatter, TensorId old, const Target &target) {
   return space;
 }
 
-tile::Layout homeLayout(const TensorType &type, const Target &target) {
-  // Below this, a block's messages take more room than the block.
-  constexpr int64_t leastBytes = 128;
+tile::Layout homeLayout(const TensorType &type, const Target &target, int64_t leastBytes) {
   Axes order = allAxes(type.shape);
   std::ranges::stable_sort(order, {},
                            [units = unitsOf(type)](int64_t axis) { return units[axis]; });
-  return cutInOrder(type, order,
-                    std::clamp<int64_t>(type.byteSize() / leastBytes, 1, target.tiles));
+  return cutInOrder(type, order, std::clamp<int64_t>(type.byteSize() / leastBytes, 1, target.tiles),
+                    std::min<int64_t>(leastBytes, 64));
 }
 
 Shape commonFrame(const View &view, const Shape &frame) {

@@ -37,10 +37,14 @@ Space describeMerging(Space scatter, TensorId old, const Target &target);
 /// The frame of a parameter: a scalar has one axis.
 inline Shape atLeastVector(const Shape &shape) { return shape.empty() ? Shape{1} : shape; }
 
+/// Below this, a block's messages take more room than the block.
+constexpr int64_t leastHomeBytes = 128;
+
 /// The layout of a resident or mutable parameter, which follows from its type alone so that
 /// programs agree on it. The longest axis is taken to be the one that grows, and is cut last: the
 /// tiles then share the work of appending along it, whatever its length.
-tile::Layout homeLayout(const TensorType &type, const Target &target);
+tile::Layout homeLayout(const TensorType &type, const Target &target,
+                        int64_t leastBytes = leastHomeBytes);
 
 /// The view's shape, with its axes split wherever those of the frame that it reads end. A copy of
 /// the view in this shape takes few runs to describe.

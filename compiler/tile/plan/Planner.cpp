@@ -162,20 +162,33 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
     }
   }
 
+  const size_t fresh = candidates.size();
+  std::vector<Candidate> *known = repeats_ ? &chosen_[signatureOf(space)] : nullptr;
+  if (known != nullptr)
+    std::ranges::copy_if(*known, std::back_inserter(candidates), [&](const Candidate &each) {
+      return each.estimate.bytes <= constraints.budgetBytes;
+    });
+
   const Candidate *best = &candidates.front();
   double least = std::numeric_limits<double>::infinity();
   for (const Candidate &candidate : candidates) {
-    if (candidate.estimate.ownCycles - target_.syncCycles - target_.farLatencyCycles >= least)
+    constexpr double repeatedShare = 0.85;
+    const double share = &candidate < candidates.data() + fresh ? 1 : repeatedShare;
+    if (share * (candidate.estimate.ownCycles - target_.syncCycles - target_.farLatencyCycles) >=
+        least)
       continue;
     const double cycles =
-        candidate.estimate.ownCycles +
-        (isSerial(candidate.plan) ? candidate.estimate.operandCycles
-                                  : exchangeCycles(candidate.plan, space, constraints, operands));
+        share *
+        (candidate.estimate.ownCycles +
+         (isSerial(candidate.plan) ? candidate.estimate.operandCycles
+                                   : exchangeCycles(candidate.plan, space, constraints, operands)));
     if (cycles < least) {
       least = cycles;
       best = &candidate;
     }
   }
+  if (known != nullptr && best < candidates.data() + fresh)
+    known->push_back(*best);
   return best->plan;
 }
 

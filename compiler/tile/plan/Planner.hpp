@@ -17,7 +17,10 @@ struct OperandLayouts {
 /// Chooses each op's plan, with the real cost of bringing its operands from where they are.
 class Planner {
 public:
-  explicit Planner(const Target &target) : target_(target) {}
+  /// If it `repeats`, it favours the plans that it has given to spaces that are alike, whose
+  /// exchanges can then share their code.
+  explicit Planner(const Target &target, bool repeats = false)
+      : target_(target), repeats_(repeats) {}
 
   Plan choose(const Space &space, const Constraints &constraints,
               const std::vector<OperandLayouts> &operands);
@@ -34,7 +37,10 @@ private:
                         const std::vector<OperandLayouts> &operands);
 
   const Target &target_;
+  bool repeats_;
   TransferCache transfers_;
+  /// By signature.
+  std::map<Axes, std::vector<Candidate>> chosen_;
   std::map<std::pair<Axes, Constraints>, std::vector<Candidate>> searches_;
 };
 

@@ -274,6 +274,10 @@ void ChipMemory::bind(const Job &job) {
                             staying_[part.tensor].push_back({part.box, {buffer}});
                             return buffer;
                           });
+  if (budget_.isTraining) {
+    placements_.setLoad(0, 0);
+    return;
+  }
   const int64_t weights = ceilDiv(weightBytes_, tiles_);
   placements_.setLoad(heldBytes(), budget_.streams ? std::min(weights, budget_.resident) +
                                                          budget_.inFlight + budget_.setAside
@@ -360,6 +364,31 @@ std::vector<RemoteMove> ChipMemory::send(const TensorBox &part, int64_t peer, in
   remotes_.back().tag = tag;
   for (const tile::BufferId buffer : buffers)
     moves.push_back({remote, buffer, true, plainView(part.tensor)});
+  return moves;
+}
+
+std::vector<RemoteMove> ChipMemory::meetReplicas(const Job &job) {
+  const Task &task = *job.task;
+  std::vector<RemoteMove> moves;
+  for (size_t i = 0; i < task.results.size(); ++i) {
+    const auto addMessage = [&](const Shape &shape) {
+      remotes_.push_back({.kind = tile::Remote::Kind::Message,
+                          .name = tensors_[task.results[i]].info.name,
+                          .type = task.space.inputs[i].type,
+                          .layout = tile::Layout::whole(shape),
+                          .tag = static_cast<int64_t>(i),
+                          .replicaStride = task.replicaStride});
+      return static_cast<std::int32_t>(remotes_.size() - 1);
+    };
+    const auto &[sent, view] = task.space.inputs[i].operand;
+    const std::int32_t outgoing = addMessage(view.shape());
+    for (const tile::BufferId buffer : placements_.buffersOf(sent))
+      moves.push_back({outgoing, buffer, true, view});
+    const tile::BufferId buffer = landing(job.results[i]);
+    moves.push_back({addMessage({view.extent(0), task.replicaGroup, view.extent(2)}), buffer, false,
+                     plainView(task.results[i])});
+    placements_.bind(task.results[i], {buffer});
+  }
   return moves;
 }
 

@@ -54,6 +54,8 @@ public:
   /// The moves at each end of a message. Sending first brings back what has spilled.
   std::vector<RemoteMove> send(const TensorBox &part, int64_t peer, int64_t tag, int64_t op);
   RemoteMove receive(const Request &request, int64_t peer, int64_t tag);
+  /// The moves of a meeting of replicas, which also defines its results.
+  std::vector<RemoteMove> meetReplicas(const Job &job);
   // The jobs of the kinds that reach a table or a home. They are in ChipTables.cpp.
   void lookUp(const Job &job, int64_t op);
   void select(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);

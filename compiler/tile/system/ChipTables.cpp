@@ -22,8 +22,11 @@ void ChipMemory::addHome(TensorId parameter, const Home &home) {
     return;
   }
   const DType type = tensor.info.type.dtype;
-  const tile::Layout layout =
-      home.box.locate(homeLayout({type, home.box.shape()}, planner_.target()), tensor.frame());
+  // Every block of a small tensor lies on one of the first tiles, and a step of training has
+  // hundreds.
+  const int64_t leastBytes = budget_.isTraining ? leastHomeBytes / 4 : leastHomeBytes;
+  const tile::Layout layout = home.box.locate(
+      homeLayout({type, home.box.shape()}, planner_.target(), leastBytes), tensor.frame());
   staying_[parameter].push_back(
       {home.box,
        {tensor.isVariable ? placements_.scratch(tensor.info.name, type, layout)

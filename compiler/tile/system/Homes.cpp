@@ -55,12 +55,13 @@ public:
       if (graph_.tasks[index].kind == Task::Kind::Update && graph_.tasks[index].nesting.depth > 0)
         scatters_[graph_.tasks[index].subject] = index;
 
-    // Variables have the first claim on SRAM, from the smallest up. Then comes all else that is
-    // written.
+    // Variables have the first claim on SRAM, from the smallest up. Then comes what loops
+    // read, and then all else that is written.
     std::vector<TensorId> order = graph_.parameters;
     std::ranges::stable_sort(order, {}, [&](TensorId id) {
       const TaskTensor &tensor = graph_.tensors[id];
-      return std::tuple(!tensor.isVariable, tensor.kind != TaskTensor::Kind::Mutable,
+      return std::tuple(!tensor.isVariable, !readInControl_.contains(id) && !tensor.isVariable,
+                        tensor.kind != TaskTensor::Kind::Mutable,
                         tensor.isVariable ? tensor.info.type.byteSize() : 0);
     });
     for (const TensorId parameter : order)
@@ -142,6 +143,9 @@ private:
         continue;
       for (int64_t way = 0; way < ways; ++way)
         chips.insert((scheme_.staging.stageOf[index] * ways) + way);
+      // No stage of a step of training hands on what the others made, so any may be asked for it.
+      for (int64_t stage = 0; scheme_.isTraining && stage < scheme_.sharding.stages; ++stage)
+        chips.insert(stage);
       if (task.isMarker())
         predicates.insert(task.subject);
       else if (task.writesSubject())
@@ -158,22 +162,29 @@ private:
 
   /// Whether the box stays in the chip's SRAM.
   bool takesRoom(TensorId parameter, int64_t chip, const Box &box) {
+    const Budget &budget = budget_.ofChip(chip);
     if (const TaskTensor &tensor = graph_.tensors[parameter];
-        tensor.isVariable && budget_.streams && !lookedUp_.contains({parameter, chip})) {
+        tensor.isVariable && budget.streams && !lookedUp_.contains({parameter, chip})) {
       // Small variables take some of the room for temporaries, even where no weight may stay.
       if (const int64_t bytes = variableBytes_[chip] + tensor.bytesOf(box);
-          bytes * 4 <= budget_.held * target_.tiles) {
+          bytes * 4 <= budget.held * target_.tiles &&
+          !(scheme_.isTraining && budget.resident > 0)) {
         variableBytes_[chip] = bytes;
         return true;
       }
       // A large one of which a trip moves only some rows leaves the room to weights.
-      if (!readInControl_.contains(parameter) &&
+      if (!readInControl_.contains(parameter) && !scheme_.isTraining &&
           tensor.bytesOf(box) * 32 > target_.tiles * target_.tileBytes)
         return false;
     }
+    // A step of training has hundreds of small parameters. The code to stream one would take more
+    // of a tile than it does.
+    if (scheme_.isTraining && budget.resident > 0 && !lookedUp_.contains({parameter, chip}) &&
+        graph_.tensors[parameter].bytesOf(box) <= target_.tiles * 2 * target_.stepCodeBytes)
+      return true;
     const int64_t bytes = residentBytes_[chip] + graph_.tensors[parameter].bytesOf(box);
-    if (budget_.streams &&
-        (bytes > budget_.resident * target_.tiles || lookedUp_.contains({parameter, chip})))
+    if (budget.streams &&
+        (bytes > budget.resident * target_.tiles || lookedUp_.contains({parameter, chip})))
       return false;
     residentBytes_[chip] = bytes;
     return true;

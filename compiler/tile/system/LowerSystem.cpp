@@ -44,8 +44,8 @@ public:
       : scheme_(scheme), sharding_(scheme.sharding), budget_(budget), target_(planner.target()),
         tensors_(scheme.graph->tensors) {
     for (int64_t chip = 0; chip < sharding_.chips(); ++chip)
-      chips_.emplace_back(scheme, budget, chip / sharding_.ways % sharding_.stages, tensors_,
-                          partials, planner, *builders[chip]);
+      chips_.emplace_back(scheme, budget.ofChip(chip), chip / sharding_.ways % sharding_.stages,
+                          tensors_, partials, planner, *builders[chip]);
   }
 
   LoweredSystem run() {
@@ -315,11 +315,22 @@ private:
       case Task::Kind::Select:
         chip.memory.select(job, chip.kernels, op, chip.ops[op]);
         break;
+      case Task::Kind::Control:
+        meetReplicas(job, chip, op);
+        break;
       default:
         break;
       }
     }
     chip.memory.adopt(job);
+  }
+
+  void meetReplicas(const Job &job, Chip &chip, int64_t op) {
+    const bool gathers = job.task->space.inputs.front().operand.view.extent(1) == 1;
+    const char *collective = gathers ? "all-gather" : "reduce-scatter";
+    chip.builder.meet(op, meetings_++, collective, chip.memory.meetReplicas(job));
+    chip.ops[op].plan = fmt::format("{} among {} replicas, {} apart", collective,
+                                    job.task->replicaGroup, job.task->replicaStride);
   }
 
   static void compute(const Job &job, Chip &chip, int64_t op) {

@@ -28,11 +28,15 @@ public:
     findLastReaders();
     for (index_ = 0; index_ < std::ssize(tasks_); ++index_) {
       const Task &task = tasks_[index_];
+      if (task.isMarker())
+        stagesWith_.clear();
       if (!task.results.empty() && makers_.contains(task.results.front()))
         continue;
       stage_ = scheme_.staging.stageOf[index_];
       // Within a loop that would pass on, in every trip, what is only waiting for its end.
-      if (task.nesting.depth == 0 && std::exchange(relayedTo_, stage_) != stage_)
+      if (scheme_.isTraining)
+        handOver();
+      else if (task.nesting.depth == 0 && std::exchange(relayedTo_, stage_) != stage_)
         relay();
       const bool hasSamples = scheme_.batch.size > 1 && scheme_.batch.axes[index_] != Index::none;
       writesOutputs_ = hasSamples || first == 0;
@@ -258,6 +262,33 @@ private:
     }
   }
 
+  /// If the task needs a tensor from another stage, all the stages meet once, and each takes what
+  /// the others have ready for it. Meetings of two at a time would each wait for the one before.
+  void handOver() {
+    std::map<int64_t, Job> jobs;
+    for (int64_t index = index_; index < std::ssize(tasks_) && !tasks_[index].isMarker(); ++index) {
+      const int64_t stage = scheme_.staging.stageOf[index];
+      for (const TensorId tensor : tasks_[index].reads) {
+        const auto made = stagesWith_.find(tensor);
+        const Box box = Box::whole(tensors_[tensor].frame());
+        // Outside a loop, a large tensor would wait long, and take room.
+        if (made != stagesWith_.end() &&
+            (index == index_ || tasks_[index].nesting.depth > 0 || box.volume() == 1) &&
+            made->second.insert(stage).second)
+          jobs.try_emplace(stage, stage).first->second.needs.push_back({tensor, box});
+      }
+      if (jobs.empty())
+        break;
+    }
+    for (const TensorId result : tasks_[index_].results)
+      stagesWith_[result] = {stage_};
+    if (jobs.size() < 2)
+      return;
+    Round &round = schedule_.rounds.emplace_back(index_);
+    for (auto &[stage, job] : jobs)
+      round.jobs.push_back(std::move(job));
+  }
+
   std::vector<Box> partsToRelay(TensorId tensor, const Box &box) const {
     if (!streams_)
       return {box};
@@ -348,6 +379,8 @@ private:
   std::map<TensorId, int64_t> lastReader_;
   /// What each way of the present stage answers for.
   std::map<TensorId, Windows> owned_;
+  /// In a step of training: the stages that have each tensor made since the last marker.
+  std::map<TensorId, std::set<int64_t>> stagesWith_;
   int64_t index_ = 0;
   int64_t stage_ = 0;
   /// The stage that answers for `owned_`.

@@ -114,7 +114,21 @@ private:
 } // namespace
 
 // Fewer resident weights come first, because smaller slices take more code.
-std::optional<Budget> Budget::leaner(int64_t weightBytes, int64_t excess) const {
+std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t tileBytes) const {
+  if (!stages.empty()) {
+    Budget next = *this;
+    for (size_t stage = 0; stage < stages.size(); ++stage) {
+      const auto [weightBytes, excess] = chips[stage];
+      const std::optional<Budget> own =
+          excess > 0 ? stages[stage].leanerStage(weightBytes, excess, tileBytes) : stages[stage];
+      if (!own)
+        return std::nullopt;
+      next.stages[stage] = *own;
+      next.slice = std::min(next.slice, own->slice);
+    }
+    return next;
+  }
+  const auto [weightBytes, excess] = std::ranges::max(chips, {}, &Overflow::excess);
   constexpr int mostStreamingTries = 7;
   Budget next = *this;
   if (++next.tries == (streams ? mostStreamingTries : std::ssize(memoryPolicies)))

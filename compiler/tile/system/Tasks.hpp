@@ -4,6 +4,7 @@
 #include "compiler/Options.hpp"
 #include "compiler/shard/Workload.hpp"
 #include "compiler/tile/plan/Space.hpp"
+#include "compiler/training/Recompute.hpp"
 
 #include <map>
 
@@ -22,6 +23,10 @@ struct Task {
   bool isOnOneDevice = false;
   /// For a Loop.
   int64_t assumedTrips = 1;
+  /// For a Control, which on tiles is a meeting of replicas: as in a tile::Remote, and the size of
+  /// their groups. It sends each of the space's inputs, and receives a result for each.
+  int64_t replicaStride = 0;
+  int64_t replicaGroup = 0;
 
   // NOLINTNEXTLINE(google-explicit-constructor): as a string is a string_view
   operator TaskView() const {
@@ -43,9 +48,9 @@ struct TaskGraph {
   Workload workload() const { return {tensors, {tasks.begin(), tasks.end()}}; }
 };
 
-/// With `lookups`, a large table from which few rows are gathered stays off the chip. The graph
-/// refers to the program and the target.
+/// If the chips stream, a large table from which few rows are gathered stays off them. `stages` is
+/// for a step of training. The graph refers to the program and the target.
 TaskGraph tasksOf(const KernelProgram &program, const Target &target, const Options &options,
-                  bool lookups);
+                  bool streams, const TensorStages &stages = {});
 
 } // namespace quadrel::compiler

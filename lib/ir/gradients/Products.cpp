@@ -4,6 +4,7 @@
 #include "lib/ir/gradients/Gradient.hpp"
 #include "lib/ir/gradients/GradientOps.hpp"
 #include "lib/ir/lowerings/TransposedConvolution.hpp"
+#include "lib/ir/lowerings/Unpool.hpp"
 
 namespace quadrel::ir {
 namespace {
@@ -158,6 +159,8 @@ void differentiate(const Pool &op, const Backward &node) {
 }
 
 Value decomposeGradient(const Pool &forward, const std::vector<Value> &operands) {
+  if (const std::optional<Value> gradient = unpoolByTaps(forward, operands[0], operands[1]))
+    return *gradient;
   const Value x = alias(widen(operands[0]));
   const Value patches =
       patchesOf(x, forward.window, forward.combine == Combine::Max ? -infinity : 0);

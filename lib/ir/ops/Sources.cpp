@@ -1,6 +1,7 @@
 // Values made from nothing: constants, counts and random numbers.
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/Ops.hpp"
+#include "lib/ir/lowerings/Noise.hpp"
 
 #include <cstring>
 #include <numbers>
@@ -21,23 +22,33 @@ Value mix(Value x) {
   return fold(second * word(x, 0x94d049bb133111eb), 31);
 }
 
-/// 64 random bits an element. The key is mixed first, so that nearby keys give unrelated streams.
-Value randomBits(Value key, const Shape &shape) {
+void checkDraw(Value key, const Shape &shape) {
   if (key.type() != TensorType{DType::U64, {}})
     fail("random: expected a key of u64[scalar], found {}", toString(key.type()));
   checkShape("random", shape);
-  const Value gamma = word(key, 0x9e3779b97f4a7c15);
-  const Value start = mix(key) + gamma;
-  // An element's index is a sum of two short counts, so no constant is as large as the result.
+}
+
+/// start + step * i at row-major index i. It is a sum of two short counts, so that no constant is
+/// as large as the result.
+Value countFrom(Value start, Value step, const Shape &shape) {
+  Function &function = *start.function;
   const int64_t rank = std::ssize(shape);
   Shape major(rank, 1);
   Shape minor = shape;
   for (int64_t axis = 0; axis + 1 < rank && elementCount(major) < elementCount(minor) / 4; ++axis)
     std::swap(major[axis], minor[axis]);
   const auto count = [&](const Shape &part) {
-    return reshape(iota(*key.function, DType::U64, {elementCount(part)}, 0), part) * gamma;
+    return reshape(iota(function, start.dtype(), {elementCount(part)}, 0), part) * step;
   };
-  return mix(((count(major) * word(key, elementCount(minor))) + start) + count(minor));
+  const Value length = constant(function, Scalar::ofInteger(start.dtype(), elementCount(minor)));
+  return ((count(major) * length) + start) + count(minor);
+}
+
+/// 64 random bits an element. The key is mixed first, so that nearby keys give unrelated streams.
+Value randomBits(Value key, const Shape &shape) {
+  checkDraw(key, shape);
+  const Value gamma = word(key, 0x9e3779b97f4a7c15);
+  return mix(countFrom(mix(key) + gamma, gamma, shape));
 }
 
 /// The top 24 bits as an f32 in [0, 1).
@@ -81,6 +92,27 @@ Value iota(Function &function, DType type, const Shape &shape, int64_t axis) {
 }
 
 Value randomUniform(Value key, const Shape &shape) { return unitInterval(randomBits(key, shape)); }
+
+// Two rounds of xorshift and multiply, with the constants of Wellons's lowbias32. Half of the mixed
+// key enters each. The last xorshift of that hash only improves low bits, which are dropped here.
+Value quickRandomUniform(Value key, const Shape &shape) {
+  checkDraw(key, shape);
+  if (elementCount(shape) > int64_t{1} << 32)
+    return randomUniform(key, shape);
+  const auto half = [&](uint64_t bits) {
+    return constant(*key.function, Scalar{DType::U32, bits});
+  };
+  const auto fold = [&](Value x, uint64_t count) {
+    return map(Pointwise::Xor, {x, map(Pointwise::Shr, {x, half(count)})});
+  };
+  const Value mixed = mix(key + word(key, 0x9e3779b97f4a7c15));
+  Value x = countFrom(convert(mixed, DType::U32), half(0x9e3779b9), shape);
+  x = map(Pointwise::Xor,
+          {fold(x, 16) * half(0x7feb352d), convert(shiftRight(mixed, 32), DType::U32)});
+  x = fold(x, 15) * half(0x846ca68b);
+  const Value whole = convert(bitcast(map(Pointwise::Shr, {x, half(8)}), DType::I32), DType::F32);
+  return whole * scalarLike(whole, 0x1p-24);
+}
 
 Value randomNormal(Value key, const Shape &shape) {
   // Box and Muller's transform, on two separate fields of the bits.

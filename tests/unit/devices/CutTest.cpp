@@ -1,7 +1,7 @@
 // What the axes of a kernel claim, against the kernel itself: a part of it, cut along an axis that
 // is called parallel, must give that part of its result.
 
-#include "compiler/cuda/shard/Cut.hpp"
+#include "compiler/shard/Cut.hpp"
 #include "compiler/graph/Frontend.hpp"
 #include "compiler/kernel/Steps.hpp"
 #include "lib/ir/Math.hpp"
@@ -61,12 +61,12 @@ int64_t checkAxes(const KernelProgram &program, const Kernel &kernel, Random &ra
     if (extent == 1)
       continue;
     const int64_t period = extent % 2 == 0 && extent > 2 ? extent / 2 : extent;
-    const std::optional<gpu::Cut> cut = gpu::cutOf(dense, space, {axis, {{0, 1, period}}});
+    const std::optional<KernelCut> cut = cutOf(dense, space, {axis, {{0, 1, period}}});
     if (!cut)
       continue;
     std::vector<View> parts;
     parts.reserve(views.size());
-    for (const gpu::CutOperand &operand : cut->operands)
+    for (const CutOperand &operand : cut->operands)
       parts.push_back(operand.views[1]);
     const auto &[dim, split] = cut->result.value();
     const View wanted = compiler::cut(View::contiguous(kernel.shape), dim, split, 1).value();

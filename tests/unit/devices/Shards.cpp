@@ -8,6 +8,7 @@
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Bytes.hpp"
 #include "lib/support/Fail.hpp"
+#include "tests/support/TrainingCases.hpp"
 #include "tests/unit/devices/Interpreter.hpp"
 #include "tests/unit/devices/suite/Backends.hpp"
 #include "tests/unit/devices/suite/Cases.hpp"
@@ -125,11 +126,16 @@ public:
 
 class Job final : public runtime::Executable {
 public:
-  Job(const KernelProgram &whole, Placement placement) : network_(placement.ranks) {
+  Job(const KernelProgram &whole, Placement placement,
+      const std::optional<ir::TrainingStep> &training = {})
+      : network_(placement.ranks) {
     if (placement.shard == Shard::Data && batchRowsOf(taskTensorsOf(whole)) < placement.shards)
       placement.shard = Shard::Auto;
     for (; placement.rank < placement.ranks; ++placement.rank) {
-      ranks_.push_back(interpret(gpu::place(whole, placement, int64_t{1} << 40).program,
+      constexpr int64_t memory = int64_t{1} << 40;
+      ranks_.push_back(interpret((training ? gpu::placeTraining(whole, *training, placement, memory)
+                                           : gpu::place(whole, placement, memory))
+                                     .program,
                                  std::bind_front(&Network::carry, &network_, placement.rank)));
     }
   }
@@ -297,6 +303,42 @@ TEST(Shards, OnlyTheUpdatesOfACacheTravel) {
           EXPECT_LE(kernels.tensors[moved].type.size(), 4 * 500);
         }
     }
+}
+
+TEST(Shards, AStepOfTrainingGivesTheValuesOfOneDevice) {
+  for (const auto &[network, microBatches] : {std::pair{Architecture::Transformer, 1},
+                                              {Architecture::Transformer, 2},
+                                              {Architecture::Convolutional, 1}}) {
+    Case sample = trainingCase(network, 5, 4, microBatches, 2);
+    sample.training->recompute = ir::TrainingStep::Recompute::All;
+    const KernelProgram whole = lower(sample.module());
+    const std::vector<Array> expected = ir::evaluate(*sample.function, sample.inputs);
+    const std::vector<ir::ParameterRole> roles = sample.module().roles();
+    for (const auto &[shard, ranks] :
+         {std::pair{Shard::Data, 2}, {Shard::Tensor, 3}, {Shard::Pipeline, 4}}) {
+      Job job(whole, {.shard = shard, .shards = ranks, .ranks = ranks, .usesNccl = true},
+              sample.training);
+      std::vector<std::shared_ptr<runtime::Buffer>> buffers(roles.size());
+      for (size_t i = 0; i < roles.size(); ++i) {
+        const Array &array = sample.inputs[i];
+        if (roles[i] == ir::ParameterRole::Input) {
+          job.write(i, array);
+          continue;
+        }
+        buffers[i] =
+            std::make_shared<ReplicatedBuffer>(TensorType{array.type(), array.shape()}, ranks);
+        buffers[i]->write(array);
+        job.bind(i, buffers[i]);
+      }
+      job.execute();
+      for (int64_t i = 0; i < std::ssize(expected); ++i)
+        EXPECT_EQ(differences(sample.updates.contains(i) ? buffers[sample.updates.at(i)]->read()
+                                                         : job.read(i),
+                              expected[i], sample.tolerances[i]),
+                  "")
+            << ranks << " ranks, output " << i;
+    }
+  }
 }
 
 TEST(Shards, DataParallelismNeedsABatch) {

@@ -24,8 +24,9 @@ Target chips(int64_t count, int64_t tileBytes = 256 << 10) {
 
 /// Each trip takes a row of an input through a few layers, adds the state, and writes a row of a
 /// mutable parameter. The weights take 1 MiB. With `branches`, odd trips skip half of the layers.
+/// With `precomputes`, they are worked out before the loop.
 template <typename Builder = CaseBuilder>
-Case recurrence(int64_t trips, int64_t batch, bool branches = false) {
+Case recurrence(int64_t trips, int64_t batch, bool branches = false, bool precomputes = false) {
   const TensorType state{DType::F32, {batch, 1, width}};
   const TensorType rows{DType::F32, {batch, trips, width}};
   const TensorType weight{DType::F32, {width, width}};
@@ -67,7 +68,7 @@ Case recurrence(int64_t trips, int64_t batch, bool branches = false) {
   std::vector operands{filled(b.function(), DType::Bool, {}, 1), b.inputOf(indexOf(0)),
                        b.input(state), kept, b.input(rows)};
   for (int64_t layer = 0; layer < layers; ++layer)
-    operands.push_back(b.buffer(weight));
+    operands.push_back(precomputes ? unary(Pointwise::Tanh, b.buffer(weight)) : b.buffer(weight));
   const std::vector<Value> results = loop({body, trips}, operands);
   b.output(results[2], {1e-4, 1e-4});
   b.update(kept, results[3]);
@@ -179,6 +180,17 @@ TEST(Controls, WhatStreamsComesOnceIfThereIsRoom) {
   const Case sample = recurrence(9, 2);
   const System system = compile(sample, {"", {.tiles = 37}, {.streaming = Streaming::All}});
   EXPECT_EQ(bytesInLoops(system->chips.front(), Transfer::Start), 0);
+  EXPECT_EQ(Loaded(sample, system).run(), "");
+}
+
+// The chips have room for the loop's weights, but not also for the buffers that they are made from.
+TEST(Controls, WhatIsWorkedOutBeforeALoopStaysThroughIt) {
+  const Case sample = recurrence(9, 2, false, true);
+  const System system = compile(sample, {"", chips(2, 480 << 10), {.shard = Shard::Pipeline}});
+  for (const tile::Program &program : system->chips) {
+    EXPECT_EQ(bytesInLoops(program, Transfer::Start), 0);
+    EXPECT_LT(bytesInLoops(program, Transfer::Meet), width * width);
+  }
   EXPECT_EQ(Loaded(sample, system).run(), "");
 }
 

@@ -54,7 +54,8 @@ inline System compile(const Case &sample, const Setting &setting) {
 /// A case on simulated chips, with a buffer for each parameter that takes one.
 struct Loaded {
   Loaded(const Case &sample, const System &system)
-      : sample(sample), chips(system, tile::describe(*system), Options::checked()) {
+      : sample(sample),
+        chips(system, tile::describe(*system), Options::checked(), runtime::jobTransport()) {
     const std::vector<ir::ParameterRole> roles = sample.module().roles();
     for (size_t i = 0; i < roles.size(); ++i) {
       if (roles[i] == ir::ParameterRole::Input) {

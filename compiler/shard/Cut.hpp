@@ -3,7 +3,7 @@
 
 #include "compiler/shard/Division.hpp"
 
-namespace quadrel::compiler::gpu {
+namespace quadrel::compiler {
 
 struct AxisSplit {
   int64_t axis = 0;
@@ -18,7 +18,7 @@ struct CutOperand {
   std::vector<View> views;
 };
 
-struct Cut {
+struct KernelCut {
   /// None if the shards give partial sums.
   std::optional<AxisSplit> result;
   /// The inputs, then the extras.
@@ -28,8 +28,12 @@ struct Cut {
   Shape shapeOf(Shape whole, int64_t shard) const;
 };
 
-/// None unless each shard's part is the same kernel again, on views of the same operands.
-std::optional<Cut> cutOf(const Kernel &kernel, const IterationSpace &space,
-                         const Division &division);
+/// None if an operand could be given the space's shape only by a copy.
+std::optional<IterationSpace> spaceWithoutCopies(const KernelProgram &program, const Kernel &kernel);
 
-} // namespace quadrel::compiler::gpu
+/// None unless each shard's part is the same kernel again, on views of the same operands. Views are
+/// made for the first `mostViews` shards.
+std::optional<KernelCut> cutOf(const Kernel &kernel, const IterationSpace &space,
+                         const Division &division, int64_t mostViews = INT64_MAX);
+
+} // namespace quadrel::compiler
