@@ -45,6 +45,8 @@ std::vector<NamedPass> passesOf(Phase phase, const Options &options, const BackE
             {"graph-recognise-gelu", recogniseGelu},
             simplifyPass,
             {"graph-recognise-attention", recogniseAttention},
+            {"graph-recognise-attention-gradients",
+             [&](FuncOp main) { recogniseAttentionGradients(main, traits); }},
             {"graph-sink-transposes", sinkTransposes},
             simplifyPass,
             {"graph-simplify-attention", [&](FuncOp main) { simplifyAttention(main, traits); }},

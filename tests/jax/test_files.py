@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax._src.lib import _jax
+from test_programs import ATTENTIONS, with_gradient
 
 import quadrel
 
@@ -59,6 +60,17 @@ def test_dot_product_attention_is_recognised(groups, dtype, bound, tmp_path):
     assert "graph.attention" in graph
     assert "graph.contract" not in graph
     assert error < bound
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_a_gpu_gets_an_attentions_gradient_as_one_op(name, tmp_path):
+    path, shapes = tmp_path / "model.mlirbc", [np.zeros((2, 24, 4, 16), jnp.bfloat16)] * 4
+    exported = jax.export.export(jax.jit(with_gradient(ATTENTIONS[name])))(*shapes)
+    path.write_bytes(exported.mlir_module_serialized)
+    command = [COMMAND, "compile", path, "--emit", "graph", "--arch", "sm_90"]
+    graph = subprocess.check_output(command, text=True)
+    assert "graph.attention_gradient" in graph
+    assert "graph.contract" not in graph
 
 
 def test_rms_norm_and_exact_gelu_are_recognised_and_a_look_alike_is_not(tmp_path):

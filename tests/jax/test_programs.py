@@ -1,5 +1,6 @@
 """What the harnesses leave out: control flow, odd regions, low-bit types and random bits."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -93,6 +94,21 @@ def random_bits(key):
     )
 
 
+def with_gradient(function):
+    def both(q, k, v, cotangent):
+        result, pull_back = jax.vjp(function, q, k, v)
+        return result, pull_back(cotangent)
+
+    return both
+
+
+ATTENTIONS = {
+    "Flax's": lambda q, k, v: nn.dot_product_attention(q, k, v, mask=jnp.tri(24, dtype=bool)),
+    "JAX's": lambda q, k, v: jax.nn.dot_product_attention(q, k, v, is_causal=True),
+    "across": lambda q, k, v: nn.dot_product_attention(
+        q, k[:, :9], v[:, :9], jnp.eye(24, 9, dtype=q.dtype)
+    ),
+}
 EDGES = np.array([0, -0.0, 1, -1, 0.5, -2.5, 8, np.inf, -np.inf, np.nan], np.float32)
 WHOLE = np.array([0, 1, -1, 7, -7, 2**31 - 1, -(2**31)], np.int32)
 INDICES = np.array([3, 0, 3, 9, -9, 3], np.int32)
@@ -144,3 +160,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_program_matches_the_cpu(name):
     compare(run("quadrel", *CASES[name]), run("cpu", *CASES[name]))
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_an_attentions_gradient_matches_the_cpu(name):
+    function = with_gradient(ATTENTIONS[name])
+    halves = [normal(2, 24, 4, 16, seed=seed).astype(jnp.bfloat16) for seed in range(4)]
+    exact = run("cpu", function, *(one.astype(np.float32) for one in halves))
+    for found, expected in zip(run("quadrel", function, *halves), exact, strict=True):
+        assert np.linalg.norm(found - expected) < 2e-2 * np.linalg.norm(expected)

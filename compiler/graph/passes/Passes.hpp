@@ -11,6 +11,7 @@ void simplify(FuncOp function);
 void recogniseNorms(FuncOp function);
 void recogniseGelu(FuncOp function);
 void recogniseAttention(FuncOp function);
+void recogniseAttentionGradients(FuncOp function, const BackEndTraits &traits);
 void sinkTransposes(FuncOp function);
 void simplifyAttention(FuncOp function, const BackEndTraits &traits);
 void narrowProducers(FuncOp function);

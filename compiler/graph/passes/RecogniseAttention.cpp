@@ -9,6 +9,7 @@
 //   valid   = iota < max(n, 1)
 //   weights = select(valid, softmax(select(valid, scores, -infinity)), 0)
 
+#include "compiler/graph/passes/AttentionForm.hpp"
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/support/Access.hpp"
 #include "compiler/graph/support/Match.hpp"
@@ -26,26 +27,6 @@ Value skipPrivateReshapes(Value value) {
 
 /// The pointwise ops from the first matmul to the softmax, as their uses of the scores.
 using Path = SmallVector<mlir::OpOperand *>;
-
-bool isScaleOrMask(MapOp op, unsigned scores) {
-  switch (op.getKind()) {
-  case Kind::Add:
-    return true;
-  case Kind::Convert:
-    return widenedFrom(op) != nullptr;
-  case Kind::Mul:
-  case Kind::Div: {
-    const std::optional<Scaled> scaled = scaledOf(op);
-    // An extreme factor could make a score and its bias overflow apart, but not together.
-    return scaled && scaled->value == op.getOperand(scores) && scaled->factor >= 0x1p-16 &&
-           scaled->factor <= 0x1p16;
-  }
-  case Kind::Select:
-    return scores > 0 && realOf(op.getOperand(3 - scores)).value_or(0) < 0;
-  default:
-    return false;
-  }
-}
 
 ContractOp traceScores(Value scores, Path &path, int depth = 6) {
   scores = skipPrivateReshapes(scores);
@@ -136,11 +117,6 @@ struct Weights {
   SoftmaxOp softmax;
   bool isGuarded = false;
 };
-
-bool narrows(Value value) {
-  MapOp convert = mapOf(value, Kind::Convert);
-  return convert && isHalf(dtypeOf(value)) && isF32(convert.getOperand(0));
-}
 
 /// A softmax, perhaps with its NaNs replaced by zeros.
 Weights traceWeights(Value weights) {
@@ -307,7 +283,34 @@ Value reorderQueries(Builder &builder, ContractOp mix) {
   return builder.recreate(mix, {x, mix.getRhs()}, dtypeOf(mix.getResult()));
 }
 
-Value recognise(Builder &builder, ContractOp mix) {
+} // namespace
+
+bool isScaleOrMask(MapOp op, unsigned scores) {
+  switch (op.getKind()) {
+  case Kind::Add:
+    return true;
+  case Kind::Convert:
+    return widenedFrom(op) != nullptr;
+  case Kind::Mul:
+  case Kind::Div: {
+    const std::optional<Scaled> scaled = scaledOf(op);
+    // An extreme factor could make a score and its bias overflow apart, but not together.
+    return scaled && scaled->value == op.getOperand(scores) && scaled->factor >= 0x1p-16 &&
+           scaled->factor <= 0x1p16;
+  }
+  case Kind::Select:
+    return scores > 0 && realOf(op.getOperand(3 - scores)).value_or(0) < 0;
+  default:
+    return false;
+  }
+}
+
+bool narrows(Value value) {
+  MapOp convert = mapOf(value, Kind::Convert);
+  return convert && isHalf(dtypeOf(value)) && isF32(convert.getOperand(0));
+}
+
+Value recogniseAttentionAt(Builder &builder, ContractOp mix) {
   if (const Value reordered = reorderQueries(builder, mix))
     return reordered;
   const Prefix weights = tracePrefix(mix.getLhs(), 0);
@@ -359,11 +362,9 @@ Value recognise(Builder &builder, ContractOp mix) {
   return builder.reshape(builder.transpose(result, {0, 2, 1, 3}), shapeOf(mix));
 }
 
-} // namespace
-
 void recogniseAttention(FuncOp function) {
   rewriteGreedily(function, [](Builder &builder, Constants &, Operation *op) {
-    return isa<ContractOp>(op) ? recognise(builder, cast<ContractOp>(op)) : Value();
+    return isa<ContractOp>(op) ? recogniseAttentionAt(builder, cast<ContractOp>(op)) : Value();
   });
 }
 
