@@ -6,6 +6,21 @@
 #include <utility>
 
 namespace quadrel::compiler {
+namespace {
+
+/// If the kernel makes `next`, it now rounds that to f16, and reads `sum` as such.
+void narrowAddition(KernelProgram &program, Kernel &kernel, TensorId sum, TensorId next) {
+  const auto result = std::ranges::find(kernel.results, next);
+  if (result == kernel.results.end())
+    return;
+  for (Instruction &step : kernel.body.instructions)
+    if (step.kind == Instruction::Kind::Extra && kernel.extras[step.operands.front()].tensor == sum)
+      step.type = DType::F16;
+  std::int32_t &stored = kernel.body.results[result - kernel.results.begin()];
+  stored = BodyEditor(program, kernel).apply(ir::Pointwise::Convert, DType::F16, {stored});
+}
+
+} // namespace
 
 bool isAccumulation(const Step &step, const ir::TrainingStep &training) {
   return std::holds_alternative<Loop>(step) && !training.accumulation.empty() &&
@@ -23,7 +38,7 @@ Loop *accumulationOf(KernelProgram &program, const ir::TrainingStep &training) {
   return const_cast<Loop *>(accumulationOf(std::as_const(program), training));
 }
 
-// Pointwise work carries an f16 in f32, so its kernels need no change.
+// Pointwise work carries an f16 in f32, so the kernels that only read a sum need no change.
 void narrowSums(KernelProgram &program, Loop &loop) {
   std::set<TensorId> fixed;
   std::set<TensorId> products;
@@ -54,6 +69,9 @@ void narrowSums(KernelProgram &program, Loop &loop) {
         program.tensors[sum].type.dtype != DType::F32)
       continue;
     program.tensors[sum].type.dtype = program.tensors[next].type.dtype = DType::F16;
+    for (Step &step : loop.body.steps)
+      if (auto *adder = std::get_if<Kernel>(&step))
+        narrowAddition(program, *adder, sum, next);
     loop.initial[i] = literalAs(program, {DType::F16, 0}, loop.initial[i].view.shape());
   }
 }

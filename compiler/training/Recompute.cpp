@@ -34,11 +34,13 @@ std::pair<int64_t, std::set<size_t>> cutWithin(const Axes &savedBefore, const Ax
   return {least.back(), cuts};
 }
 
-/// A collective is not repeated, and a scatter may have overwritten its operand.
+/// A collective is not repeated, a scatter may have overwritten its operand, and the table of a
+/// gather may lie off the device.
 bool isRepeatable(const Step &step) {
   const auto *kernel = std::get_if<Kernel>(&step);
   return kernel != nullptr && communicationOf(step) == nullptr &&
-         !std::holds_alternative<ir::Scatter>(kernel->anchor);
+         !std::holds_alternative<ir::Scatter>(kernel->anchor) &&
+         !std::holds_alternative<ir::Gather>(kernel->anchor);
 }
 
 /// Whether it reads far more than it leaves, as for a batch norm's statistics.

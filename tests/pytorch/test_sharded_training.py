@@ -44,6 +44,25 @@ def test_steps_follow_eager(kind, options, chip):
     assert sharding["replicas"] * sharding["stages"] * sharding["tensor_ways"] == options["devices"]
 
 
+@pytest.mark.parametrize("kind", [Cnn, Gpt])
+def test_halves_follow_eager_on_replicas_and_stages(kind, chip):
+    torch.manual_seed(0)
+    model = kind()
+    options = {"devices": 4, "stages": 2, "micro_batch": 2, "recompute": "all", "partials": "f16"}
+    session = quadrel.TrainingSession(
+        model, optim.SGD(0.1), target=chip, precision="f16", **options
+    )
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    batch = kind.batch(8)
+    # The first steps overflow, and are skipped, until the loss scale has fallen.
+    first = float(session.step(batch))
+    while (second := float(session.step(batch))) == first and session.loss_scale > 1:
+        pass
+    found = [first, second, float(session.step(batch))]
+    expected = [eager_step(model, optimizer, batch, 4) for _ in found]
+    assert found == pytest.approx(expected, rel=5e-3)
+
+
 def test_a_checkpoint_resumes_under_another_sharding(chip, tmp_path):
     torch.manual_seed(0)
     model, batch = torch.nn.Sequential(torch.nn.Linear(96, 64)), (torch.randn(8, 96),)

@@ -196,15 +196,16 @@ private:
     training_ = plan.description;
   }
 
-  /// Keeps the quickest that fits. The next is tried only while its estimate is far better than
-  /// that.
+  /// Keeps the quickest that fits. The next is tried only if its estimate is far better than that,
+  /// or too near the first's to tell them apart.
   void tryPlans(std::vector<TrainingPlan> &plans, const Spreading &spreading) {
     constexpr size_t mostTries = 3;
     constexpr double margin = 1.5;
+    const double tie = plans.front().cycles * (target_.devices > 1 ? 1.08 : 1);
     std::optional<Attempt> quickest;
     double least = std::numeric_limits<double>::infinity();
-    for (size_t index = 0;
-         index < std::min(plans.size(), mostTries) && plans[index].cycles * margin < least;
+    for (size_t index = 0; index < std::min(plans.size(), mostTries) &&
+                           (plans[index].cycles * margin < least || plans[index].cycles < tie);
          ++index) {
       adopt(plans[index]);
       tryPlan(plans[index], spreading);

@@ -56,9 +56,47 @@ void narrow(KernelProgram &program, Block &block, const std::set<TensorId> &type
   }
 }
 
+/// The body now takes the anchor's element as a half, and widens it first.
+void widenAnchor(ScalarBody &body, DType half) {
+  for (std::int32_t &result : body.results)
+    ++result;
+  for (Instruction &step : body.instructions)
+    if (step.kind == Instruction::Kind::Anchor)
+      step = {Instruction::Kind::Apply, DType::F32, ir::Pointwise::Convert, {0}};
+    else if (step.kind == Instruction::Kind::Apply)
+      for (std::int32_t &operand : step.operands)
+        ++operand;
+  body.instructions.insert(body.instructions.begin(), {Instruction::Kind::Anchor, half});
+}
+
+/// `casts` has the halves that earlier steps have made of whole parameters.
+void gatherHalves(const KernelProgram &program, Block &block, std::map<TensorId, TensorId> casts) {
+  const std::set<TensorId> parameters = boundTensorsOf(program);
+  for (Step &step : block.steps) {
+    if (auto *loop = std::get_if<Loop>(&step))
+      gatherHalves(program, loop->body, casts);
+    auto *kernel = std::get_if<Kernel>(&step);
+    if (kernel == nullptr)
+      continue;
+    std::vector<Instruction> &instructions = kernel->body.instructions;
+    if (std::holds_alternative<Elementwise>(kernel->anchor) && instructions.size() == 2 &&
+        kernel->extras.size() == 1 && kernel->body.results == std::vector<std::int32_t>{1} &&
+        instructions[1].op == ir::Pointwise::Convert && isHalf(instructions[1].type) &&
+        parameters.contains(kernel->extras[0].tensor) && readsWhole(program, kernel->extras[0]))
+      casts[kernel->extras[0].tensor] = kernel->results.front();
+    if (!std::holds_alternative<ir::Gather>(kernel->anchor) || kernel->anchorType != DType::F32 ||
+        !casts.contains(kernel->inputs[0].tensor))
+      continue;
+    kernel->inputs[0].tensor = casts.at(kernel->inputs[0].tensor);
+    kernel->anchorType = program.tensors[kernel->inputs[0].tensor].type.dtype;
+    widenAnchor(kernel->body, kernel->anchorType);
+  }
+}
+
 } // namespace
 
 void storeHalves(KernelProgram &program) {
+  gatherHalves(program, program.main, {});
   std::set<TensorId> typed;
   noteTyped(program.main, typed);
   for (const Port &output : program.outputs)
