@@ -70,7 +70,8 @@ def compiled(function, random, tensors):
         except Exception:
             raise Untraced from error
         raise
-    random.extend(one._is_random for program in ran for one in program._variants.values())
+    runners = [one._runner for program in ran for one in program._variants.values()]
+    random.extend(runner._is_random for runner in runners if runner is not None)
     return results
 
 
