@@ -1,8 +1,8 @@
 """Times a step of training on a GPU, beside torch.compile with the whole step in one CUDA graph.
 
-Both have bf16 products, f32 weights and AdamW, with no dropout and no padding mask. Each figure comes
-from a process of its own. The peer's processes compile side by side. Quadrel's take their first steps
-one at a time, since it tunes, and then every process is timed with the GPU to itself.
+Both have bf16 products, f32 weights and AdamW, with no dropout and no padding mask. Each figure
+comes from a process of its own. The peer's processes compile side by side. Quadrel's take their
+first steps one at a time, since it tunes, and then every process is timed with the GPU to itself.
 """
 
 import argparse
