@@ -168,7 +168,10 @@ def copy_rate() -> float:
         target.copy_(source)
     end.record()
     end.synchronize()
-    return 10 * 2 * source.nbytes / (start.elapsed_time(end) * 1e-3)
+    moved = 10 * 2 * source.nbytes
+    del source, target
+    torch.cuda.empty_cache()
+    return moved / (start.elapsed_time(end) * 1e-3)
 
 
 def measure(shape: str, entrant: str, compiled: Any, card: Any) -> str:

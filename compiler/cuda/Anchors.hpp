@@ -53,6 +53,9 @@ Candidates productCandidates(Context &context, const Kernel &kernel);
 /// Attention.cpp.
 Candidates attentionCandidates(Context &context, const Kernel &kernel,
                                const ir::Attention &attention);
+/// Whether it is an attention of a few queries over a cache, whose kernel can compute the queries
+/// as it reads them, and append to the cache.
+bool isDecoding(const Context &context, const Kernel &kernel);
 /// Whether attention on these operands is better taken whole than as matmuls and a softmax.
 bool takesAttention(const cuda::Gpu &gpu, const std::vector<TensorType> &operands);
 

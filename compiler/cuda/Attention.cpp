@@ -225,6 +225,63 @@ Candidates tensorCoreCandidates(Context &context, const Problem &problem) {
   return candidates;
 }
 
+/// For kernels/decode.cuh, which explains the words. With a `cluster` above 1 there is one part.
+cuda::Candidate decodeCandidate(Context &context, const Problem &problem, int64_t warps,
+                                int64_t cluster, KeyParts parts) {
+  const auto appends = context.appends.find(problem.kernel.results[0]);
+  const bool hasAppends = appends != context.appends.end();
+  const int64_t pieces = problem.queries * problem.columns / 4;
+  const int64_t sharedBytes = (2 * (((problem.queries + 1) * problem.depth) + problem.columns)) +
+                              (4 * warps * problem.queries * (problem.columns + 4)) +
+                              (32 * (cluster > 1 ? roundUp(pieces, cluster) : 1)) + 16;
+  Writer writer(context);
+  writer.integer("WARPS", warps);
+  writer.integer("CLUSTER_BLOCKS", cluster);
+  writer.integer("SHARED_BYTES", sharedBytes);
+  writer.flag("APPENDS", hasAppends);
+  writer.flag("SETTLED", hasAppends
+                             ? appends->second.areFirstWrites
+                             : context.areWeights(std::span(problem.kernel.inputs).subspan(1, 2)));
+  writer.extent("KEY_WIDTH", hasAppends ? appends->second.keys.shape[2] : problem.depth);
+  writer.extent("VALUE_WIDTH", hasAppends ? appends->second.values.shape[2] : problem.columns);
+  if (hasAppends) {
+    const auto &[keys, values, areFirstWrites] = appends->second;
+    writer.operand("keyIndices", keys.inputs[1]);
+    writer.operand("newKeys", keys.inputs[2]);
+    writer.pointer("keys", keys.results[0]);
+    writer.operand("valueIndices", values.inputs[1]);
+    writer.operand("newValues", values.inputs[2]);
+    writer.pointer("values", values.results[0]);
+  }
+  problem.write(writer, context, 4);
+  parts.write(writer, context, problem.kernel);
+  if (context.gpu().arch == 90)
+    writer.include("hopper");
+  writer.include("warp");
+  writer.code(fmt::format("#undef CLUSTER\n#define CLUSTER {}\n",
+                          cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", cluster) : ""));
+  const int64_t blocks = problem.batch * problem.heads * cluster * parts.count();
+  return parts.candidate(context, problem.kernel, fmt::format("decode in clusters of {}", cluster),
+                         writer.finish("decode", blocks, 32 * warps, sharedBytes));
+}
+
+/// A cluster spares the merge a kernel of its own, but may leave much of the GPU idle.
+Candidates decodeCandidates(Context &context, const Problem &problem) {
+  constexpr int64_t largestCluster = 8;
+  constexpr int64_t manyKeys = 1 << 14;
+  const int64_t warps = problem.depth + problem.columns <= 128 ? 8 : 4;
+  const int64_t steps = ceilDiv(problem.keys, 16 * warps);
+  const int64_t wanted =
+      std::max<int64_t>(1, context.gpu().multiprocessors / (problem.batch * problem.heads));
+  const int64_t cluster = std::bit_floor<uint64_t>(std::min({wanted, steps, largestCluster}));
+  Candidates candidates;
+  if (context.gpu().arch == 90)
+    candidates.push_back(decodeCandidate(context, problem, warps, cluster, {steps, 1}));
+  if (candidates.empty() || (wanted > 2 * largestCluster && problem.keys >= manyKeys))
+    candidates.push_back(decodeCandidate(context, problem, warps, 1, {steps, wanted}));
+  return candidates;
+}
+
 cuda::Candidate plainCandidate(Context &context, const Problem &problem, KeyParts parts) {
   constexpr int64_t warps = 4;
   Writer writer(context);
@@ -250,14 +307,29 @@ bool takesAttention(const cuda::Gpu &gpu, const std::vector<TensorType> &operand
   const int64_t scores = operands[0].size() / depth * operands[1].shape[1];
   const bool isModerate = scores >= smallProduct / 2 && scores * 32 < gpu.memoryBytes;
   // Matmuls would copy a cache into their own layout, and read it past its lengths.
-  const bool isDecoding =
+  const bool readsCache =
       operands.back().dtype == DType::I32 && operands[0].shape[1] <= ir::Attention::fewQueries;
-  return std::max(depth, columns) <= deepestHead && (onTensorCores || !isModerate || isDecoding);
+  return std::max(depth, columns) <= deepestHead && (onTensorCores || !isModerate || readsCache);
+}
+
+bool isDecoding(const Context &context, const Kernel &kernel) {
+  // A deeper head would not fit a thread's registers.
+  constexpr int64_t deepest = 128;
+  const auto *attention = std::get_if<ir::Attention>(&kernel.anchor);
+  if (attention == nullptr || !attention->hasLengths)
+    return false;
+  const Problem problem(context, kernel, *attention);
+  return isHalf(problem.type) && context.hasTensorCoresFor(problem.type) &&
+         problem.queries <= (attention->causal ? 1 : ir::Attention::fewQueries) &&
+         std::max(problem.depth, problem.columns) <= deepest &&
+         std::min(runOf(kernel.inputs[1].view), runOf(kernel.inputs[2].view)) >= 8;
 }
 
 Candidates attentionCandidates(Context &context, const Kernel &kernel,
                                const ir::Attention &attention) {
   const Problem problem(context, kernel, attention);
+  if (isDecoding(context, kernel))
+    return decodeCandidates(context, problem);
   Candidates candidates;
   const bool isChunked = problem.run() == 8 && runOf(kernel.inputs[2].view) >= 8;
   if (isHalf(problem.type) && context.hasTensorCoresFor(problem.type) && isChunked &&

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace quadrel::compiler::gpu {
 
 Context::Context(const KernelProgram &kernels, const cuda::Gpu &gpu, int64_t breadth)
@@ -17,6 +19,10 @@ Context::Context(const KernelProgram &kernels, const cuda::Gpu &gpu, int64_t bre
   for (const Port &port : kernels.inputs)
     if (port.operand)
       program.buffers[port.operand->tensor].role = port.role;
+}
+
+bool Context::areWeights(std::span<const Operand> operands) const {
+  return std::ranges::all_of(operands, [&](const Operand &operand) { return isWeight(operand); });
 }
 
 bool Context::hasTensorCoresFor(DType type) const {

@@ -4,10 +4,19 @@
 #include "lib/cuda/Program.hpp"
 
 #include <map>
+#include <span>
 
 namespace quadrel::compiler::gpu {
 
 using Candidates = std::vector<cuda::Candidate>;
+
+/// The scatters of a new key and a new value, which the attention over their caches does itself.
+struct Appends {
+  Kernel keys;
+  Kernel values;
+  /// Whether no earlier step writes either cache.
+  bool areFirstWrites = false;
+};
 
 /// The program being built. Tensor i of the kernel program is its buffer i, and tensors that
 /// share memory have been given one number.
@@ -23,6 +32,7 @@ public:
     const cuda::Buffer &buffer = program.buffers[operand.tensor];
     return buffer.prepared || buffer.role == ir::ParameterRole::Resident;
   }
+  bool areWeights(std::span<const Operand> operands) const;
   bool hasTensorCoresFor(DType type) const;
 
   cuda::BufferId addBuffer(DType type, int64_t size);
@@ -31,6 +41,8 @@ public:
 
   cuda::Program program;
   InlinedTensors inlined;
+  /// By the attention's first result.
+  std::map<TensorId, Appends> appends;
   /// How many tilings of a product or an attention become candidates.
   int64_t breadth;
   /// Whether the program is a step of training.

@@ -2,7 +2,9 @@
 
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Arrange.hpp"
+#include "compiler/cuda/FuseDecoding.hpp"
 #include "compiler/cuda/ImageNorms.hpp"
+#include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/MergeTensors.hpp"
 #include "compiler/cuda/Packed.hpp"
 #include "compiler/cuda/Schedule.hpp"
@@ -27,7 +29,9 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
       Overloaded{[&](const Elementwise &) { return only({elementwiseKernel(context, kernel)}); },
                  [&](const Assemble &) { return only({lookupKernel(context, kernel)}); },
                  [&](const ir::Contract &) { return productCandidates(context, kernel); },
-                 [&](const ir::PackedContract &) { return Candidates(); },
+                 [&](const ir::PackedContract &) {
+                   return Candidates{matrixVectorCandidate(context, kernel)};
+                 },
                  [&](const ir::Convolve &) { return productCandidates(context, kernel); },
                  [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
                  [&](const ir::Reduce &) { return only(reduceKernels(context, kernel)); },
@@ -133,7 +137,8 @@ private:
   void add(const Kernel &kernel, cuda::Block &to) {
     if (const auto *call = std::get_if<Communicate>(&kernel.anchor))
       return to.push_back({transferOf(kernel, *call)});
-    if (std::holds_alternative<ir::PackedContract>(kernel.anchor)) {
+    if (std::holds_alternative<ir::PackedContract>(kernel.anchor) &&
+        !isMatrixVector(context_, kernel)) {
       ExpandedProduct expanded = expandMatrix(context_, kernel);
       to.push_back({std::move(expanded.expansion)});
       return add(expanded.product, to);
@@ -143,8 +148,13 @@ private:
     if (context_.isTraining)
       keepProvable(task);
     addOrigins(kernel, task);
+    if (const auto found = context_.appends.find(kernel.results[0]);
+        found != context_.appends.end())
+      for (const Kernel *scatter : {&found->second.keys, &found->second.values}) {
+        addOrigins(*scatter, task);
+        task.results.push_back(scatter->results[0]);
+      }
     task.tolerance = toleranceOf(kernel);
-    task.flops = 2 * multiplyAddsOf(kernel);
     if (const auto *attention = std::get_if<ir::Attention>(&kernel.anchor);
         attention != nullptr && attention->hasLengths)
       task.lengths = kernel.inputs.back().tensor;
@@ -173,8 +183,9 @@ private:
       task.candidates.erase(task.candidates.begin() + 1, task.candidates.end() - 1);
   }
 
-  /// Adds the inputs and the source nodes of a kernel, and of those that are inlined into it.
+  /// Adds the inputs, the source nodes and the work of a kernel, and of those inlined into it.
   void addOrigins(const Kernel &kernel, cuda::Task &task) const {
+    task.flops += 2 * multiplyAddsOf(kernel);
     for (const std::string &source : kernel.sources)
       if (std::ranges::count(task.sources, source) == 0)
         task.sources.push_back(source);
@@ -272,10 +283,12 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
   context.program.isReproducible = context.isTraining = isTraining;
   if (isTraining && (options.precision == Precision::F16 || options.precision == Precision::BF16))
     context.storageHalf = options.precision == Precision::F16 ? DType::F16 : DType::BF16;
-  context.inlined = inlineProducers(kernels);
+  context.inlined = inlineProducers(kernels, context);
   if (isTraining)
     overwriteTemporaries(kernels, context.inlined);
   mergeSharedTensors(kernels, context.inlined);
+  if (!isTraining)
+    fuseDecoding(kernels, context);
   cuda::Program &program = context.program;
   Generator generator(context, options);
   generator.addSteps(kernels.main, program.main);

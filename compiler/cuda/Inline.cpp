@@ -3,6 +3,7 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Lookup.hpp"
+#include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/Steps.hpp"
 #include "lib/support/Overloaded.hpp"
 
@@ -22,6 +23,17 @@ constexpr Size largestProducer{16, 64};
 constexpr size_t shortBody = 12;
 constexpr int64_t largeTensor = 64 * smallTensor;
 
+bool readsInputOnce(const Context &context, const Kernel &kernel, size_t input) {
+  const Anchor &anchor = kernel.anchor;
+  if (std::holds_alternative<ir::Scatter>(anchor))
+    return input == 2 && kernel.inputs[2].view.extent(1) == 1;
+  // The few rows of these are read once by each block.
+  if (input == 0 && !context.isTraining &&
+      (absorbsNeighbours(context, kernel) || isDecoding(context, kernel)))
+    return true;
+  return readsInputsOnce(anchor);
+}
+
 /// A large transpose is only fast in a kernel of its own.
 bool isTurned(const Operand &operand) {
   return elementCount(operand.view.shape()) >= largeTensor && turnOf(operand.view).rows > 1;
@@ -36,8 +48,9 @@ bool breaksPieces(const Operand &operand, const Kernel &producer) {
 
 class Inliner {
 public:
-  explicit Inliner(KernelProgram &program)
-      : program_(program), uses_(program.tensors.size()), bound_(boundTensorsOf(program)) {
+  Inliner(KernelProgram &program, const Context &context)
+      : program_(program), context_(context), uses_(program.tensors.size()),
+        bound_(boundTensorsOf(program)) {
     for (const Step &step : program.main.steps)
       forEachOperand(step, [&](const Operand &read) { ++uses_[read.tensor]; });
     for (const Port &port : program.outputs)
@@ -128,7 +141,8 @@ private:
         if (operand.tensor != tensor)
           continue;
         const bool isInput = operands == &reader.inputs;
-        if (!(isInput ? readsInputsOnce(reader.anchor) : isLookup(reader.anchor)) ||
+        if (!(isInput ? readsInputOnce(context_, reader, &operand - reader.inputs.data())
+                      : isLookup(reader.anchor)) ||
             breaksPieces(operand, producer))
           return false;
         ++reads;
@@ -157,6 +171,7 @@ private:
   }
 
   const KernelProgram &program_;
+  const Context &context_;
   std::vector<size_t> uses_;
   /// The resident and mutable parameters.
   std::set<TensorId> bound_;
@@ -178,8 +193,8 @@ bool isConversion(const Kernel &kernel) {
          kernel.extras.size() == 1 && body[1].op == ir::Pointwise::Convert;
 }
 
-InlinedTensors inlineProducers(KernelProgram &program) {
-  Inliner inliner(program);
+InlinedTensors inlineProducers(KernelProgram &program, const Context &context) {
+  Inliner inliner(program, context);
   inliner.rewrite(program.main);
   return std::move(inliner.inlined);
 }

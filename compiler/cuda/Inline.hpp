@@ -6,6 +6,8 @@
 
 namespace quadrel::compiler::gpu {
 
+class Context;
+
 /// Tensors that are never stored, each with the kernel that defines it. That may read others.
 using InlinedTensors = std::map<TensorId, Kernel>;
 
@@ -16,6 +18,6 @@ bool isConversion(const Kernel &kernel);
 
 /// Removes each Elementwise, Assemble or Gather kernel whose one reader can compute its elements as
 /// it reads them: a cast before a pad, the two concats of a roll, the taps of a resize.
-InlinedTensors inlineProducers(KernelProgram &program);
+InlinedTensors inlineProducers(KernelProgram &program, const Context &context);
 
 } // namespace quadrel::compiler::gpu

@@ -4,18 +4,9 @@
 #include "compiler/kernel/Steps.hpp"
 
 namespace quadrel::compiler::gpu {
-namespace {
 
 int64_t blockOf(const Kernel &kernel) {
   return kernel.inputs[0].view.extent(1) / kernel.inputs[1].view.extent(1);
-}
-
-} // namespace
-
-void writePacking(Writer &writer, const Kernel &kernel) {
-  writer.integer("BITS", std::get<ir::PackedContract>(kernel.anchor).bits);
-  writer.extent("BLOCK", blockOf(kernel));
-  writer.include("packed");
 }
 
 ExpandedProduct expandMatrix(Context &context, const Kernel &kernel) {
@@ -29,7 +20,9 @@ ExpandedProduct expandMatrix(Context &context, const Kernel &kernel) {
   writer.operand("scales", kernel.inputs[2]);
   writer.operand("zeros", kernel.inputs[3]);
   writer.epilogue(plainKernel(kernel.anchor, {}, type, matrix), width);
-  writePacking(writer, kernel);
+  writer.integer("BITS", std::get<ir::PackedContract>(kernel.anchor).bits);
+  writer.extent("BLOCK", blockOf(kernel));
+  writer.include("packed");
   const cuda::Launch launch =
       writer.finish("expand", ceilDiv(type.size() / width, threads), threads);
   ExpandedProduct result{{.name = "expand -> " + toString(type),

@@ -6,8 +6,8 @@
 
 namespace quadrel::compiler::gpu {
 
-/// Declares BITS and BLOCK for a PackedContract, and includes kernels/packed.cuh.
-void writePacking(Writer &writer, const Kernel &kernel);
+/// The weights in a block of a PackedContract.
+int64_t blockOf(const Kernel &kernel);
 
 struct ExpandedProduct {
   cuda::Task expansion;

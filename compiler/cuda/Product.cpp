@@ -1,6 +1,7 @@
 #include "compiler/cuda/Product.hpp"
 
 #include "compiler/cuda/Access.hpp"
+#include "compiler/cuda/MatrixVector.hpp"
 
 #include <fmt/core.h>
 
@@ -181,7 +182,11 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
       product.type != DType::F64 && context.program.buffers[product.rhs.tensor].isBound() &&
       isDepthMajor(kernel.inputs[1], product.type))
     return depthMajorCandidates(context, product);
-  Candidates candidates = dotCandidates(context, product);
+  const bool readsWeightsOnce = isMatrixVector(context, kernel);
+  Candidates candidates = readsWeightsOnce ? Candidates{matrixVectorCandidate(context, kernel)}
+                                           : dotCandidates(context, product);
+  if (readsWeightsOnce && (product.m <= 4 || hasAbsorbed(context, kernel)))
+    return candidates;
   if (work >= smallProduct) {
     const bool onTensorCores = context.hasTensorCoresFor(product.type) && product.isChunked();
     const Candidates hopper =

@@ -252,16 +252,24 @@ void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
   extent("COLUMNS", shape[1]);
   integer("WIDTH", width);
   alias("Value", accumulatorOf(kernel.anchorType));
-  flag("EXTRAS_ARE_WEIGHTS", std::ranges::all_of(kernel.extras, [&](const Operand &extra) {
-         return context_.isWeight(extra);
-       }));
+  flag("EXTRAS_ARE_WEIGHTS", context_.areWeights(kernel.extras));
 
   std::string packs;
   std::string reads;
   for (size_t i = 0; i < kernel.extras.size(); ++i) {
     const Operand &extra = kernel.extras[i];
-    operand(fmt::format("e{}", i), {extra.tensor, asRows(extra.view)});
     packs += fmt::format("  Pack<{}, WIDTH> e{};\n", typeName(context_.typeOf(extra)), i);
+    if (const auto partner = context_.inlined.find(extra.tensor);
+        partner != context_.inlined.end() && !isLookup(partner->second.anchor)) {
+      body("Partner", partner->second, width);
+      packs += fmt::format(
+          "  PartnerExtras partner;\n"
+          "  DEVICE void meetPartner(f32 sum) {{ e{} = finishPartner(&sum, partner); }}\n",
+          i);
+      reads += "  extras.partner = fetchPartner(a, row, column);\n";
+      continue;
+    }
+    operand(fmt::format("e{}", i), {extra.tensor, asRows(extra.view)});
     reads += fmt::format("  extras.e{0} = read<WIDTH>(a.e{0}, a.e{0}.row(row), column);\n", i);
   }
   for (size_t i = 0; i < kernel.results.size(); ++i)
@@ -270,6 +278,27 @@ void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
                    "DEVICE Extras fetch(const Args &a, Index row, Index column) {{\n"
                    "  Extras extras;\n{}  return extras;\n}}\n{}",
                    packs, reads, finishFunction(kernel.body, anchors, context_)));
+}
+
+void Writer::body(std::string_view name, const Kernel &kernel, int64_t width) {
+  std::string packs;
+  std::string reads;
+  for (size_t i = 0; i < kernel.extras.size(); ++i) {
+    const Operand &extra = kernel.extras[i];
+    operand(fmt::format("e{}{}", name, i), {extra.tensor, asRows(extra.view)});
+    packs += fmt::format("  Pack<{}, {}> e{};\n", typeName(context_.typeOf(extra)), width, i);
+    reads += fmt::format("  extras.e{0} = read<{1}>(a.e{2}{0}, a.e{2}{0}.row(row), column);\n", i,
+                         width, name);
+  }
+  code(
+      fmt::format("struct {0}Extras {{\n{1}}};\n"
+                  "DEVICE {0}Extras fetch{0}(const Args &a, Index row, Index column) {{\n"
+                  "  {0}Extras extras;\n{2}  return extras;\n}}\n"
+                  "DEVICE Pack<{3}, {4}> finish{0}(const f32 *anchor, const {0}Extras &extras) {{\n"
+                  "  Pack<{3}, {4}> pack;\n  UNROLL for (int i = 0; i < {4}; ++i) {{\n"
+                  "{5}    pack.at[i] = narrow<{3}>(v{6});\n  }}\n  return pack;\n}}\n",
+                  name, packs, reads, typeName(context_.program.buffers[kernel.results[0]].type),
+                  width, statementsOf(kernel.body, context_), kernel.body.results[0]));
 }
 
 void Writer::code(std::string_view text) { functions_ += fmt::format("\n{}", text); }

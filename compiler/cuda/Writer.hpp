@@ -30,11 +30,16 @@ public:
 
   /// Defines ROWS, COLUMNS, WIDTH, `Value`, `Extras`, `fetch` and `finish`, which run the kernel's
   /// body on `width` neighbours in a row. The width must divide the last axis. `finish` takes
-  /// that many values of each of the `anchors`.
+  /// that many values of each of the `anchors`. An extra that is an inlined product is not fetched:
+  /// `Extras::meetPartner` makes it from that product's sum.
   void epilogue(const Kernel &kernel, int64_t width, int64_t anchors = 1);
   /// Defines `operandsAt` and `termsOf`, which give PACK neighbours of each result of a pointwise
   /// kernel of rank 3.
   void terms(const Kernel &kernel);
+
+  /// Defines `fetchNAME` and `finishNAME` likewise, for a kernel of one result that is inlined.
+  /// The second returns that result as a pack.
+  void body(std::string_view name, const Kernel &kernel, int64_t width);
 
   /// These two follow `Args` and the epilogue, in the order of the calls.
   void code(std::string_view text);

@@ -8,10 +8,16 @@ struct State {
 
 /// An index of LENGTH stands for no element.
 DEVICE State identity() { return {Key(0), LENGTH}; }
-DEVICE State stateOf(Key key, Index index) { return {key, index}; }
 DEVICE Value valueOf(State state) { return state.index; }
 
-DEVICE bool beats(Key p, Key q) { return (p != p && q == q) || (GREATEST ? p > q : p < q); }
+/// A NaN beats any number.
+DEVICE bool beats(Key p, Key q) { return (q == q) & !(GREATEST ? p <= q : p >= q); }
+
+DEVICE State extend(State state, Key key, Index index) {
+  const bool wins =
+      (state.index == LENGTH) | (LAST ? !beats(state.key, key) : beats(key, state.key));
+  return {wins ? key : state.key, wins ? index : state.index};
+}
 
 DEVICE State merge(State p, State q) {
   if (p.index == LENGTH || q.index == LENGTH)

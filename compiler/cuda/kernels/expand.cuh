@@ -11,6 +11,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const u32 zero = element(a.zeros, a.zeros.row(row), block);
   const f32 scale = element(a.scales, a.scales.row(row), block);
   Value values[WIDTH];
-  UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] = weightOf(bytes, i, zero, scale); }
+  UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] = weightOf<BITS>(bytes, i, zero, scale); }
   finish(a, row, column, values, fetch(a, row, column));
 }

@@ -7,18 +7,21 @@
 constexpr int RESULTS = THREADS / LANES;
 constexpr int LANE_STRIDE = COLUMNS == 1 ? 1 : RESULTS;
 
+/// Takes in an element that comes after all those in the state. A kind of state may have its own.
+template <class S, class T> DEVICE S extend(S state, T x, Index at) {
+  return merge(state, stateOf(x, at));
+}
+
 template <class X>
 DEVICE void accumulate(const X &x, Index row, Index column, int lane, State (&states)[WIDTH]) {
 #pragma unroll 4
   for (Index at = lane * ALONG; at < LENGTH; at += LANES * ALONG) {
     if constexpr (COLUMNS == 1) {
       const auto pack = read<ALONG>(x, x.row(row), at);
-      UNROLL for (int i = 0; i < ALONG; ++i) {
-        states[0] = merge(states[0], stateOf(pack[i], at + i));
-      }
+      UNROLL for (int i = 0; i < ALONG; ++i) { states[0] = extend(states[0], pack[i], at + i); }
     } else {
       const auto pack = read<WIDTH>(x, x.row(row, at), column);
-      UNROLL for (int i = 0; i < WIDTH; ++i) { states[i] = merge(states[i], stateOf(pack[i], at)); }
+      UNROLL for (int i = 0; i < WIDTH; ++i) { states[i] = extend(states[i], pack[i], at); }
     }
   }
 }

@@ -29,6 +29,20 @@ template <typename T> void narrowPair(Operands x) {
   as<uint32_t>(x[0]) = std::bit_cast<uint32_t>(std::array{T(as<float>(x[2])), T(as<float>(x[1]))});
 }
 
+template <typename T> void multiplyAddPairs(Operands x) {
+  using Pair = std::array<T, 2>;
+  const auto at = [&](int operand, int i) { return static_cast<double>(as<Pair>(x[operand])[i]); };
+  const auto result = [&](int i) {
+    return T(static_cast<float>((at(1, i) * at(2, i)) + at(3, i)));
+  };
+  as<Pair>(x[0]) = {result(0), result(1)};
+}
+
+/// The one table that kernels give lop3.
+void maskAndSet(Operands x) {
+  as<uint32_t>(x[0]) = (as<uint32_t>(x[1]) & as<uint32_t>(x[2])) | as<uint32_t>(x[3]);
+}
+
 void roundToTf32(Operands x) {
   const auto bits = as<uint32_t>(x[1]);
   as<uint32_t>(x[0]) =
@@ -112,6 +126,9 @@ Instruction findInstruction(const char *text) {
        [](Operands x) { as<float>(x[0]) = flushed(std::exp2(as<float>(x[0]))); }},
       {"rcp.approx.ftz.f32",
        [](Operands x) { as<float>(x[0]) = flushed(1 / flushed(as<float>(x[0]))); }},
+      {"fma.rn.f16x2", multiplyAddPairs<half>},
+      {"fma.rn.bf16x2", multiplyAddPairs<bfloat16>},
+      {"lop3.b32", maskAndSet},
       {"max.NaN.f32", maximum},
       {"prefetch.global.L2", [](Operands) {}},
       {"cp.async.cg.shared.global", startCopy},

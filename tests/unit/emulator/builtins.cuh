@@ -55,6 +55,14 @@ inline long __cvta_generic_to_shared(const void *pointer) {
   return static_cast<const unsigned char *>(pointer) - hooks->shared;
 }
 
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  const unsigned long long bytes = (unsigned long long)high << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i)
+    result |= (bytes >> 8 * (choices >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
 inline void __syncthreads() { hooks->syncThreads(); }
 template <class T> T __shfl_sync(unsigned, T x, unsigned lane) {
   unsigned long long word = 0;

@@ -30,6 +30,38 @@ void decode(CaseBuilder &b, DType type, DType cacheType) {
   b.output(attention(heads(), keys, values, std::nullopt, {0.18}, seen));
 }
 
+/// Rotates a query and a key, appends to the caches of two samples, and attends over their lengths.
+/// With a `window`, a query sees no more than that many keys.
+void appendAndAttend(CaseBuilder &b, DType type, const Shape &cache, int64_t heads,
+                     int64_t window) {
+  const int64_t groups = cache[1];
+  const int64_t keys = cache[2];
+  const int64_t depth = cache[3];
+  const Value places =
+      (counter(b) + b.inputOf(b.random.integers({DType::I32, {2, 1, 1, 1}}, keys / 2, keys))) %
+      keys;
+  const Value all = b.input({type, {2, heads + (2 * groups), 1, depth}}, 1);
+  const Value sines = b.input({type, {2, 1, 1, depth}}, 1);
+  const auto rotated = [&](Value x) {
+    const auto half = [&](int64_t which) { return sliceAxis(x, 3, which * depth / 2, depth / 2); };
+    return x + (concat({-half(1), half(0)}, 3) * sines);
+  };
+  const auto appended = [&](Value fresh) {
+    const Value old = b.buffer({type, cache});
+    const Value next = scatter(old, places, fresh, 2, Combine::Replace);
+    b.update(old, next);
+    return moveAxis(next, 1, 2);
+  };
+  // A key like its first query weighs much, so that a stale one would show.
+  const Value k = appended(rotated(sliceAxis(all, 1, 0, groups, heads / groups)));
+  const Value v = appended(sliceAxis(all, 1, heads + groups, groups));
+  std::optional<Value> mask;
+  if (window > 0)
+    mask = less(places - window, iota(b.function(), DType::I32, {keys}, 0));
+  b.output(attention(moveAxis(rotated(sliceAxis(all, 1, 0, heads)), 1, 2), k, v, std::nullopt,
+                     {.scale = 8.0 / depth}, mask, flatten(places) + 1));
+}
+
 /// Two layers, one with momentum. The second's weights are updated before the backward pass reads
 /// their old value.
 void train(CaseBuilder &b, DType type) {
@@ -97,6 +129,10 @@ std::vector<NamedCase> bufferCases() {
       {"Permutations", permutations},
       {"Decode_as_f16", [](CaseBuilder &b) { decode(b, F32, F16); }, F16},
       {"DecodeWithWideCaches_as_f16", [](CaseBuilder &b) { decode(b, F32, F32); }, F16},
+      {"AppendToGroups", [](CaseBuilder &b) { appendAndAttend(b, F16, {2, 3, 1300, 64}, 9, 0); }},
+      {"AppendToHeads", [](CaseBuilder &b) { appendAndAttend(b, BF16, {2, 2, 90, 80}, 2, 20); }},
+      {"AppendToOneGroup",
+       [](CaseBuilder &b) { appendAndAttend(b, F16, {2, 1, 700, 128}, 12, 99); }},
       {"Train_as_f16", [](CaseBuilder &b) { train(b, F32); }, F16}};
   for (const DType type : {F16, F32}) {
     const std::string name(toString(type));

@@ -32,6 +32,36 @@ void packedProducts(CaseBuilder &b, DType type, int64_t bits) {
   b.output(packedLinear(b, moveAxis(b.input({type, {256, 11}}), 0, 1), 16, bits, 128));
 }
 
+/// A norm, then a gated layer and a plain one, of rows that are `width` long.
+void gatedLayer(CaseBuilder &b, DType type, int64_t rows, int64_t width, int64_t bits) {
+  const Value x = b.input({type, {rows, 1, width}});
+  const Value normal = (norm(x, -1, {1e-5, rows > 1}) * b.weight({type, {width}})) +
+                       (rows > 2 ? x : b.weight({type, {width}}));
+  const auto layer = [&](Value from, int64_t columns) {
+    if (bits != 0)
+      return packedLinear(b, from, columns, bits, 32);
+    return matmul(from, moveAxis(b.weight({type, {columns, from.shape().back()}}, 0.05), 0, 1));
+  };
+  const Value gate = layer(normal, 77);
+  b.output(gate * unary(Pointwise::Sigmoid, gate) * (layer(normal, 77) + b.weight({type, {77}})));
+  const Value halves = b.input({type, {rows, 1, 2 * width}}, 1);
+  const Value gated = sliceAxis(halves, 2, 0, width) * sliceAxis(halves, 2, width, width);
+  b.output(layer(gated, 100) + b.input({type, {rows, 1, 100}}));
+}
+
+/// Matrices of so many rows that a block takes several tiles, and of rows that outlast its ring.
+void largeMatrices(CaseBuilder &b, DType type) {
+  const auto layer = [&](int64_t rows, int64_t depth, int64_t columns) {
+    const Value weights = b.weight({type, {columns, depth}}, 1.5 / std::sqrt(depth));
+    b.output(matmul(b.input({type, {rows, depth}}), moveAxis(weights, 0, 1)));
+  };
+  layer(1, 48, 4501);
+  layer(2, 4112, 21);
+  layer(8, 9000, 17);
+  b.output(packedLinear(b, b.input({type, {2, 64}}), 4300, 4, 16));
+  b.output(packedLinear(b, b.input({type, {1, 64}}), 9000, 4, 32));
+}
+
 } // namespace
 
 std::vector<NamedCase> decodingCases() {
@@ -45,6 +75,17 @@ std::vector<NamedCase> decodingCases() {
                      [=](CaseBuilder &b) { packedProducts(b, type, bits); }});
   cases.push_back(
       {"Packed4_as_f16", [](CaseBuilder &b) { packedProducts(b, DType::F32, 4); }, DType::F16});
+  for (const auto &[type, rows, width, bits] : {std::tuple(DType::F16, 1, 576, 0),
+                                                {DType::BF16, 2, 2064, 0},
+                                                {DType::F32, 3, 264, 0},
+                                                {DType::F16, 8, 320, 4},
+                                                {DType::F16, 1, 2304, 4},
+                                                {DType::F16, 1, 4352, 8},
+                                                {DType::BF16, 1, 320, 4},
+                                                {DType::BF16, 1, 576, 8}})
+    cases.push_back({fmt::format("Gated{}x{}_{}_{}", rows, width, bits, toString(type)),
+                     [=](CaseBuilder &b) { gatedLayer(b, type, rows, width, bits); }});
+  cases.push_back({"LargeMatrices", [](CaseBuilder &b) { largeMatrices(b, DType::F16); }});
   return cases;
 }
 
