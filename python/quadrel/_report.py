@@ -4,7 +4,7 @@ import html
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from quadrel import _native
 from quadrel._errors import InputError, Unsupported
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
     from quadrel._training import TrainingOptions
     from quadrel.optim import Optimizer
+
+    class CheckOptions(TrainingOptions, total=False):
+        prompt_tokens: int
+        new_tokens: int
+        batch: int
+        context: int
 
 
 class Report:
@@ -59,7 +65,7 @@ def check(
     inputs: Any = None,
     *,
     optimizer: Optimizer | str | None = None,
-    **options: Unpack[TrainingOptions],
+    **options: Unpack[CheckOptions],
 ) -> Report:
     """Says whether a model fits, and what it costs, with no weights and no device.
 
@@ -84,7 +90,7 @@ def check(
     if options.keys() & {"prompt_tokens", "new_tokens"}:
         from quadrel import generation
 
-        return generation.check(model, **options)
+        return generation.check(model, **cast("dict[str, Any]", options))
     if callable(model):
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(model, torch.nn.Module):

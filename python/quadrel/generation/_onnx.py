@@ -140,7 +140,7 @@ class OnnxDecoder(Decoder):
                 session.run(None, feed)
             self._reports[size] = session.report()
         progress("compiling the sampler")
-        for_sampler = {name: options.get(name) for name in ("device", "target")}
+        for_sampler: dict[str, Any] = {name: options.get(name) for name in ("device", "target")}
         self._sampler = Sampler(ops.Device(**for_sampler), "f32", [room.rows, self.words])
         self._session = session
         self._earlier_compiles = self.compile_count + len(self._sampler.stages)
@@ -190,14 +190,10 @@ class OnnxDecoder(Decoder):
             settings = self._options(room, options, past or room.context - 1)
             if not past:
                 # An empty past, in a cache with the run's capacity.
-                for port in map(self._inputs.get, self._state.values()):
-                    shape = [
-                        room.rows,
-                        port.shape[1],
-                        0,
-                        settings["dims"].get(port.shape[3], port.shape[3]),
-                    ]
-                    feed[port.name] = np.zeros(shape, _type_of(port))
+                for name in self._state.values():
+                    _, heads, _, depth = self._inputs[name].shape
+                    shape: Any = (room.rows, heads, 0, settings["dims"].get(depth, depth))
+                    feed[name] = np.zeros(shape, _type_of(self._inputs[name]))
             return check(self._model.native, feed, **settings)
 
         sizes = [0, *_chunks(prompt_tokens)[1:]]

@@ -145,6 +145,10 @@ def _require_plain_decoder(model: Any) -> None:
         raise Unsupported(f"its layers keep other state than keys and values{kinds}")
 
 
+def _on_host(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().cpu()
+
+
 class Tracer:
     """Its functions share their weights. It leaves the model as it was."""
 
@@ -163,7 +167,7 @@ class Tracer:
         with self._refusals():
             _require_plain_decoder(model)
             self._weights = [
-                ops.Weight(name, numpy_type(one.dtype), one.shape, lambda t=one: t.detach().cpu())
+                ops.Weight(name, numpy_type(one.dtype), one.shape, functools.partial(_on_host, one))
                 for name, one in self._stored.items()
             ]
 
@@ -186,7 +190,7 @@ class Tracer:
         parts = list(self._model.modules())
         configs = [part.config for part in parts if hasattr(part, "config")]
         # A model's code may keep what it has computed, which would here be a meta tensor.
-        tables = [*map(vars, (*parts, *configs)), *(part._buffers for part in parts)]
+        tables: list[Any] = [*map(vars, (*parts, *configs)), *(part._buffers for part in parts)]
         saved = [table.copy() for table in tables]
         named = dict(zip(self._stored, tensors, strict=True))
         try:

@@ -23,7 +23,7 @@ from quadrel.torch._rules import has_rule
 aten = torch.ops.aten
 
 
-def _signature(argument: Any) -> Hashable:
+def _signature(argument: Any) -> tuple[Any, ...]:
     if isinstance(argument, torch.Tensor):
         return argument.dtype, argument.shape, argument.stride(), argument.is_meta
     if isinstance(argument, list | tuple):
@@ -146,7 +146,8 @@ def record(
 ) -> Any:
     """Gives a module with a `graph`, whose nodes are named after the parts of `module`.
 
-    Writes to the arguments last only for the call. Where the code asks for the number in a tensor, it gets what `decide` says of that node.
+    Writes to the arguments last only for the call. Where the code asks for the number in a tensor,
+    it gets what `decide` says of that node.
     """
     recorder = _Recorder(decide)
     for i, argument in enumerate(arguments):
