@@ -50,7 +50,7 @@ public:
   }
 
   Value of(Value weights) const {
-    const Shape shape = weights.shape();
+    const Shape &shape = weights.shape();
     const int64_t last = weights.rank();
     Axes order = axisRange(0, last + 1);
     std::swap(order[1], order[last]);
