@@ -1,4 +1,4 @@
-"""What Quadrel predicts for each published run of training: as it was set up, and left to choose."""
+"""What Quadrel predicts for each published run of training: as set up, and left to choose."""
 
 import csv
 import tempfile

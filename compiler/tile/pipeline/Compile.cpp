@@ -15,6 +15,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <set>
 
 namespace quadrel::compiler {
@@ -199,24 +200,34 @@ private:
   /// Keeps the quickest that fits. The next is tried only if its estimate is far better than that,
   /// or too near the first's to tell them apart.
   void tryPlans(std::vector<TrainingPlan> &plans, const Spreading &spreading) {
-    constexpr size_t mostTries = 3;
     constexpr double margin = 1.5;
     const double tie = plans.front().cycles * (target_.devices > 1 ? 1.08 : 1);
     std::optional<Attempt> quickest;
     double least = std::numeric_limits<double>::infinity();
-    for (size_t index = 0; index < std::min(plans.size(), mostTries) &&
-                           (plans[index].cycles * margin < least || plans[index].cycles < tie);
-         ++index) {
-      adopt(plans[index]);
-      tryPlan(plans[index], spreading);
-      if (!fits())
+    int64_t mostBytes = std::numeric_limits<int64_t>::max();
+    int triesLeft = 4;
+    for (TrainingPlan &plan : plans) {
+      int64_t bytes = 0;
+      for (const StageLoad &load : plan.loads)
+        bytes = std::max(bytes, load.loopBytes + load.workingBytes);
+      if (bytes > mostBytes || (plan.cycles * margin >= least && plan.cycles >= tie) ||
+          triesLeft-- <= 0)
         continue;
-      const double cycles =
-          plans.size() == 1 ? 0 : static_cast<double>(tile::measure(best_->system).cycles.total());
+      adopt(plan);
+      tryPlan(plan, spreading);
+      double cycles = std::numeric_limits<double>::infinity();
+      if (fits())
+        cycles = plans.size() == 1
+                     ? 0
+                     : static_cast<double>(tile::measure(best_->system).cycles.total());
+      // It had less room than was thought, and so will any that is not much leaner.
+      if (cycles > 2 * plan.cycles)
+        mostBytes = bytes / 8 * 7;
       if (cycles < least)
         quickest = std::move(best_);
+      if (std::isfinite(cycles))
+        best_.reset();
       least = std::min(least, cycles);
-      best_.reset();
     }
     if (quickest)
       best_ = std::move(quickest);

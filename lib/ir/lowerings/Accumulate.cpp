@@ -64,7 +64,7 @@ public:
 
     function.setSource(node.source);
     const Value sum = old.emplace_back(function.addParameter(term.type()));
-    const Total own = [index = next.size()](std::span<const Value> sums) { return sums[index]; };
+    Total own = [index = next.size()](std::span<const Value> sums) { return sums[index]; };
     if (!isScatteredSum(term)) {
       next.push_back(sum + term);
       return own;
