@@ -220,9 +220,9 @@ private:
         cycles = plans.size() == 1
                      ? 0
                      : static_cast<double>(tile::measure(best_->system).cycles.total());
-      // It had less room than was thought, and so will any that is not much leaner.
+      // It had less room than was thought, and so will any that takes more.
       if (cycles > 2 * plan.cycles)
-        mostBytes = bytes / 8 * 7;
+        mostBytes = bytes;
       if (cycles < least)
         quickest = std::move(best_);
       if (std::isfinite(cycles))

@@ -77,8 +77,9 @@ Budget budgetOf(const StageLoad &load, bool streams, const Target &target) {
 
 } // namespace
 
-// What costs least time goes first: parameters that are read once in a step, the room of the plans
-// of ops, activations, and last what a loop reads.
+// What costs least goes first: parameters that are read once in a step, then the room of the plans
+// of ops, then the largest of what a loop reads. Activations go last, since each that spills takes
+// code.
 std::optional<Budget> Budget::leanerStage(int64_t weightBytes, int64_t excess,
                                           int64_t tileBytes) const {
   constexpr int mostTries = 7;
@@ -98,14 +99,12 @@ std::optional<Budget> Budget::leanerStage(int64_t weightBytes, int64_t excess,
     return next;
   }
   next.policy.memoryShare = std::min(policy.memoryShare, leastFirstPlanShare);
-  const int64_t spilled = std::min(cut, std::max<int64_t>(working - (slice / 2), 0));
-  next.held = next.working = working - spilled;
-  cut -= spilled;
-  if (resident == 0 && spilled == 0) {
-    next.held = next.working = shareOf(working, 0.6);
-    next.slice = shareOf(slice, 0.6);
-  }
-  next.looped = next.resident = std::max<int64_t>(looped - cut, 0);
+  const int64_t dropped = std::min(cut + (cut / 4), looped);
+  next.looped = next.resident = looped - dropped;
+  if (dropped >= cut)
+    return next;
+  next.held = next.working = std::max(working - (cut - dropped), shareOf(working, 0.6));
+  next.slice = std::min(slice, shareOf(next.working, 0.7));
   return next;
 }
 
