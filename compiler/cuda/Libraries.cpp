@@ -71,7 +71,10 @@ std::optional<cuda::Launch> callOf(const Context &context, const Product &produc
   const Kernel &kernel = *product.kernel;
   if (product.gradient != nullptr) {
     const std::vector<Operand> &inputs = kernel.inputs;
+    // One of cuDNN's engines gave a wrong gradient for a window with uneven padding.
+    const auto isEven = [](const ir::Window &along) { return along.padLow == along.padHigh; };
     if (!inputs[0].view.isContiguous() ||
+        !std::ranges::all_of(product.gradient->forward.window, isEven) ||
         product.n * product.m * product.batch != elementCount(kernel.shape))
       return std::nullopt;
     return cuda::ConvolutionCall{
