@@ -17,7 +17,7 @@ extern "C" __global__ void randomise(void *data, u64 count, int kind, u64 seed, 
   for (u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
     u64 bits = (i + (seed << 40) + 1) * 0x9e3779b97f4a7c15ull;
     bits = (bits ^ bits >> 31) * 0xbf58476d1ce4e5b9ull;
-    const f32 x = f32(i32(bits >> 32)) * 0x1p-31f;
+    const f32 x = f32(i32(bits >> (32 + (seed >> 63)))) * 0x1p-31f;
     if (kind == -1) static_cast<f16 *>(data)[i] = narrow<f16>(x);
     if (kind == -2) static_cast<bf16 *>(data)[i] = narrow<bf16>(x);
     if (kind == -3) static_cast<f32 *>(data)[i] = x;
@@ -88,9 +88,10 @@ void Checker::launch(const cuda::Source &source, cuda::BufferId buffer, DevicePo
         "check a kernel");
 }
 
-void Checker::randomise(cuda::BufferId buffer) {
+void Checker::randomise(cuda::BufferId buffer, bool isPositive) {
+  // The seed's top bit asks for positive values.
   if (!site_.program.buffers[buffer].prepared)
-    launch(randomiseKernel(), buffer, buffer);
+    launch(randomiseKernel(), buffer, buffer + (static_cast<uint64_t>(isPositive) << 63));
 }
 
 void Checker::poison(const cuda::Task &task) {
@@ -98,7 +99,7 @@ void Checker::poison(const cuda::Task &task) {
     site_.stream.fill(site_.addresses.of({result}), 0xff, site_.program.buffers[result].byteSize());
   for (const cuda::BufferId result : task.results)
     if (std::ranges::count(task.inputs, result) > 0)
-      randomise(result);
+      randomise(result, site_.program.isReproducible);
 }
 
 void Checker::expect(const cuda::Task &task) {

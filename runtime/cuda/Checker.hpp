@@ -13,9 +13,10 @@ public:
 
   /// Floats become uniform in [-1, 1], and other types 0 or 1. A weight is left alone. A buffer
   /// gets the same values every time.
-  void randomise(cuda::BufferId buffer);
+  void randomise(cuda::BufferId buffer, bool isPositive = false);
   /// Fills the results with NaNs, so that an element that is not written shows. A result that is
-  /// updated in place gets the values of randomise() again.
+  /// updated in place gets the values of randomise() again. In a step of training they are
+  /// positive: near a root of zero in the optimiser, sums in two orders would end far apart.
   void poison(const cuda::Task &task);
   /// Takes the results as they are for the right ones.
   void expect(const cuda::Task &task);

@@ -74,8 +74,10 @@ public:
     if (task.lengths && !site_.program.buffers[*task.lengths].prepared)
       site_.stream.fill(site_.addresses.of({*task.lengths}), 0,
                         site_.program.buffers[*task.lengths].byteSize());
-    const CudaGraph reference = graphOf(task, referenceOf(contest), 1);
-    reference.launch(site_.stream);
+    if (site_.program.isReproducible)
+      checker_.poison(task);
+    const CudaGraph plainest = graphOf(task, contest.entrants.back().choice, 1);
+    plainest.launch(site_.stream);
     checker_.expect(task);
     if (site_.program.isReproducible)
       screenTwins(task, contest.entrants);
@@ -139,18 +141,6 @@ public:
   std::vector<Contest> contests;
 
 private:
-  /// The plainest entrant, as a rule. But an optimiser takes the root of its state, which is random
-  /// here, so sums in two orders can end far apart. There the compiler's own choice is taken.
-  const Choice &referenceOf(const Contest &contest) const {
-    const cuda::Task &task = *contest.problem.task;
-    const bool updates = std::ranges::any_of(task.results, [&](cuda::BufferId result) {
-      return std::ranges::count(task.inputs, result) > 0;
-    });
-    const Choice &first = contest.entrants.front().choice;
-    return site_.program.isReproducible && updates && !first.plan ? first
-                                                                  : contest.entrants.back().choice;
-  }
-
   CudaGraph graphOf(const cuda::Task &task, const Choice &choice, int64_t times) const {
     return {site_,
             task,
