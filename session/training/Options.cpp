@@ -91,7 +91,7 @@ std::string nameOf(Optimizer::Kind kind) { return optimizers()[static_cast<size_
 
 void validateLearningRate(double rate) { requireBelow("lr", rate, INFINITY); }
 
-const TrainingOptions &validated(const TrainingOptions &options) {
+TrainingOptions validated(TrainingOptions options) {
   const Optimizer &optimizer = options.optimizer;
   validateLearningRate(optimizer.learningRate);
   requireBelow("weight_decay", optimizer.weightDecay, INFINITY);

@@ -10,7 +10,7 @@ namespace quadrel::session {
 std::string nameOf(Optimizer::Kind kind);
 
 /// Throws an InputError for a value that is out of range.
-const TrainingOptions &validated(const TrainingOptions &options);
+TrainingOptions validated(TrainingOptions options);
 void validateLearningRate(double rate);
 
 /// The options as a report gives them.

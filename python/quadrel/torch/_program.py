@@ -1,5 +1,6 @@
 """Runs one ATen graph, compiled for each set of sizes."""
 
+import operator
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from quadrel.torch._values import as_stored
 
 _MOST_VARIANTS = 64
 # The sizes of the arguments, and which tensors the frozen weights are.
-_Key = tuple[tuple[Any, ...], tuple[tuple[int, int], ...]]
+_Key = tuple[tuple[Any, ...], tuple[int, ...]]
 _latest: list[SimulatorRunner | GpuRunner] = []
 
 
@@ -167,7 +168,7 @@ class Program:
         # GPU runs. A variant changes none of its arguments, so a wrong guess only wastes that run.
         likely = self._likely
         guess = likely[1](arguments) if likely is not None and likely[0][0] == sizes else None
-        key = sizes, tuple(_identity_of(arguments[i]) for i in self._folded)
+        key = sizes, _identity_of([*map(arguments.__getitem__, self._folded)])
         if guess is not None and likely is not None and likely[0] == key:
             return guess
         with self._lock:
@@ -185,6 +186,11 @@ def _sizes_of(argument: Any) -> Any:
     return (argument.shape, argument.stride(), argument.storage_offset()) if is_tensor else argument
 
 
-def _identity_of(weight: torch.Tensor) -> tuple[int, int]:
+def _identity_of(weights: list[torch.Tensor]) -> tuple[int, ...]:
     """It changes if another graph writes to a buffer that this one has frozen."""
-    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
+    try:
+        versions = [*map(operator.attrgetter("_version"), weights)]
+    except RuntimeError:
+        # A tensor that was made in inference mode counts no writes.
+        versions = [one._version for one in weights if not one.is_inference()]
+    return (*map(torch.Tensor.data_ptr, weights), *versions)
