@@ -46,8 +46,12 @@ Results negativeLogLikelihood(Operation &op) {
 
 Results crossEntropy(Operation &op) {
   const Value scores = op.inOfRankAtLeast(0, 2);
-  return {ir::convert(likelihoodLoss(op, widen(scores), true), scores.dtype()),
-          logSoftmax(scores, 1)};
+  const Value logProbabilities = logSoftmax(widen(scores), 1);
+  // Training stores no log-probability, at the price of an error of the greatest logit's last
+  // place.
+  const bool isTraining = op.builder().isTraining();
+  const Value loss = likelihoodLoss(op, isTraining ? widen(scores) : logProbabilities, isTraining);
+  return {ir::convert(loss, scores.dtype()), ir::convert(logProbabilities, scores.dtype())};
 }
 
 } // namespace
