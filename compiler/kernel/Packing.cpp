@@ -23,7 +23,7 @@ template <typename Key> std::vector<std::int32_t> orderBy(size_t count, const Ke
 /// are live together that the lists would grow with the square of the program.
 std::optional<std::vector<std::vector<std::int32_t>>>
 findConflicts(const std::vector<Allocation> &allocations, const Axes &turn) {
-  int64_t pairsLeft = (int64_t{1} << 20) + (64 * std::ssize(allocations));
+  int64_t pairsLeft = (int64_t{1} << 23) + (64 * std::ssize(allocations));
   std::vector<std::vector<std::int32_t>> conflicts(allocations.size());
   std::vector<std::int32_t> live;
   for (const std::int32_t allocation :

@@ -7,6 +7,11 @@
 namespace quadrel::compiler {
 namespace {
 
+/// How many of the search's plans are priced against where the operands lie. The search cannot see
+/// messages, and its best few are much alike, so it takes many to find one that has few.
+constexpr int64_t fewPlans = 6;
+constexpr int64_t manyPlans = 40;
+
 /// All that the search's result depends on.
 Axes signatureOf(const Space &space) {
   const Epilogue &epilogue = space.epilogue;
@@ -75,6 +80,13 @@ Plan refine(const Space &space, const Plan &coarse, int64_t tiles) {
   return Plan::blocked(space.extents(), block);
 }
 
+int64_t serialStepsOf(const Plan &plan) {
+  int64_t steps = 1;
+  for (const tile::Split &split : plan.axes)
+    steps *= ceilDiv(split.size, split.limit);
+  return steps;
+}
+
 Cut cutOf(const Plan &plan) {
   Cut cut{plan.extents(), {}, plan.blocks()};
   for (const tile::Split &split : plan.axes)
@@ -100,16 +112,17 @@ bool canPin(const Space &space, const Access &access, const Plan &plan, int64_t 
   return layout.replicas.empty() && layout.blockElements() * sizeOf(access.type) <= pinnedBytes;
 }
 
-const std::vector<Candidate> &Planner::search(const Space &space, const Constraints &constraints) {
-  const auto [entry, isNew] = searches_.try_emplace({signatureOf(space), constraints});
+const std::vector<Candidate> &Planner::search(const Space &space, const Constraints &constraints,
+                                              int64_t count) {
+  const auto [entry, isNew] = searches_.try_emplace({signatureOf(space), constraints, count});
   if (isNew)
-    entry->second = searchPlans(space, constraints, target_);
+    entry->second = searchPlans(space, constraints, target_, count);
   return entry->second;
 }
 
 double Planner::roughCycles(const Space &space) {
   const Constraints free{std::numeric_limits<int64_t>::max(), Axes(space.operandCount())};
-  return search(space, free).front().estimate.cycles();
+  return search(space, free, fewPlans).front().estimate.cycles();
 }
 
 double Planner::exchangeCycles(const Plan &plan, const Space &space, const Constraints &constraints,
@@ -148,7 +161,7 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
 
 Plan Planner::choose(const Space &space, const Constraints &constraints,
                      const std::vector<OperandLayouts> &operands) {
-  std::vector<Candidate> candidates = search(space, constraints);
+  std::vector<Candidate> candidates = search(space, constraints, savesCode_ ? manyPlans : fewPlans);
   Estimator estimator(space, constraints, target_);
   constexpr size_t mostFollowed = 4;
   for (size_t i = 0; i < std::min(operands.size(), mostFollowed); ++i) {
@@ -163,7 +176,7 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
   }
 
   const size_t fresh = candidates.size();
-  std::vector<Candidate> *known = repeats_ ? &chosen_[signatureOf(space)] : nullptr;
+  std::vector<Candidate> *known = savesCode_ ? &chosen_[signatureOf(space)] : nullptr;
   if (known != nullptr)
     std::ranges::copy_if(*known, std::back_inserter(candidates), [&](const Candidate &each) {
       return each.estimate.bytes <= constraints.budgetBytes;
@@ -177,11 +190,13 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
     if (share * (candidate.estimate.ownCycles - target_.syncCycles - target_.farLatencyCycles) >=
         least)
       continue;
-    const double cycles =
-        share *
-        (candidate.estimate.ownCycles +
-         (isSerial(candidate.plan) ? candidate.estimate.operandCycles
-                                   : exchangeCycles(candidate.plan, space, constraints, operands)));
+    const auto operandCycles = [&] {
+      if (isSerial(candidate.plan) && !savesCode_)
+        return candidate.estimate.operandCycles;
+      return exchangeCycles(candidate.plan, space, constraints, operands) *
+             static_cast<double>(serialStepsOf(candidate.plan));
+    };
+    const double cycles = share * (candidate.estimate.ownCycles + operandCycles());
     if (cycles < least) {
       least = cycles;
       best = &candidate;

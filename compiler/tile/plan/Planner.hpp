@@ -4,6 +4,7 @@
 #include "compiler/tile/plan/TransferCache.hpp"
 
 #include <map>
+#include <tuple>
 
 namespace quadrel::compiler {
 
@@ -17,10 +18,10 @@ struct OperandLayouts {
 /// Chooses each op's plan, with the real cost of bringing its operands from where they are.
 class Planner {
 public:
-  /// If it `repeats`, it favours the plans that it has given to spaces that are alike, whose
-  /// exchanges can then share their code.
-  explicit Planner(const Target &target, bool repeats = false)
-      : target_(target), repeats_(repeats) {}
+  /// If it `savesCode`, it counts the messages of many more plans, serial ones too. It also favours
+  /// the plans that it has given to spaces that are alike, whose exchanges then share their code.
+  explicit Planner(const Target &target, bool savesCode = false)
+      : target_(target), savesCode_(savesCode) {}
 
   Plan choose(const Space &space, const Constraints &constraints,
               const std::vector<OperandLayouts> &operands);
@@ -32,16 +33,17 @@ public:
   TransferCache &transfers() { return transfers_; }
 
 private:
-  const std::vector<Candidate> &search(const Space &space, const Constraints &constraints);
+  const std::vector<Candidate> &search(const Space &space, const Constraints &constraints,
+                                       int64_t count);
   double exchangeCycles(const Plan &plan, const Space &space, const Constraints &constraints,
                         const std::vector<OperandLayouts> &operands);
 
   const Target &target_;
-  bool repeats_;
+  bool savesCode_;
   TransferCache transfers_;
   /// By signature.
   std::map<Axes, std::vector<Candidate>> chosen_;
-  std::map<std::pair<Axes, Constraints>, std::vector<Candidate>> searches_;
+  std::map<std::tuple<Axes, Constraints, int64_t>, std::vector<Candidate>> searches_;
 };
 
 /// Whether a weight can stay in the layout where `plan` reads it.

@@ -7,7 +7,6 @@
 namespace quadrel::compiler {
 namespace {
 
-constexpr size_t plansKept = 6;
 constexpr int64_t mostSerialSteps = 64;
 
 int64_t blockFor(int64_t extent, int64_t parts, int64_t grain) {
@@ -16,8 +15,8 @@ int64_t blockFor(int64_t extent, int64_t parts, int64_t grain) {
 
 class Search {
 public:
-  Search(const Space &space, const Constraints &constraints, const Target &target)
-      : space_(space), budget_(constraints.budgetBytes), tiles_(target.tiles),
+  Search(const Space &space, const Constraints &constraints, const Target &target, int64_t count)
+      : space_(space), count_(count), budget_(constraints.budgetBytes), tiles_(target.tiles),
         reduced_(space.reducedAxis().value_or(Index::none)), estimator_(space, constraints, target),
         spans_(space.extents()) {
     for (size_t axis = 0; axis < space.axes.size(); ++axis)
@@ -103,7 +102,7 @@ private:
   /// Tries the cut, with as few serial steps along the reduced axis as fit.
   void consider() {
     Estimate estimate = estimator_(cut_);
-    if (best_.size() == plansKept && estimate.cycles() >= best_.back().estimate.cycles())
+    if (std::ssize(best_) == count_ && estimate.cycles() >= best_.back().estimate.cycles())
       return;
     if (estimate.bytes > budget_)
       tightCycles_ = std::min(tightCycles_, estimate.cycles());
@@ -126,13 +125,13 @@ private:
   void keep(const Estimate &estimate) {
     const auto place = std::ranges::upper_bound(
         best_, estimate.cycles(), {}, [](const Candidate &c) { return c.estimate.cycles(); });
-    if (place - best_.begin() >= plansKept)
+    if (place - best_.begin() >= count_)
       return;
     Plan plan = planOf(estimate);
     if (std::ranges::find(best_, plan, &Candidate::plan) != best_.end())
       return;
     best_.insert(place, {std::move(plan), estimate});
-    best_.resize(std::min(best_.size(), plansKept));
+    best_.resize(std::min(std::ssize(best_), count_));
   }
 
   Plan planOf(const Estimate &estimate) const {
@@ -151,6 +150,7 @@ private:
   }
 
   const Space &space_;
+  int64_t count_;
   int64_t budget_;
   int64_t tiles_;
   int64_t reduced_;
@@ -186,8 +186,8 @@ std::string toString(const Plan &plan, const Space &space) {
 }
 
 std::vector<Candidate> searchPlans(const Space &space, const Constraints &constraints,
-                                   const Target &target) {
-  return Search(space, constraints, target).run();
+                                   const Target &target, int64_t count) {
+  return Search(space, constraints, target, count).run();
 }
 
 } // namespace quadrel::compiler

@@ -18,8 +18,8 @@ struct Candidate {
   Estimate estimate;
 };
 
-/// The best few plans within the budget, best first; or, if there is none, the leanest.
+/// The best `count` plans within the budget, best first; or, if there is none, the leanest.
 std::vector<Candidate> searchPlans(const Space &space, const Constraints &constraints,
-                                   const Target &target);
+                                   const Target &target, int64_t count);
 
 } // namespace quadrel::compiler

@@ -95,7 +95,9 @@ std::optional<Budget> Budget::leanerStage(int64_t weightBytes, int64_t excess,
   if (cut <= 0)
     return next;
   if (ofPlans >= cut - (slice / 16) && ofPlans > 0) {
-    next.policy.memoryShare = std::max(policy.memoryShare / 2, leastPlanShare);
+    // Smaller plans take more code, so a near miss gives up only a quarter of their room.
+    const double kept = cut * 2 <= ofPlans ? 0.75 : 0.5;
+    next.policy.memoryShare = std::max(policy.memoryShare * kept, leastPlanShare);
     return next;
   }
   next.policy.memoryShare = std::min(policy.memoryShare, leastFirstPlanShare);
@@ -109,7 +111,7 @@ std::optional<Budget> Budget::leanerStage(int64_t weightBytes, int64_t excess,
 }
 
 Target planningTargetOf(Target target) {
-  constexpr int64_t cyclesForEachByte = 4;
+  constexpr int64_t cyclesForEachByte = 16;
   target.messageCycles += cyclesForEachByte * target.messageCodeBytes;
   return target;
 }

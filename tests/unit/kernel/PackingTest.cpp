@@ -41,11 +41,11 @@ TEST(Packing, KeepsApartWhatIsLiveTogether) {
 }
 
 TEST(Packing, StaysTightWhenThousandsAreLive) {
-  const std::vector<Allocation> all = randomAllocations(4000, 1200, 3);
+  const std::vector<Allocation> all = randomAllocations(12000, 1200, 3);
   const Axes offsets = packAllocations(all);
   expectApart(all, offsets);
   // About a seventh are live at a time, and they average 204 bytes.
-  EXPECT_LE(std::ranges::max(offsets), 4000 * 204 / 5);
+  EXPECT_LE(std::ranges::max(offsets), 12000 * 204 / 5);
 }
 
 TEST(Liveness, WhatALoopReadsFromOutsideLastsToItsEnd) {
