@@ -47,7 +47,8 @@ Shape KernelCut::shapeOf(Shape whole, int64_t shard) const {
   return whole;
 }
 
-std::optional<IterationSpace> spaceWithoutCopies(const KernelProgram &program, const Kernel &kernel) {
+std::optional<IterationSpace> spaceWithoutCopies(const KernelProgram &program,
+                                                 const Kernel &kernel) {
   bool needsCopy = false;
   IterationSpace space = iterationSpaceOf(
       kernel, [&](TensorId tensor) { return program.tensors[tensor].type.dtype; },
@@ -60,7 +61,7 @@ std::optional<IterationSpace> spaceWithoutCopies(const KernelProgram &program, c
 }
 
 std::optional<KernelCut> cutOf(const Kernel &kernel, const IterationSpace &space,
-                         const Division &division, int64_t mostViews) {
+                               const Division &division, int64_t mostViews) {
   const Axis &axis = space.axes[division.axis];
   if (axis.role == Role::Indivisible || axis.isPositional ||
       axis.extent % division.split.period() != 0)
@@ -76,7 +77,8 @@ std::optional<KernelCut> cutOf(const Kernel &kernel, const IterationSpace &space
   for (const std::vector<Operand> *operands : {&kernel.inputs, &kernel.extras})
     for (const Operand &operand : *operands) {
       std::optional<CutOperand> own =
-          cutOperand(operand.view, space.operand(cut.operands.size()), axis.extent, division, std::min(division.split.shards(), mostViews));
+          cutOperand(operand.view, space.operand(cut.operands.size()), axis.extent, division,
+                     std::min(division.split.shards(), mostViews));
       if (!own)
         return std::nullopt;
       cut.operands.push_back(std::move(*own));

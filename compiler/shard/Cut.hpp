@@ -29,11 +29,12 @@ struct KernelCut {
 };
 
 /// None if an operand could be given the space's shape only by a copy.
-std::optional<IterationSpace> spaceWithoutCopies(const KernelProgram &program, const Kernel &kernel);
+std::optional<IterationSpace> spaceWithoutCopies(const KernelProgram &program,
+                                                 const Kernel &kernel);
 
 /// None unless each shard's part is the same kernel again, on views of the same operands. Views are
 /// made for the first `mostViews` shards.
 std::optional<KernelCut> cutOf(const Kernel &kernel, const IterationSpace &space,
-                         const Division &division, int64_t mostViews = INT64_MAX);
+                               const Division &division, int64_t mostViews = INT64_MAX);
 
 } // namespace quadrel::compiler
