@@ -174,8 +174,9 @@ Value applyIdentities(Builder &builder, MapOp op) {
   case Kind::Convert:
     return simplifyConvert(builder, a, dtypeOf(op.getResult()));
   case Kind::Bitcast:
-    // Two that cancel are how a gradient is stopped.
-    if (MapOp first = mapOf(a, kind); first && first.getOperand(0).getType() == op.getType())
+    // Two that cancel are how a gradient is stopped. On a half they also force a rounding.
+    if (MapOp first = mapOf(a, kind);
+        first && !isHalf(dtypeOf(op.getResult())) && first.getOperand(0).getType() == op.getType())
       return first.getOperand(0);
     return a.getType() == op.getType() ? a : Value();
   case Kind::Neg:
