@@ -1,7 +1,6 @@
 """The examples that need a framework, and the order of imports."""
 
 import itertools
-import os
 import re
 import subprocess
 import sys
@@ -9,14 +8,11 @@ from pathlib import Path
 
 import pytest
 
-import quadrel
-
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def python(*arguments, folder=ROOT):
-    env = {**os.environ, "PYTHONPATH": str(Path(quadrel.__file__).parents[1])}
-    return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=env, text=True)
+    return subprocess.check_output([sys.executable, *arguments], cwd=folder, text=True)
 
 
 PAGES = "".join(

@@ -4,11 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
-
-import quadrel
 
 SCRIPT = """import json, jax, keras, numpy as np
 keras.utils.set_random_seed(0)
@@ -26,12 +23,7 @@ print(json.dumps([device.platform, history["loss"], model.predict(x, verbose=0).
 
 
 def fit(platform):
-    environment = {
-        **os.environ,
-        "PYTHONPATH": str(Path(quadrel.__file__).parents[1]),
-        "KERAS_BACKEND": "jax",
-        "JAX_PLATFORMS": platform,
-    }
+    environment = {**os.environ, "KERAS_BACKEND": "jax", "JAX_PLATFORMS": platform}
     return json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment))
 
 

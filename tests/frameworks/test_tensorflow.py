@@ -1,9 +1,7 @@
 """quadrel.tensorflow.function, against TensorFlow."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,7 +123,6 @@ def test_ten_gigabytes_of_random_numbers_are_summed_in_under_five():
 total = lambda: tf.reduce_sum(tf.random.normal([50000, 50000]))
 print(float(quadrel.tensorflow.function(total, target="m2000")()))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)"""
-    environment = {**os.environ, "PYTHONPATH": str(Path(quadrel.__file__).parents[1])}
-    total, peak = subprocess.check_output([sys.executable, "-c", script], env=environment).split()
+    total, peak = subprocess.check_output([sys.executable, "-c", script]).split()
     assert 0 < abs(float(total)) < 6 * 50000
     assert int(peak) < 5e9

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import flax_transformer
 import jax
@@ -21,8 +20,7 @@ ON_TILES = os.environ.get("QUADREL_DEVICE", "sim") == "sim"
 
 
 def python(script, **environment):
-    path = str(Path(quadrel.__file__).parents[1])
-    variables = {**os.environ, "PYTHONPATH": path, **environment}
+    variables = {**os.environ, **environment}
     return subprocess.run(
         [sys.executable, "-c", script], env=variables, capture_output=True, text=True
     )

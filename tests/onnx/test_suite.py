@@ -1,13 +1,10 @@
 """ONNX's backend suite, on the simulator."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import quadrel
 
 PAGE = Path(__file__).parents[2] / "docs/operators.md"
 
@@ -16,7 +13,6 @@ def test_the_suite_passes_as_the_operators_page_says(tmp_path: Path) -> None:
     page = Path(shutil.copy(PAGE, tmp_path))
     result = subprocess.run(
         [sys.executable, Path(__file__).with_name("suite.py"), "--page", page],
-        env={**os.environ, "PYTHONPATH": str(Path(quadrel.__file__).parents[1])},
         capture_output=True,
         text=True,
     )

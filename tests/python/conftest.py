@@ -5,9 +5,6 @@ import subprocess
 import pytest
 import small_models
 
-# No test may depend on what an earlier one compiled, or fill the user's cache.
-os.environ["QUADREL_CACHE"] = ""
-
 
 class Command:
     """Runs the quadrel command in a scratch folder, with every GPU hidden."""

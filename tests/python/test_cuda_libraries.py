@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from small_models import BUILD, ROOT
+from small_models import ROOT
 
 
 def build(source, library, *flags):
@@ -17,11 +17,7 @@ def build(source, library, *flags):
 
 def run_python(folder, script):
     """With the libraries in the folder ahead of the system's."""
-    environment = {
-        **os.environ,
-        "LD_LIBRARY_PATH": str(folder),
-        "PYTHONPATH": str(BUILD / "python"),
-    }
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(folder)}
     command = [sys.executable, "-c", script]
     subprocess.run(command, cwd=folder, env=environment, check=True)
 

@@ -127,6 +127,5 @@ def test_there_may_be_more_files_than_the_soft_limit(tmp_path):
         import quadrel, resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (40, 400))
         print(quadrel.InferenceSession("m.onnx").run(None, {"x": [0, 1]})[0].tolist())"""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment)
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
     assert printed == b"[4950.0, 4951.0]\n"

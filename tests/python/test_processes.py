@@ -101,7 +101,7 @@ def hold(command, tmp_path):
 session = quadrel.InferenceSession({str(DIGITS)!r}, **{options})
 print(flush=True)
 input()"""
-        env = {**command.environment, "PYTHONPATH": str(models.BUILD / "python")}
+        env = command.environment
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holders.append(subprocess.Popen([sys.executable, "-c", script], env=env, **pipes))
         assert holders[-1].stdout.readline() == b"\n"

@@ -1,7 +1,6 @@
 """InferenceSession and check."""
 
 import gc
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -216,5 +215,4 @@ onnx.checker.check_model({str(DIGITS)!r})
 for module in (quadrel, onnxruntime):
     session = module.InferenceSession({str(DIGITS)!r})
     print(session.run(None, {{"image": numpy.load({str(models.SEVEN)!r})}})[0])"""
-    env = {**os.environ, "PYTHONPATH": str(models.BUILD / "python")}
-    assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"[7]\n[7]\n"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"[7]\n[7]\n"

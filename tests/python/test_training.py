@@ -1,6 +1,5 @@
 """Training of ONNX models and built functions, checkpoints, and `check --train`."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
-from small_models import BUILD, ROOT, normal, parse, save
+from small_models import ROOT, normal, parse, save
 
 import quadrel
 from quadrel import ops, optim
@@ -251,7 +250,7 @@ while True:
     print(flush=True)"""
     for delay in (0.001, 0.004, 0.01):
         with subprocess.Popen([sys.executable, "-c", script, model, path], stdout=-1) as saver:
-            saver.stdout.readline()
+            assert saver.stdout.readline() == b"\n"
             time.sleep(delay)
             saver.send_signal(signal.SIGKILL)
         quadrel.TrainingSession(model).restore(path)
@@ -289,7 +288,6 @@ with quadrel.Ranks(timeout=60) as ranks:
             tmp_path / "three",
         ],
         cwd=Path(__file__).parent,
-        env={**os.environ, "PYTHONPATH": str(BUILD / "python")},
         stdin=subprocess.DEVNULL,
         check=True,
     )
