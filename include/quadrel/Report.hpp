@@ -34,6 +34,31 @@ struct OpReport {
   std::int64_t tiles = 0;
   std::int64_t flops = 0;
   Cycles cycles;
+  /// Such as "matmul", "softmax" or "pointwise". Empty where the program does not say.
+  std::string kind;
+};
+
+/// The sum over all the ops of one kind.
+struct KindTotal {
+  std::string kind;
+  std::int64_t ops = 0;
+  std::int64_t flops = 0;
+  Cycles cycles;
+};
+
+/// A change of settings that was planned, and found better than the report's own.
+struct Advice {
+  /// The options to set, by their Python names, and the dimensions to resize.
+  std::map<std::string, std::string> options;
+  std::map<std::string, std::int64_t> dims;
+  /// How many times better it is: in latency, or if `isForThroughput` in samples a second.
+  double gain = 1;
+  bool isForThroughput = false;
+  /// What check() gives with the change.
+  double latencySeconds = 0;
+  double runsPerSecond = 0;
+  /// What the change gives up, such as exact results, for people to read. It may be empty.
+  std::string tradeoff;
 };
 
 struct NamedBytes {
@@ -81,10 +106,19 @@ struct QUADREL_API Report {
   std::optional<Failure> failure;
   /// The program behind the figures, for toHtml() and toTrace().
   std::shared_ptr<const detail::Profile> profile;
+  /// From check(), for a program that fits. The greatest gain is first.
+  std::vector<Advice> advice;
+  /// How many other settings check() planned in search of advice, and how many it left out.
+  std::int64_t alternativesPlanned = 0;
+  std::int64_t alternativesSkipped = 0;
 
   bool fits() const { return !failure; }
   /// The most that any tile holds.
   std::int64_t fullestTileBytes() const;
+  /// The ops' totals by kind, the slowest first.
+  std::vector<KindTotal> opKinds() const;
+  /// The resource that the run spends most time on, named as in Cycles. Empty if it has no cycles.
+  std::string boundBy() const;
   /// Unless it fits, throws a DoesNotFit that names the tile, the op and the largest tensors.
   void requireFit() const;
   std::string toJson() const;

@@ -23,6 +23,10 @@ enum class Shard : std::uint8_t { Auto, Pipeline, Tensor, Data };
 /// What Shard::Auto aims for.
 enum class Objective : std::uint8_t { Latency, Throughput };
 
+/// When check() plans other settings, to advise those that are better. Auto does so within a limit
+/// of time, and not for a run that is quick and stays on one chip. All has neither restriction.
+enum class Advising : std::uint8_t { Auto, Off, All };
+
 /// Sizes that the model leaves open.
 struct Sizes {
   /// By the dimension's name.
@@ -70,6 +74,8 @@ struct QUADREL_API SessionOptions {
   std::optional<std::uint64_t> seed;
   /// Nodes that `keepF32` names keep their weights too.
   WeightFormat weights = WeightFormat::Model;
+  /// Off also turns off `tryRemedies`.
+  Advising advice = Advising::Auto;
 
   /// Sets an option by its Python name, from text as the command line takes it:
   /// set("precision", "f16"). "keep_f32", "state" (as "OUT=IN") and "pin" (as "PATTERN=N") append.
