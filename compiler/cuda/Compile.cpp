@@ -39,6 +39,7 @@ bool takesComposite(const cuda::Gpu &gpu, const Placement &placement, const ir::
                    return placement.shards == 1 &&
                           (reduce.combine == ir::Combine::LogSumExp || keepsLastAxis);
                  },
+                 [](const ir::GatherContract &) { return false; },
                  [](const auto &) { return true; }},
       op);
 }

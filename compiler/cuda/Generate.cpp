@@ -32,6 +32,7 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
                  [&](const ir::PackedContract &) {
                    return Candidates{matrixVectorCandidate(context, kernel)};
                  },
+                 [&](const ir::GatherContract &) { return productCandidates(context, kernel); },
                  [&](const ir::Convolve &) { return productCandidates(context, kernel); },
                  [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
                  [&](const ir::Reduce &) { return only(reduceKernels(context, kernel)); },

@@ -32,9 +32,10 @@ Anchor anchorOf(Operation *op) {
           }
           return assemble;
         } else if constexpr (llvm::is_one_of<Primitive, ir::Contract, ir::PackedContract,
-                                             ir::Convolve, ir::Pool, ir::Reduce, ir::ArgReduce,
-                                             ir::Scan, ir::Sort, ir::Gather, ir::Scatter,
-                                             ir::Softmax, ir::Norm, ir::Attention>::value ||
+                                             ir::GatherContract, ir::Convolve, ir::Pool, ir::Reduce,
+                                             ir::ArgReduce, ir::Scan, ir::Sort, ir::Gather,
+                                             ir::Scatter, ir::Softmax, ir::Norm,
+                                             ir::Attention>::value ||
                              ir::isGradient<Primitive>) {
           return primitive;
         } else {

@@ -36,6 +36,14 @@ public:
             .partialType = accumulatorOf(kernel_.anchorType)};
   }
 
+  /// Data decides which matrices are read, so a window needs its part of every one.
+  IterationSpace operator()(const ir::GatherContract &) const {
+    IterationSpace space = (*this)(ir::Contract());
+    space.inputs[1].dims[0] = {};
+    space.inputs.push_back(input(2, {0}));
+    return space;
+  }
+
   /// The sum is cut only between blocks.
   IterationSpace operator()(const ir::PackedContract &) const {
     enum Name : std::uint8_t { M, N, G };

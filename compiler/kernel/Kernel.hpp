@@ -99,7 +99,7 @@ struct Communicate {
 ///
 ///   Contract           [B, M, K], [B, K, N]            -> [B, M, N]
 ///   PackedContract     [M, K] and the packed matrix    -> [M, N]
-///   Convolve, Pool, Attention                             as the primitives
+///   GatherContract, Convolve, Pool, Attention             as the primitives
 ///   Reduce, ArgReduce  [A, R, C]                       -> [A, 1, C]; Mean is a Sum and a multiply
 ///   Scan, Sort         [A, R, C]                       -> [A, R, C]
 ///   Gather             [A, V, C], [A, I, C]            -> [A, I, C]
@@ -107,10 +107,11 @@ struct Communicate {
 ///   Softmax, Norm      [A, R]                          -> [A, R]
 ///   NormGradient       [A, R], [A, R]                  -> [A, R]
 ///   the other gradients                                   as the composites
-using Anchor = std::variant<Elementwise, Assemble, ir::Contract, ir::Convolve, ir::Pool, ir::Reduce,
-                            ir::ArgReduce, ir::Scan, ir::Sort, ir::Gather, ir::Scatter, ir::Softmax,
-                            ir::Norm, ir::PackedContract, ir::Attention, ir::WeightGradient,
-                            ir::PoolGradient, ir::NormGradient, ir::AttentionGradient, Communicate>;
+using Anchor =
+    std::variant<Elementwise, Assemble, ir::Contract, ir::Convolve, ir::Pool, ir::Reduce,
+                 ir::ArgReduce, ir::Scan, ir::Sort, ir::Gather, ir::Scatter, ir::Softmax, ir::Norm,
+                 ir::PackedContract, ir::GatherContract, ir::Attention, ir::WeightGradient,
+                 ir::PoolGradient, ir::NormGradient, ir::AttentionGradient, Communicate>;
 
 /// An anchor op, then pointwise work on each element of its result.
 struct Kernel {

@@ -134,6 +134,7 @@ bool isComposite(const Op &op) {
   return std::visit(Overloaded{[](const Softmax &) { return true; },
                                [](const Norm &) { return true; },
                                [](const PackedContract &) { return true; },
+                               [](const GatherContract &) { return true; },
                                [](const Attention &) { return true; },
                                [](const Reduce &reduce) { return isComposite(reduce.combine); },
                                []<typename Kind>(const Kind &) { return isGradient<Kind>; }},
@@ -151,6 +152,9 @@ Value decompose(const Op &composite, const std::vector<Value> &operands) {
                    return matmul(
                        operands[0],
                        moveAxis(expand({op.bits, operands[1], operands[2], operands[3]}), 0, 1));
+                 },
+                 [&](const GatherContract &) {
+                   return matmul(operands[0], take(operands[1], operands[2], 0));
                  },
                  [&](const Reduce &op) { return decomposeReduce(op, operands[0]); },
                  [&]<typename Kind>(const Kind &op) {

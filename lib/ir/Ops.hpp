@@ -63,6 +63,9 @@ Value sortIndices(Value x, int64_t axis, bool descending);
 
 /// NumPy's matmul, vectors and broadcast batches included.
 Value matmul(Value a, Value b);
+/// x [B, M, K] by the matrix of [E, K, N] that each of B indices chooses. An index outside [0, E)
+/// chooses zeros.
+Value gatherMatmul(Value x, Value matrices, Value indices);
 /// Channels last, as the primitives are. Negative padding crops.
 Value convolve(Value x, Value weights, std::vector<Window> window, int64_t groups = 1);
 Value pool(Combine combine, Value x, std::vector<Window> window);

@@ -59,6 +59,7 @@ std::string_view nameOf(const Op &op) {
                                     "softmax",
                                     "norm",
                                     "packed_contract",
+                                    "gather_contract",
                                     "attention",
                                     "weight_gradient",
                                     "pool_gradient",

@@ -226,6 +226,9 @@ struct PackedContract {
   /// 2, 4 or 8.
   int64_t bits = 4;
 };
+/// (x [B, M, K], matrices [E, K, N], indices [B]) -> [B, M, N]: a Contract of x by the matrices
+/// that a Gather would choose, as in a mixture of experts. No copy of them is made.
+struct GatherContract {};
 /// (q [B, S, H, D], k [B, T, G, D], v [B, T, G, E], perhaps a bias, perhaps a mask, perhaps
 /// lengths) -> [B, S, H, E]: softmax(hide(scale * q k) + bias) v. Head h reads group h / (H / G).
 ///
@@ -304,10 +307,11 @@ struct While {
   int64_t assumedTrips = 1;
 };
 
-using Op = std::variant<Parameter, Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad,
-                        Concat, Gather, Scatter, Reduce, ArgReduce, Scan, Sort, Contract, Convolve,
-                        Pool, Softmax, Norm, PackedContract, Attention, WeightGradient,
-                        PoolGradient, NormGradient, AttentionGradient, Call, If, While>;
+using Op =
+    std::variant<Parameter, Constant, Iota, Map, Reshape, Transpose, Broadcast, Slice, Pad, Concat,
+                 Gather, Scatter, Reduce, ArgReduce, Scan, Sort, Contract, Convolve, Pool, Softmax,
+                 Norm, PackedContract, GatherContract, Attention, WeightGradient, PoolGradient,
+                 NormGradient, AttentionGradient, Call, If, While>;
 
 /// "contract", "arg_reduce"; for a Map, the name of its kind.
 std::string_view nameOf(const Op &op);

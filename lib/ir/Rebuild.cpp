@@ -66,6 +66,7 @@ struct Rebuilder {
   Value operator()(const PackedContract &op) const {
     return packedMatmul(in(0), {op.bits, in(1), in(2), in(3)});
   }
+  Value operator()(const GatherContract &) const { return gatherMatmul(in(0), in(1), in(2)); }
   Value operator()(const Attention &op) const {
     size_t count = operands.size();
     const auto last = [&](bool isThere) {

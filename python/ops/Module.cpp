@@ -140,6 +140,7 @@ void bindProducts(py::module_ &module) {
       .def(py::init<Axes, Axes, Axes, Axes>(), "strides"_a = Axes(), "dilations"_a = Axes(),
            "pad_low"_a = Axes(), "pad_high"_a = Axes());
   module.def("matmul", &matmul, "a"_a, "b"_a);
+  module.def("gather_matmul", &gatherMatmul, "x"_a, "matrices"_a, "indices"_a);
   module.def("einsum", &einsum, "equation"_a, "operands"_a);
   module.def("convolve", &convolve, "x"_a, "weights"_a, "sliding"_a = Sliding(), "groups"_a = 1);
   module.def("convolve_transposed", &convolveTransposed, "x"_a, "weights"_a,

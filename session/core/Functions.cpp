@@ -194,6 +194,10 @@ Value sortIndices(const Value &x, int64_t axis, bool descending) {
 
 Value matmul(const Value &a, const Value &b) { return make(ir::matmul, a, b); }
 
+Value gatherMatmul(const Value &x, const Value &matrices, const Value &indices) {
+  return make(ir::gatherMatmul, x, matrices, indices);
+}
+
 Value einsum(const std::string &equation, const Values &operands) {
   const Site site("einsum", operands);
   return site.wrap(named("einsum", [&] { return ir::einsum(equation, site[operands]); }));

@@ -44,9 +44,9 @@ bool rounds(const Node &node, const std::vector<Array> &operands, const Array &r
                  op.combine == Combine::Mean;
         else
           return std::is_same_v<T, Map> || std::is_same_v<T, Contract> ||
-                 std::is_same_v<T, PackedContract> || std::is_same_v<T, Convolve> ||
-                 std::is_same_v<T, Softmax> || std::is_same_v<T, Norm> ||
-                 std::is_same_v<T, Attention>;
+                 std::is_same_v<T, PackedContract> || std::is_same_v<T, GatherContract> ||
+                 std::is_same_v<T, Convolve> || std::is_same_v<T, Softmax> ||
+                 std::is_same_v<T, Norm> || std::is_same_v<T, Attention>;
       },
       node.op);
 }

@@ -78,8 +78,8 @@ inline bool isGradient(Operation *op) {
 inline bool isAnchor(Operation *op) {
   return isGradient(op) ||
          llvm::isa_and_present<PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, ArgReduceOp, ScanOp,
-                               SortOp, ContractOp, PackedContractOp, ConvolveOp, PoolOp, SoftmaxOp,
-                               NormOp, AttentionOp>(op);
+                               SortOp, ContractOp, PackedContractOp, GatherContractOp, ConvolveOp,
+                               PoolOp, SoftmaxOp, NormOp, AttentionOp>(op);
 }
 
 /// The names of the model's nodes in a location.

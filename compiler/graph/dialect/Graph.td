@@ -111,6 +111,8 @@ def ContractOp : Graph_Primitive<"contract", (ins Graph_Tensor:$lhs, Graph_Tenso
 def PackedContractOp : Graph_Primitive<"packed_contract",
     (ins Graph_Tensor:$lhs, Graph_Tensor:$codes, Graph_Tensor:$scales, Graph_Tensor:$zeros,
          Graph_Int:$bits)>;
+def GatherContractOp : Graph_Primitive<"gather_contract",
+    (ins Graph_Tensor:$lhs, Graph_Tensor:$matrices, Graph_Tensor:$indices)>;
 defvar Graph_Convolution = !con(Graph_Window, (ins Graph_Int:$groups));
 def ConvolveOp : Graph_Primitive<"convolve",
     !con((ins Graph_Tensor:$input, Graph_Tensor:$weights), Graph_Convolution)>;

@@ -78,6 +78,7 @@ std::optional<ir::Op> primitiveOf(Operation *op) {
       .Case([](SortOp op) { return ir::Sort{op.getAxis(), op.getDescending()}; })
       .Case([](ContractOp) { return ir::Contract{}; })
       .Case([](PackedContractOp op) { return ir::PackedContract{op.getBits()}; })
+      .Case([](GatherContractOp) { return ir::GatherContract{}; })
       .Case([](ConvolveOp op) { return ir::Convolve{windowOf(op), op.getGroups()}; })
       .Case([](PoolOp op) { return ir::Pool{op.getCombine(), windowOf(op)}; })
       .Case([](SoftmaxOp) { return ir::Softmax{}; })
@@ -138,6 +139,7 @@ Value createPrimitive(mlir::OpBuilder &builder, mlir::Location location, const i
           [&](const ir::PackedContract &op) {
             return make(PackedContractOp(), in[0], in[1], in[2], in[3], op.bits);
           },
+          [&](const ir::GatherContract &) { return make(GatherContractOp(), in[0], in[1], in[2]); },
           [&](const ir::Convolve &op) { return convolve(ConvolveOp(), op); },
           [&](const ir::Pool &op) { return pool(PoolOp(), op, in[0]); },
           [&](const ir::Softmax &) { return make(SoftmaxOp(), in[0]); },

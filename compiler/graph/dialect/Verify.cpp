@@ -100,6 +100,10 @@ struct ShapeCheck {
            in[1][1] * in[1][2] * 8 == in[0].back() * op.bits && in[2] == in[1].drop_back() &&
            in[3] == in[2];
   }
+  bool operator()(const ir::GatherContract &) const {
+    return rank() == 3 && sameOff(2, in[0]) && in[1].size() == 3 && in[1][1] == in[0][2] &&
+           in[1][2] == out[2] && in[2] == out.take_front();
+  }
   bool operator()(const ir::Convolve &op) const {
     return slides(op.window) && in[1].size() == out.size() && in[1].front() == out.back() &&
            in[1].back() * op.groups == in[0].back();
@@ -169,7 +173,8 @@ bool typesAgree(Operation *op) {
     return false;
   return llvm::all_of(op->getOpOperands(), [&](mlir::OpOperand &operand) {
     const DType type = dtypeOf(operand.get());
-    if (isa<GatherOp, ScatterOp>(op) && operand.getOperandNumber() == 1)
+    if (isa<GatherOp, ScatterOp, GatherContractOp>(op) &&
+        operand.getOperandNumber() == (isa<GatherContractOp>(op) ? 2 : 1))
       return type == DType::I32 || type == DType::I64;
     if (isa<PackedContractOp>(op) && operand.getOperandNumber() % 2 == 1)
       return type == DType::U8;

@@ -99,7 +99,7 @@ private:
   /// attention's gradient, whose parts are written apart.
   bool mayExtend(const Group &producer, const Access &access) const {
     Operation *first = producer.ops.front();
-    if (isa<ContractOp, PackedContractOp, ConvolveOp, WeightGradientOp>(first))
+    if (isa<ContractOp, PackedContractOp, GatherContractOp, ConvolveOp, WeightGradientOp>(first))
       return producer.isOpen && !stored_.contains(access.base);
     return first->getNumRegions() == 0 && !isa<ScatterOp, AttentionGradientOp>(first);
   }

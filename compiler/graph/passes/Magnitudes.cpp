@@ -85,7 +85,7 @@ bool accumulates(Operation *op) {
 
 bool isHeavy(Operation *op) {
   // A matmul of at most four terms moves coordinates.
-  return (isa<PackedContractOp, ConvolveOp, PoolOp, AttentionOp, WeightGradientOp,
+  return (isa<PackedContractOp, GatherContractOp, ConvolveOp, PoolOp, AttentionOp, WeightGradientOp,
               AttentionGradientOp>(op) &&
           !poolsLargeSums(op)) ||
          (isa<ContractOp>(op) && shapeOf(op->getOperand(0)).back() > 4);
@@ -118,7 +118,8 @@ std::optional<Magnitude> Magnitudes::read(mlir::OpOperand &use) {
   if (const std::optional<double> real = realOf(base))
     return magnitudeOf(*real);
   // The bulk of a model's weights would take too long to read.
-  const bool isProduct = isa<ContractOp, PackedContractOp, ConvolveOp>(use.getOwner());
+  const bool isProduct =
+      isa<ContractOp, PackedContractOp, GatherContractOp, ConvolveOp>(use.getOwner());
   if (countOf(base) > (isProduct ? ir::Weight::smallSize : int64_t{1} << 20))
     return std::nullopt;
   const auto [entry, isNew] = readings_.try_emplace(base);
@@ -239,10 +240,11 @@ Magnitude Magnitudes::estimate(Operation *op) {
   const SmallVector<Magnitude> terms = termsOf(op);
   if (accumulates(op))
     return {terms[0].least, huge};
-  const Magnitude size = isa<ContractOp, ConvolveOp>(op) ? times(terms[0], terms[1])
-                         : isa<PackedContractOp>(op)     ? terms[0]
-                         : attentionOf(op)               ? terms[2]
-                                                         : merge(op, terms);
+  const Magnitude size = isa<ContractOp, GatherContractOp, ConvolveOp>(op)
+                             ? times(terms[0], terms[1])
+                         : isa<PackedContractOp>(op) ? terms[0]
+                         : attentionOf(op)           ? terms[2]
+                                                     : merge(op, terms);
   return isHeavy(op) && !escapes(size) ? Magnitude() : size;
 }
 

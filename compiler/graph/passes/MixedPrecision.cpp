@@ -82,7 +82,7 @@ private:
     // A library can add a bias to a product only in the product's type.
     const auto isProduct = [](Value x) {
       peelViews(x);
-      return llvm::isa_and_present<ContractOp, ConvolveOp>(x.getDefiningOp());
+      return llvm::isa_and_present<ContractOp, GatherContractOp, ConvolveOp>(x.getDefiningOp());
     };
     const auto isBias = [&](Value x) {
       const Value own = skipBroadcast(x);

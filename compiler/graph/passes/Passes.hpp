@@ -10,6 +10,7 @@ namespace quadrel::compiler::graph {
 void simplify(FuncOp function);
 void recogniseNorms(FuncOp function);
 void recogniseGelu(FuncOp function);
+void recogniseGatheredProducts(FuncOp function);
 void recogniseAttention(FuncOp function);
 void recogniseAttentionGradients(FuncOp function, const BackEndTraits &traits);
 void sinkTransposes(FuncOp function);

@@ -129,7 +129,7 @@ private:
       halves_.insert(op->getResult(0));
     if (hasBias(op) && (isPristine(op->getOpOperand(3)) || !magnitudes_.fits(op->getOpOperand(3))))
       plan.keepBias.insert(op);
-    if (isa<ContractOp, PackedContractOp, ConvolveOp, GatherOp>(op))
+    if (isa<ContractOp, PackedContractOp, GatherContractOp, ConvolveOp, GatherOp>(op))
       return;
     for (mlir::OpOperand &use : op->getOpOperands())
       if (Value base = use.get(); isF32(base) && magnitudes_.isUnread(use)) {

@@ -47,8 +47,9 @@ Constants::Knowledge Constants::ownKnowledge(Operation *op) const {
     if (!weight || !(readsAnyWeight_ || weight->isSmall()))
       return Knowledge::Constant;
   }
-  const bool isCostly = isa<ContractOp, PackedContractOp, ConvolveOp, PoolOp, AttentionOp>(op) ||
-                        isGradient(op) || countOf(op->getResult(0)) > maxReadElements;
+  const bool isCostly =
+      isa<ContractOp, PackedContractOp, GatherContractOp, ConvolveOp, PoolOp, AttentionOp>(op) ||
+      isGradient(op) || countOf(op->getResult(0)) > maxReadElements;
   return isCostly ? Knowledge::Constant : Knowledge::Readable;
 }
 

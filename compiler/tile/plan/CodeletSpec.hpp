@@ -35,6 +35,10 @@ struct MatrixCodelet {
   int64_t tapRank = 0;
   /// If not 0, the sums are rounded to `result` after every so many inputs, as on the chip.
   int64_t passInputs = 0;
+  /// If set, a buffer of indices of this type follows w. Each group reads the one of w's `matrices`
+  /// that its index chooses, or zeros.
+  std::optional<DType> index;
+  int64_t matrices = 0;
 
   auto operator<=>(const MatrixCodelet &) const = default;
 };

@@ -58,6 +58,7 @@ public:
 
   void operator()(const ir::Contract &) { describeContract(space_, around_); }
   void operator()(const ir::PackedContract &op) { describePackedContract(space_, op, around_); }
+  void operator()(const ir::GatherContract &) { describeGatherContract(space_, around_); }
   void operator()(const ir::Convolve &op) { describeConvolve(space_, op, around_); }
   void operator()(const ir::Pool &op) { describePool(space_, op, around_); }
   void operator()(const ir::Gather &) { describeGather(space_, around_); }

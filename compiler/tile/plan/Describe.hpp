@@ -28,6 +28,7 @@ Call epilogueCall(const Space &space, const Shape &block);
 // slide a window.
 void describeContract(Space &space, const Surroundings &around);
 void describePackedContract(Space &space, const ir::PackedContract &op, const Surroundings &around);
+void describeGatherContract(Space &space, const Surroundings &around);
 void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around);
 void describeAttention(Space &space, const ir::Attention &op, const Surroundings &around);
 void describePool(Space &space, const ir::Pool &op, const Surroundings &around);

@@ -66,6 +66,9 @@ QUADREL_API Value sortIndices(const Value &x, std::int64_t axis, bool descending
 
 /// As NumPy's.
 QUADREL_API Value matmul(const Value &a, const Value &b);
+/// x [B, M, K] by the matrix of [E, K, N] that each of B indices chooses, as in a mixture of
+/// experts. An index outside [0, E) chooses zeros.
+QUADREL_API Value gatherMatmul(const Value &x, const Value &matrices, const Value &indices);
 QUADREL_API Value einsum(const std::string &equation, const Values &operands);
 
 /// How a window moves. A list has an entry for each spatial axis, or is empty for the default.

@@ -90,6 +90,7 @@ void differentiate(const Scan &op, const Backward &node);
 
 void differentiate(const Contract &op, const Backward &node);
 void differentiate(const PackedContract &op, const Backward &node);
+void differentiate(const GatherContract &op, const Backward &node);
 void differentiate(const Convolve &op, const Backward &node);
 void differentiate(const Pool &op, const Backward &node);
 

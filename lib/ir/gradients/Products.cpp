@@ -125,6 +125,21 @@ void differentiate(const PackedContract &op, const Backward &node) {
   node.give(2, gradients[1]);
 }
 
+// Each matrix's gradient is a product over all the rows, with those of the other matrices hidden.
+// That is E times the work, but a product for each index would take B matrices of memory.
+void differentiate(const GatherContract & /*op*/, const Backward &node) {
+  const Value matrices = node.in(1);
+  const Value indices = node.in(2);
+  node.give(0, gatherMatmul(node.cotangent(), moveAxis(matrices, 1, 2), indices));
+  const int64_t count = matrices.shape()[0];
+  const Value isChosen =
+      equal(iota(node.function(), indices.dtype(), {count, 1, 1, 1}, 0), alongAxis(indices, 1, 4));
+  const auto ownRows = [&](Value x) {
+    return reshape(where(isChosen, x, 0), {count, sizeOfAxes(x.shape(), 0, 2), x.shape()[2]});
+  };
+  node.give(1, matmul(moveAxis(ownRows(node.in(0)), 1, 2), ownRows(node.cotangent())));
+}
+
 void differentiate(const Convolve &op, const Backward &node) {
   const Shape &shape = node.in(0).shape();
   const Value g = node.cotangent();

@@ -42,6 +42,20 @@ Value take(Value data, Value indices, int64_t axis) {
   return reshape(gather(data, reshape(indices, line), axis), shape);
 }
 
+Value gatherMatmul(Value x, Value matrices, Value indices) {
+  constexpr std::string_view op = "gather_matmul";
+  checkSameType(op, x, matrices);
+  checkType(op, x.dtype(), TypeClass::Number);
+  if (x.rank() != 3 || matrices.rank() != 3 || x.shape()[2] != matrices.shape()[1] ||
+      indices.shape() != Shape{x.shape()[0]})
+    fail("{}: expected [B, M, K], [E, K, N] and [B], found {}, {} and {}", op, toString(x.shape()),
+         toString(matrices.shape()), toString(indices.shape()));
+  if (x.type().size() == 0 || matrices.type().size() == 0)
+    return matmul(x, take(matrices, indices, 0));
+  return emit(GatherContract{}, {x, matrices, asIndices(op, indices)},
+              {x.dtype(), withExtent(x.shape(), 2, matrices.shape()[2])});
+}
+
 Value scatter(Value data, Value indices, Value updates, int64_t axis, Combine combine) {
   axis = checkAxis("scatter", axis, data.rank());
   if (combine == Combine::Mean || isComposite(combine))
