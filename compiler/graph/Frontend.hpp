@@ -19,6 +19,11 @@ struct BackEndTraits {
   int64_t longestLine = INT64_MAX;
   /// How many ops may be added, in all, by writing out the trips of loops.
   int64_t mostUnrolledOps = 0;
+  /// Whether it has matmuls and convolutions of 8-bit integers, and of 8-bit floats.
+  bool multipliesI8 = false;
+  bool multipliesF8 = false;
+  /// Whether f16 is quicker there than bf16, so that a precision of f16 lowers bf16 too.
+  bool prefersF16 = false;
 };
 
 /// Takes a module through the graph dialect: simplifies it, recognises composites, lowers the

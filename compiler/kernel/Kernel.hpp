@@ -127,6 +127,10 @@ struct Kernel {
   std::vector<TensorId> results;
   /// The model's nodes that it came from, the anchor's first.
   std::vector<std::string> sources;
+  /// Set only where BackEndTraits asks for products of 8 bits: what the bytes of each input of a
+  /// Contract or a Convolve mean. Integers are summed in i32. Floats come as u8, and are summed in
+  /// f32.
+  std::vector<DType> encodings;
 };
 
 struct Branch;

@@ -185,6 +185,15 @@ std::vector<std::string> Target::names() {
   return names;
 }
 
+std::vector<std::string> Target::numericFields() {
+  std::vector<std::string> keys;
+  for (const Field &field : fields)
+    keys.emplace_back(field.key);
+  return keys;
+}
+
+std::vector<FunctionCycles> Target::defaultPointwiseCycles() { return {}; }
+
 void Target::set(const std::string &field, double value) {
   setField(*this, findField(field), value);
 }

@@ -78,7 +78,9 @@ int64_t cycles(const Work &work, const Target &target) {
   return call + (work.passes * pass) + (turns * target.matrixPassCycles);
 }
 
-bool isEmulated(DType type) { return sizeOf(type) == 8 || type == DType::BF16; }
+bool isEmulated(DType type, const Target &target) {
+  return std::ranges::find(target.emulatedTypes, type) != target.emulatedTypes.end();
+}
 
 double streamCycles(DType type, const Target &target) {
   return static_cast<double>(sizeOf(type)) / static_cast<double>(target.vectorBytes);
@@ -87,7 +89,7 @@ double streamCycles(DType type, const Target &target) {
 double elementCycles(Pointwise op, DType type, const Target &target) {
   const FloatCost cost = floatCost(op);
   const double native = type == DType::F16 ? cost.half : cost.single;
-  if (isEmulated(type))
+  if (isEmulated(type, target))
     return native * static_cast<double>(target.emulationCycles);
   // Integers go through the scalar unit.
   return cost.perElement || !isFloat(type) ? native : native * streamCycles(type, target);
@@ -104,7 +106,15 @@ std::optional<MatrixGrain> matrixGrain(DType operand, DType partial, const Targe
   const int64_t held = ceilDiv(target.matrixWeightBytes, target.matrixInputBytes);
   // A row takes 4 cycles in f16 and 8 in f32, which with the rate decides the output channels.
   const int64_t outputs = std::min(held, ceilDiv(macs * 2 * sizeOf(operand), inputs));
-  return MatrixGrain{inputs, outputs, ceilDiv(inputs * outputs, macs)};
+  return MatrixGrain{inputs, outputs, macs, sizeOf(operand)};
+}
+
+Work matrixWork(const MatrixGrain &grain, int64_t passes, int64_t rows, const Target &) {
+  const int64_t weights = grain.inputs * grain.outputs;
+  return {.passes = passes,
+          .weightBytes = weights * grain.operandBytes,
+          .rows = rows,
+          .rowCycles = ceilDiv(weights, grain.macs)};
 }
 
 int64_t latencyCycles(int64_t receivers, const Target &target) {

@@ -23,6 +23,8 @@ void unrollLoops(FuncOp function, const BackEndTraits &traits);
 void expandComposites(FuncOp function, const BackEndTraits &traits);
 /// Rebuilds each op whose line is longer than the back end takes from ops on shorter ones.
 void splitLongLines(FuncOp function, const BackEndTraits &traits);
+/// Gives the back end's products of 8 bits their operands as they were before they were widened.
+void quantiseProducts(FuncOp function, const BackEndTraits &traits);
 void raiseViews(FuncOp function);
 void insertCopies(FuncOp function);
 void hoistConstants(FuncOp function);

@@ -39,10 +39,10 @@ BackEndTraits traitsOf(const Target &target) {
   return traits;
 }
 
-std::vector<std::string> assumptionsOf(const KernelProgram &kernels) {
+std::vector<std::string> assumptionsOf(const KernelProgram &kernels, const Target &target) {
   std::set<DType> emulated;
   for (const TensorInfo &tensor : kernels.tensors)
-    if (tile::isEmulated(tensor.type.dtype))
+    if (tile::isEmulated(tensor.type.dtype, target))
       emulated.insert(tensor.type.dtype);
   std::vector<std::string> assumptions;
   assumptions.reserve(emulated.size());
@@ -172,7 +172,7 @@ public:
 
   tile::System finish() {
     tile::System &system = best_->system;
-    std::ranges::move(assumptionsOf(kernels_), std::back_inserter(system.assumptions));
+    std::ranges::move(assumptionsOf(kernels_, target_), std::back_inserter(system.assumptions));
     system.advice.assign(advice_.begin(), advice_.end());
     for (size_t chip = 0; chip < system.chips.size(); ++chip) {
       const std::string title = system.chips.size() > 1 ? fmt::format("// Device {}\n", chip) : "";

@@ -35,6 +35,8 @@ struct MatrixCodelet {
   int64_t tapRank = 0;
   /// If not 0, the sums are rounded to `result` after every so many inputs, as on the chip.
   int64_t passInputs = 0;
+  /// For a product of 8 bits, in which `operand` is the encoding of x: that of w.
+  std::optional<DType> weights;
   /// If set, a buffer of indices of this type follows w. Each group reads the one of w's `matrices`
   /// that its index chooses, or zeros.
   std::optional<DType> index;

@@ -14,7 +14,7 @@ struct Product {
 class ProductUnit {
 public:
   ProductUnit(DType operand, const Surroundings &around)
-      : target_(&around.target), operandBytes_(sizeOf(operand)),
+      : target_(&around.target),
         partial_(operand == DType::F16 ? around.partials : accumulatorOf(operand)),
         lanes_(vectorGrain(operand, around.target)),
         grain_(tile::matrixGrain(operand, partial_, around.target)),
@@ -36,17 +36,13 @@ public:
                                          (product.inputs * multiplyAdd_) + finishCycles);
     if (!grain_)
       return vector;
-    return quicker({.passes = product.repeats * ceilDiv(product.inputs, grain_->inputs) *
-                              ceilDiv(product.outputs, grain_->outputs),
-                    .weightBytes = grain_->inputs * grain_->outputs * operandBytes_,
-                    .rows = product.rows,
-                    .rowCycles = grain_->rowCycles},
-                   vector);
+    const int64_t passes = product.repeats * ceilDiv(product.inputs, grain_->inputs) *
+                           ceilDiv(product.outputs, grain_->outputs);
+    return quicker(tile::matrixWork(*grain_, passes, product.rows, *target_), vector);
   }
 
 private:
   const Target *target_;
-  int64_t operandBytes_;
   DType partial_;
   int64_t lanes_;
   std::optional<tile::MatrixGrain> grain_;
