@@ -3,6 +3,7 @@
 #include "compiler/tile/Compile.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/storage/Encoding.hpp"
+#include "lib/tile/Listed.hpp"
 #include "quadrel/Error.hpp"
 
 namespace quadrel::session {

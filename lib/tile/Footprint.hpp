@@ -15,10 +15,15 @@ struct Footprint {
   /// Codelets and control code.
   Axes code;
   int64_t stacks = 0;
+  /// For a program that was mapped by hand, and otherwise empty: what its vertices' own frames add
+  /// to the stacks. Its variables count as weights.
+  Axes frames;
+
+  int64_t stacksOn(int64_t tile) const { return stacks + (frames.empty() ? 0 : frames[tile]); }
 
   int64_t total(int64_t tile) const {
     return temporaries[tile] + weights[tile] + exchangeCode[tile] + vertexState[tile] + code[tile] +
-           stacks;
+           stacksOn(tile);
   }
   /// What adds up to total(), by kind.
   std::vector<NamedBytes> partsOf(int64_t tile) const;

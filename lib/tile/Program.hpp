@@ -7,6 +7,14 @@
 
 namespace quadrel::tile {
 
+// The parts of a program that was mapped to tiles by hand: see Listed.hpp.
+struct ListedExchange;
+struct ComputeSet;
+struct Mapping;
+
+/// What the exchange moves to or from a buffer that is off the tiles.
+int64_t offTileBytesOf(const ListedExchange &exchange);
+
 /// An index into Program::buffers.
 using BufferId = std::int32_t;
 
@@ -26,19 +34,25 @@ struct Residence {
   Axes addresses;
 };
 
-/// A tensor's blocks in tile memory. A temporary has block i on tile i, always at `offset`.
+/// A tensor's blocks in tile memory. A temporary has block i on tile `firstTile` + i, always at
+/// `offset`.
 struct Buffer {
   std::string name;
   int64_t elementBytes = 1;
   Layout layout;
   int64_t offset = 0;
   std::optional<Residence> residence;
+  int64_t firstTile = 0;
+  /// Whether it lies as a temporary does, but in memory that Program::mapping accounts for.
+  bool isMapped = false;
 
   bool isHome() const { return residence && !residence->load; }
   int64_t blockBytes() const {
     return roundUp(layout.blockElements() * elementBytes, bufferAlignment);
   }
-  int64_t tileOf(int64_t block) const { return residence ? residence->tiles[block] : block; }
+  int64_t tileOf(int64_t block) const {
+    return residence ? residence->tiles[block] : firstTile + block;
+  }
   int64_t addressOf(int64_t block) const {
     return residence ? residence->addresses[block] : offset;
   }
@@ -83,6 +97,11 @@ struct Superstep {
   /// The iteration space's layout: the vertices run on one tile for each of its blocks.
   Layout grid;
   std::vector<Vertex> vertices;
+  /// The tile of the grid's first block, and of the first blocks of the buffers that it writes.
+  int64_t firstTile = 0;
+  /// An exchange and vertices that follow no layout. A superstep with either has none of the above.
+  std::shared_ptr<const ListedExchange> listed;
+  std::shared_ptr<const ComputeSet> computeSet;
 };
 
 /// Moves an input to a buffer, or a buffer to an output.
@@ -90,6 +109,10 @@ struct HostCopy {
   int64_t port = 0;
   BufferId buffer = 0;
   std::shared_ptr<const Transfer> transfer;
+  /// In place of all the above, in a step with a request.
+  std::shared_ptr<const ListedExchange> listed;
+
+  int64_t bytes() const { return listed ? offTileBytesOf(*listed) : transfer->bytes(); }
 };
 
 struct HostStream {
@@ -99,7 +122,7 @@ struct HostStream {
   int64_t bytes() const {
     int64_t sum = 0;
     for (const HostCopy &copy : copies)
-      sum += copy.transfer->bytes();
+      sum += copy.bytes();
     return sum;
   }
 };
@@ -144,6 +167,10 @@ struct Move {
   BufferId buffer = 0;
   bool outgoing = false;
   std::shared_ptr<const Transfer> transfer;
+  /// In place of `buffer` and `transfer`, in a step with a request.
+  std::shared_ptr<const ListedExchange> listed;
+
+  int64_t bytes() const { return listed ? offTileBytesOf(*listed) : transfer->bytes(); }
 };
 
 /// A step that reaches beyond the chip. A Start and its Wait are in one list of steps, with no
@@ -162,6 +189,7 @@ struct OffChip {
     Update,
     /// Exchanges messages with the other chips that have a meeting of this `number`. Every chip has
     /// its meetings written in the order of their numbers. The moves of one message stand together.
+    /// If none of the chips has a message, they only wait for one another.
     Meet,
   };
   Kind kind = Kind::Start;
@@ -176,14 +204,22 @@ struct OffChip {
   int64_t bytes() const {
     int64_t sum = 0;
     for (const Move &move : moves)
-      sum += move.transfer->bytes();
+      sum += move.bytes();
     return sum;
   }
 };
 
 struct Step;
 
-/// A predicate is one bool, on tile 0. Chips that take a Branch or a Loop together have the same
+/// How a predicate is read. By default it is a bool.
+struct Condition {
+  DType type = DType::Bool;
+  /// In order. A float counts only as 0 or 1.
+  Axes values{0};
+  bool holdsForValues = false;
+};
+
+/// A predicate is one element, on tile 0. Chips that take a Branch or a Loop together have the same
 /// value in their predicates, and give it the same `number`, which is in one order with those of
 /// the meetings.
 struct Branch {
@@ -191,6 +227,7 @@ struct Branch {
   std::vector<Step> thenSteps;
   std::vector<Step> elseSteps;
   int64_t number = 0;
+  Condition condition;
 };
 
 struct Loop {
@@ -198,6 +235,9 @@ struct Loop {
   int64_t assumedTrips = 1;
   std::vector<Step> body;
   int64_t number = 0;
+  Condition condition;
+  /// Whether it always takes `assumedTrips`. It then has no predicate, and deciding costs nothing.
+  bool isCounted = false;
 };
 
 struct Step {
@@ -206,6 +246,13 @@ struct Step {
   int64_t op = 0;
   /// Buffers that are dead after it.
   std::vector<BufferId> released;
+  /// Unless it is negative, a run pauses after this step, and the caller does what it means by this
+  /// number: it moves the step's listed data on or off the chip, for example.
+  int64_t request = -1;
+  /// In a program that was mapped by hand, the statement that the step is a part of.
+  int64_t statement = 0;
+  /// Whether it is a further call of an earlier step's code.
+  bool sharesCode = false;
 };
 
 /// The box of a resident or mutable parameter that a chip keeps from run to run. Its bytes belong
@@ -238,6 +285,10 @@ struct Program {
   std::vector<ir::ParameterRole> roles;
   std::map<int64_t, int64_t> updates;
   std::vector<Home> homes;
+  /// Set if it was mapped by hand.
+  std::shared_ptr<const Mapping> mapping;
+  /// If a run takes only a part of `steps`: part i is those from entries[i] to entries[i + 1].
+  Axes entries;
 };
 
 /// Visits each step once, in the order written, and a Branch or a Loop before its own steps.

@@ -3,7 +3,7 @@
 #include "lib/cuda/Program.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/storage/Encoding.hpp"
-#include "lib/tile/Program.hpp"
+#include "lib/tile/Listed.hpp"
 #include "session/graph/Access.hpp"
 #include "session/graph/Compiled.hpp"
 

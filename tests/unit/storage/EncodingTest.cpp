@@ -1,4 +1,5 @@
 #include "lib/storage/Encoding.hpp"
+#include "lib/tile/Listed.hpp"
 
 #include "lib/ir/Ops.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
