@@ -17,6 +17,7 @@ using std::size_t;
 constexpr int majorVersion = 0;
 constexpr int minorVersion = 115;
 constexpr size_t functionCount = 138;
+constexpr size_t layoutFunctionCount = 7;
 
 // PJRT leaves what these hold to the plug-in. A device is also its own description.
 struct Buffer;
@@ -27,6 +28,7 @@ struct Event;
 struct Executable;
 struct LoadedExecutable;
 struct Memory;
+struct MemoryLayout;
 
 /// A pointer, and then a count.
 template <typename Item> struct List {
@@ -86,6 +88,7 @@ enum class ElementType : int {
 
 enum class ValueType : int { kString = 0, kInt64List = 2 };
 enum class LayoutType : int { Tiled = 0 };
+enum class ExtensionType : int { Layouts = 4 };
 
 using Deleter = void (*)(void *);
 using OnReady = void (*)(Error *, void *);
@@ -164,6 +167,13 @@ struct Version {
 struct Api {
   QUADREL_PJRT_HEADER
   Version pjrt_api_version;
+};
+
+/// Its functions follow it.
+struct Extension {
+  size_t struct_size;
+  ExtensionType type;
+  Extension *next;
 };
 
 /// Declares a function's arguments, with its place among the functions.
@@ -298,6 +308,29 @@ QUADREL_PJRT_CALL(Buffer_ToHostBuffer, 70, Buffer *src; const Layout *host_layou
                   size_t dst_size; Event * event;);
 QUADREL_PJRT_CALL(Buffer_IsOnCpu, 71, Buffer *buffer; bool is_on_cpu;);
 QUADREL_PJRT_CALL(Buffer_ReadyEvent, 72, Buffer *buffer; Event * event;);
+
+/// As QUADREL_PJRT_CALL, for a function of the extension for layouts.
+#define QUADREL_PJRT_LAYOUTS_CALL(name, place, fields)                                             \
+  struct name {                                                                                    \
+    static constexpr size_t layoutSlot = place;                                                    \
+    QUADREL_PJRT_HEADER                                                                            \
+    fields                                                                                         \
+  }
+
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_MemoryLayout_Destroy, 0, MemoryLayout *layout;);
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_MemoryLayout_Serialize, 1, MemoryLayout *layout;
+                          Text serialized_bytes; void *serialized_layout;
+                          Deleter serialized_layout_deleter;);
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_PJRT_Client_GetDefaultLayout, 2, Client *client; ElementType type;
+                          List<const int64_t> dims; MemoryLayout * layout;);
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_PJRT_Buffer_MemoryLayout, 3, Buffer *buffer;
+                          MemoryLayout * layout;);
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_PJRT_Topology_GetDefaultLayout, 4, Unused<1> topology_description;
+                          ElementType type; List<const int64_t> dims; MemoryLayout * layout;);
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_PJRT_Executable_GetOutputLayouts, 5, Executable *executable;
+                          size_t num_outputs; MemoryLayout *const *layouts;);
+QUADREL_PJRT_LAYOUTS_CALL(Layouts_PJRT_Executable_GetParameterLayouts, 6, Executable *executable;
+                          size_t num_parameters; MemoryLayout *const *layouts;);
 
 } // namespace quadrel::pjrt
 // NOLINTEND(readability-identifier-naming)

@@ -40,4 +40,7 @@ private:
 
 ElementType elementTypeOf(DType type);
 
+/// The one layout of every array of this rank. It is shared, and never destroyed.
+MemoryLayout *rowMajorLayout(size_t rank);
+
 } // namespace quadrel::pjrt

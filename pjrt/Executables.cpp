@@ -27,9 +27,12 @@ struct Compiled {
     for (const Port &output : model.outputs()) {
       types.push_back(elementTypeOf(*output.dtype));
       ranks.push_back(output.shape->size());
+      outputLayouts.push_back(rowMajorLayout(output.shape->size()));
       for (const Dimension &dimension : *output.shape)
         extents.push_back(*dimension.size);
     }
+    for (const Port &input : model.inputs())
+      parameterLayouts.push_back(rowMajorLayout(input.shape->size()));
     kinds.resize(std::max(model.inputs().size(), types.size()), memoryKind.data());
     kindSizes.resize(kinds.size(), memoryKind.size());
   }
@@ -57,6 +60,8 @@ struct Compiled {
   std::vector<ElementType> types;
   std::vector<size_t> ranks;
   std::vector<int64_t> extents;
+  std::vector<MemoryLayout *> outputLayouts;
+  std::vector<MemoryLayout *> parameterLayouts;
   std::vector<const char *> kinds;
   std::vector<size_t> kindSizes;
 };
@@ -217,6 +222,14 @@ void addDescriptions(Table &table) {
     call.num_parameters = compiled.model.inputs().size();
     call.memory_kinds = compiled.kinds.data();
     call.memory_kind_sizes = compiled.kindSizes.data();
+  });
+  table.add([](Layouts_PJRT_Executable_GetOutputLayouts &call) {
+    call.num_outputs = call.executable->compiled->outputLayouts.size();
+    call.layouts = call.executable->compiled->outputLayouts.data();
+  });
+  table.add([](Layouts_PJRT_Executable_GetParameterLayouts &call) {
+    call.num_parameters = call.executable->compiled->parameterLayouts.size();
+    call.layouts = call.executable->compiled->parameterLayouts.data();
   });
   table.add([](Executable_GetCompileOptions &call) {
     call.serialized_bytes = Text::of(call.executable->compiled->options);

@@ -63,11 +63,14 @@ void addErrors(Table &table) {
 
 Table::Table()
     : api_{.struct_size = sizeof(Api) + (functionCount * sizeof(Function)),
-           .pjrt_api_version = {sizeof(Version), nullptr, majorVersion, minorVersion}} {
+           .extension_start = &layouts_,
+           .pjrt_api_version = {sizeof(Version), nullptr, majorVersion, minorVersion}},
+      layouts_{sizeof layouts_ + sizeof layoutFunctions_, ExtensionType::Layouts} {
   [this]<size_t... Slots>(std::index_sequence<Slots...>) {
     functions_ = {unimplemented<Slots>...};
   }(std::make_index_sequence<2 * functionCount>());
-  for (const auto addSome : {addErrors, addEvents, addClients, addBuffers, addExecutables})
+  for (const auto addSome :
+       {addErrors, addEvents, addClients, addBuffers, addExecutables, addLayouts})
     addSome(*this);
 }
 

@@ -24,7 +24,7 @@ private:
   using Function = Error *(*)(void *);
 
   template <typename Lambda, typename Call> void set(void (Lambda::*)(Call &) const) {
-    functions_[Call::slot] = [](void *call) -> Error * {
+    placeOf<Call>() = [](void *call) -> Error * {
       try {
         Lambda()(*static_cast<Call *>(call));
         return nullptr;
@@ -34,9 +34,18 @@ private:
     };
   }
 
+  template <typename Call> Function &placeOf() {
+    if constexpr (requires { Call::layoutSlot; })
+      return layoutFunctions_[Call::layoutSlot];
+    else
+      return functions_[Call::slot];
+  }
+
   Api api_;
   /// It has room for the functions of later versions, which a caller may try without asking.
   std::array<Function, 2 * functionCount> functions_;
+  Extension layouts_;
+  std::array<Function, layoutFunctionCount> layoutFunctions_{};
 };
 
 void addErrors(Table &table);
@@ -44,5 +53,6 @@ void addEvents(Table &table);
 void addClients(Table &table);
 void addBuffers(Table &table);
 void addExecutables(Table &table);
+void addLayouts(Table &table);
 
 } // namespace quadrel::pjrt

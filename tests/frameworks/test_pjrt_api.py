@@ -17,11 +17,13 @@ STRUCTS = {
     "MemoryFunctions": "Memory_FunctionTable",
     "Version": "Api_Version",
     "Api": "Api",
+    "Extension": "Extension_Base",
 }
 ENUMS = {
     "Code": "Error_Code",
     "ElementType": "Buffer_Type",
     "ValueType": "NamedValue",
+    "ExtensionType": "Extension_Type",
     "LayoutType": "Buffer_MemoryLayout_Type",
 }
 
@@ -44,6 +46,13 @@ def claims(text):
     ):
         yield f"sizeof(Api) + {slot} * sizeof(void *) == offsetof(PJRT_Api, PJRT_{name})"
         yield from fields_match(name, f"{name}_Args", fields)
+    yield "sizeof(Extension) + layoutFunctionCount * sizeof(void *) <= sizeof(PJRT_Layouts_Extension)"
+    for name, slot, fields in re.findall(
+        r"^QUADREL_PJRT_LAYOUTS_CALL\((\w+),\s*(\d+),([^)]*)\)", text, re.M
+    ):
+        place = f"offsetof(PJRT_Layouts_Extension, PJRT_{name})"
+        yield f"sizeof(Extension) + {slot} * sizeof(void *) == {place}"
+        yield from fields_match(name, f"{name}_Args", fields)
     for ours, theirs in STRUCTS.items():
         yield from fields_match(
             ours, theirs, re.search(rf"struct {ours} \{{(.*?)\}}", text, re.S)[1]
@@ -56,10 +65,11 @@ def claims(text):
 
 def test_every_declaration_is_xlas():
     package = Path(importlib.util.find_spec("tensorflow").origin).parent
-    header = package / "include/tensorflow/compiler/xla/pjrt/c/pjrt_c_api.h"
+    header = package / "include/xla/pjrt/c/pjrt_c_api_layouts_extension.h"
     text = re.sub("//.*", "", (ROOT / "pjrt/Api.hpp").read_text())
     lines = [f"static_assert({claim});" for claim in claims(text)]
     assert len(lines) > 400
     source = [f'#include "{header}"', '#include "pjrt/Api.hpp"', "using namespace quadrel::pjrt;"]
     command = ["clang++-22", "-std=c++20", "-fsyntax-only", f"-I{ROOT}", "-x", "c++", "-"]
+    command.insert(1, f"-I{package / 'include'}")
     subprocess.run(command, input="\n".join(source + lines), text=True, check=True)

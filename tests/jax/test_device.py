@@ -122,3 +122,12 @@ def test_check_gives_the_cycles_of_a_run():
     function(*jax.device_put([np.ones(one.shape, one.dtype) for one in shapes], DEVICE))
     checked = quadrel.check(function.lower(*shapes)).to_dict()
     assert checked["cycles"] == quadrel.jax.report().to_dict()["cycles"]
+
+
+def test_an_executable_has_the_formats_of_its_arrays():
+    x = jax.device_put(np.ones((4, 3, 2), np.float32), DEVICE)
+    compiled = jax.jit(lambda x: (2 * x, x.sum(0), x.sum())).lower(x).compile()
+    assert compiled.input_formats[0] == (x.format,)
+    assert compiled.output_formats == tuple(y.format for y in compiled(x))
+    orders = [one.layout.major_to_minor for one in compiled.output_formats]
+    assert orders == [(0, 1, 2), (0, 1), ()]
