@@ -29,7 +29,8 @@ Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options
   memory_ = options.memory == nullptr
                 ? std::make_unique<TileMemory>(*program_, options.guardPages)
                 : std::make_unique<TileMemory>(*program_, options.memory, options.tileStride);
-  runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads, options.cache);
+  runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads,
+                                              options.poison || options.guardPages, options.cache);
   remotes_ = std::make_unique<RemoteMemory>(*program_, *memory_, *runner_, options.poison);
   if (options_.poison)
     memory_->poisonTemporaries();

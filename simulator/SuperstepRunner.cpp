@@ -1,42 +1,13 @@
 #include "simulator/SuperstepRunner.hpp"
 
 #include "lib/support/Interrupt.hpp"
+#include "simulator/Delivery.hpp"
+#include "simulator/Transients.hpp"
 
 #include <atomic>
-#include <cstring>
-#include <map>
 
 namespace quadrel::simulator {
 namespace {
-
-/// A buffer that a superstep writes, looked up once for all its tiles.
-struct Destination {
-  int64_t tiles;
-  Blocks blocks;
-  int64_t bytes;
-
-  Destination(const tile::Buffer &buffer, Blocks where)
-      : tiles(buffer.layout.blocks()), blocks(where), bytes(buffer.blockBytes()) {}
-};
-
-/// An element's bits, repeated to fill a word.
-uint64_t repeated(uint64_t bits, int64_t elementBytes) {
-  for (int64_t width = elementBytes * 8; width < 64; width *= 2)
-    bits |= bits << width;
-  return bits;
-}
-
-void fillWords(std::byte *to, int64_t bytes, uint64_t word) {
-  for (int64_t at = 0; at < bytes; at += sizeof word)
-    std::memcpy(to + at, &word, sizeof word);
-}
-
-void prefetch(const std::byte *block, int64_t bytes) {
-  constexpr int64_t line = 64;
-  constexpr int64_t mostBytes = 32768;
-  for (int64_t at = 0; at < std::min(bytes, mostBytes); at += line)
-    __builtin_prefetch(block + at, 0, 2);
-}
 
 /// A vertex that selects from a table has too few cycles to read it all.
 bool readsAll(const tile::Vertex &vertex, const tile::Buffer &buffer) {
@@ -45,81 +16,94 @@ bool readsAll(const tile::Vertex &vertex, const tile::Buffer &buffer) {
          vertex.work.vectorCycles * mostBytesPerCycle >= buffer.blockBytes();
 }
 
-/// All that an exchange brings to one buffer.
-class Delivery {
+std::vector<Delivery> deliveriesOf(const tile::Superstep &step, const tile::Program &program,
+                                   const TileMemory &memory) {
+  std::vector<Delivery> deliveries;
+  std::map<tile::BufferId, size_t> places;
+  const auto deliveryTo = [&](tile::BufferId buffer) -> Delivery & {
+    const auto [entry, isNew] = places.try_emplace(buffer, deliveries.size());
+    return isNew ? deliveries.emplace_back(program, memory, buffer) : deliveries[entry->second];
+  };
+  for (const tile::Fill &fill : step.fills)
+    deliveryTo(fill.buffer).add(fill);
+  for (const tile::Copy &copy : step.copies)
+    deliveryTo(copy.to).add(copy);
+  return deliveries;
+}
+
+std::vector<Multicast> multicastsOf(const std::vector<Delivery> &deliveries,
+                                    const tile::Program &program) {
+  int64_t largest = 0;
+  for (const Delivery &delivery : deliveries)
+    largest = std::max(largest, delivery.blockBytes());
+  std::vector<Multicast> multicasts;
+  multicasts.reserve(deliveries.size());
+  for (const Delivery &delivery : deliveries)
+    multicasts.push_back({program.buffers[delivery.buffer()].layout.replicas, delivery.tiles(),
+                          delivery.blockBytes() * 8 >= largest, delivery.onlyTransfer()});
+  return multicasts;
+}
+
+/// The calling thread's own memory, of at least so many bytes, from the start of a cache line.
+std::byte *scratchOf(int64_t bytes) {
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+  thread_local std::vector<Line> lines;
+  lines.resize(std::max<size_t>(lines.size(), ceilDiv(bytes, sizeof(Line))));
+  return reinterpret_cast<std::byte *>(lines.data());
+}
+
+/// One thread's calls of a vertex. The words of its state that all tiles share are written once.
+class Caller {
 public:
-  Delivery(const tile::Buffer &buffer, Blocks blocks, const TileMemory &memory)
-      : to_(buffer, blocks), replicas_(buffer.layout.replicas), memory_(memory),
-        filled_(replicas_.empty() ? 0 : to_.tiles) {}
-
-  int64_t tiles() const { return to_.tiles; }
-  void add(const tile::Copy &copy) {
-    sources_.emplace_back(copy.transfer.get(), memory_.blocksOf(copy.from));
-  }
-  /// After the last add(). Each piece of a concat reaches few tiles, so no tile should try them
-  /// all.
-  void findReceivers() {
-    if (sources_.size() == 1)
-      return;
-    sourcesOfTile_.resize(to_.tiles);
-    for (size_t source = 0; source < sources_.size(); ++source)
-      for (const tile::Share &share : sources_[source].first->receivers())
-        sourcesOfTile_[share.block].push_back(source);
+  Caller(const tile::Vertex &vertex, const tile::Superstep &step, const NativeCodelet &codelet,
+         const std::vector<Delivery> &deliveries)
+      : vertex_(vertex), step_(step), codelet_(codelet),
+        state_(vertex.buffers.size() + (2 * vertex.ownAxes.size()) + vertex.constants.size()) {
+    std::ranges::copy_backward(vertex.constants, state_.end());
+    for (const tile::BufferId buffer : vertex.buffers)
+      deliveryOfBuffer_.push_back(std::ranges::find(deliveries, buffer, &Delivery::buffer) -
+                                  deliveries.begin());
   }
 
-  /// Returns the bytes that the tile received. Those that a multicast reaches get the same, so
-  /// once one has collected its messages, the others copy them from it in one piece.
-  int64_t receive(int64_t tile) {
-    std::byte *block = to_.blocks[tile];
-    if (replicas_.empty())
-      return pull(tile, block);
-    int64_t group = tile;
-    for (const tile::Replica &replica : replicas_)
-      group -= tile / replica.blockStride % replica.count * replica.blockStride;
-    Filled &latest = filled_[group];
-    if (const std::byte *twin = latest.block.load(std::memory_order_acquire))
-      std::memcpy(block, twin, to_.bytes);
-    else
-      latest.bytes.store(pull(tile, block), std::memory_order_relaxed);
-    latest.block.store(block, std::memory_order_release);
-    return latest.bytes.load(std::memory_order_relaxed);
+  /// `receivers` have just done this tile.
+  void call(int64_t tile, const TileMemory &memory, size_t tileBytes,
+            const std::vector<Delivery::Receiver> &receivers) {
+    std::byte *const base = memory.tile(step_.firstTile + tile);
+    auto word = state_.begin();
+    for (size_t i = 0; i < vertex_.buffers.size(); ++i) {
+      const size_t delivery = deliveryOfBuffer_[i];
+      const std::byte *block = delivery < receivers.size()
+                                   ? receivers[delivery].block()
+                                   : memory.blockOf(vertex_.buffers[i], tile);
+      *word++ = reinterpret_cast<intptr_t>(block) - reinterpret_cast<intptr_t>(base);
+    }
+    for (const int64_t axis : vertex_.ownAxes) {
+      const tile::Split &split = step_.grid.axes[axis];
+      const int64_t part = split.partOf(tile);
+      *word++ = split.begin(part);
+      *word++ = split.count(part);
+    }
+    codelet_({base, tileBytes}, state_);
   }
 
 private:
-  /// The latest block of a group to be complete.
-  struct Filled {
-    std::atomic<const std::byte *> block = nullptr;
-    std::atomic<int64_t> bytes = 0;
-  };
-
-  int64_t pull(int64_t tile, std::byte *block) const {
-    prefetch(block, to_.bytes);
-    const auto pullFrom = [&](size_t source) {
-      const auto &[transfer, blocks] = sources_[source];
-      return transfer->pull(tile, block, blocks.data());
-    };
-    if (sources_.size() == 1)
-      return pullFrom(0);
-    int64_t bytes = 0;
-    for (const size_t source : sourcesOfTile_[tile])
-      bytes += pullFrom(source);
-    return bytes;
-  }
-
-  Destination to_;
-  const std::vector<tile::Replica> &replicas_;
-  const TileMemory &memory_;
-  std::vector<std::pair<const tile::Transfer *, std::vector<std::byte *>>> sources_;
-  /// Indices into `sources_`, if there are several.
-  std::vector<std::vector<size_t>> sourcesOfTile_;
-  std::vector<Filled> filled_;
+  const tile::Vertex &vertex_;
+  const tile::Superstep &step_;
+  const NativeCodelet &codelet_;
+  Axes state_;
+  /// For each of the vertex's buffers: its delivery, or their count if it has none.
+  std::vector<size_t> deliveryOfBuffer_;
 };
 
 } // namespace
 
 SuperstepRunner::SuperstepRunner(const tile::Program &program, const TileMemory &memory,
-                                 int threads, const Cache &cache)
-    : program_(program), memory_(memory), threads_(threads), codelets_(program.codelets.size()) {
+                                 int threads, bool keepsTransients, const Cache &cache)
+    : program_(program), memory_(memory), threads_(threads), codelets_(program.codelets.size()),
+      isTransient_(keepsTransients ? std::vector<bool>(program.buffers.size())
+                                   : findTransients(program)) {
   threads_.run([&] {
     inParallel(codelets_.size(), [&](size_t index) {
       checkInterrupt();
@@ -136,21 +120,11 @@ void SuperstepRunner::forEachTile(int64_t tiles, const std::function<void(size_t
   threads_.run([&] { inParallelRanges(tiles, ceilDiv(tiles, 256), work); });
 }
 
-void SuperstepRunner::call(const tile::Vertex &vertex, const tile::Layout &grid, int64_t tile,
-                           Axes &state) const {
-  state.clear();
-  for (const tile::BufferId buffer : vertex.buffers)
-    state.push_back(reinterpret_cast<intptr_t>(memory_.blockOf(buffer, tile)) -
-                    reinterpret_cast<intptr_t>(memory_.tile(tile)));
-  for (const int64_t axis : vertex.ownAxes) {
-    const tile::Split &split = grid.axes[axis];
-    const int64_t part = split.partOf(tile);
-    state.push_back(split.begin(part));
-    state.push_back(split.count(part));
-  }
-  state.insert(state.end(), vertex.constants.begin(), vertex.constants.end());
-  (*codelets_[vertex.codelet])({memory_.tile(tile), static_cast<size_t>(program_.target.tileBytes)},
-                               state);
+const TileOrder &SuperstepRunner::orderOf(int64_t tiles, const std::vector<Multicast> &multicasts) {
+  const auto [entry, isNew] = orders_.try_emplace({tiles, multicasts});
+  if (isNew)
+    entry->second = TileOrder::of(tiles, multicasts);
+  return entry->second;
 }
 
 int64_t SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &transfer,
@@ -171,49 +145,47 @@ int64_t SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &
 int64_t SuperstepRunner::run(const tile::Superstep &step) {
   const int64_t computing = step.vertices.empty() ? 0 : step.grid.blocks();
   int64_t tiles = computing;
-  std::vector<std::pair<Destination, uint64_t>> fills;
-  for (const tile::Fill &fill : step.fills) {
-    const tile::Buffer &buffer = program_.buffers[fill.buffer];
-    fills.emplace_back(Destination(buffer, memory_.writable(fill.buffer)),
-                       repeated(fill.bits, buffer.elementBytes));
-    tiles = std::max(tiles, fills.back().first.tiles);
-  }
-  std::map<tile::BufferId, Delivery> deliveries;
-  for (const tile::Copy &copy : step.copies) {
-    Delivery &delivery =
-        deliveries
-            .try_emplace(copy.to, program_.buffers[copy.to], memory_.writable(copy.to), memory_)
-            .first->second;
-    delivery.add(copy);
+  std::vector<Delivery> deliveries = deliveriesOf(step, program_, memory_);
+  for (const Delivery &delivery : deliveries)
     tiles = std::max(tiles, delivery.tiles());
-  }
-  for (auto &[buffer, delivery] : deliveries)
-    delivery.findReceivers();
+  const TileOrder &order = orderOf(tiles, multicastsOf(deliveries, program_));
+  Axes ringStarts{0};
+  for (size_t i = 0; i < deliveries.size(); ++i)
+    ringStarts.push_back(
+        ringStarts.back() +
+        deliveries[i].prepare(order.distances[i], isTransient_[deliveries[i].buffer()]));
 
   // What the vertices use and the exchange does not bring is on its way to the cache meanwhile.
-  std::vector<std::pair<tile::BufferId, int64_t>> inPlace;
+  std::map<tile::BufferId, int64_t> inPlace;
   for (const tile::Vertex &vertex : step.vertices)
     for (const tile::BufferId id : vertex.buffers)
-      if (!deliveries.contains(id) && readsAll(vertex, program_.buffers[id]) &&
-          std::ranges::none_of(inPlace, [&](const auto &known) { return known.first == id; }))
-        inPlace.emplace_back(id, program_.buffers[id].blockBytes());
+      if (readsAll(vertex, program_.buffers[id]))
+        inPlace[id] = program_.buffers[id].blockBytes();
+  for (const Delivery &delivery : deliveries)
+    inPlace.erase(delivery.buffer());
 
   std::atomic<int64_t> total = 0;
   forEachTile(tiles, [&](int64_t first, int64_t last) {
-    Axes state;
+    std::byte *scratch = scratchOf(ringStarts.back());
+    std::vector<Delivery::Receiver> receivers;
+    receivers.reserve(deliveries.size());
+    for (size_t i = 0; i < deliveries.size(); ++i)
+      receivers.emplace_back(deliveries[i], order.tiles, first, scratch + ringStarts[i]);
+    std::vector<Caller> callers;
+    callers.reserve(step.vertices.size());
+    for (const tile::Vertex &vertex : step.vertices)
+      callers.emplace_back(vertex, step, *codelets_[vertex.codelet], deliveries);
+
     int64_t copied = 0;
-    for (int64_t tile = first; tile < last; ++tile) {
-      for (size_t i = 0; tile < computing && i < inPlace.size(); ++i)
-        prefetch(memory_.blockOf(inPlace[i].first, tile), inPlace[i].second);
-      for (const auto &[to, word] : fills)
-        if (tile < to.tiles)
-          fillWords(to.blocks[tile], to.bytes, word);
-      for (auto &[buffer, delivery] : deliveries)
-        if (tile < delivery.tiles())
-          copied += delivery.receive(tile);
+    for (const int64_t tile : std::span(order.tiles).subspan(first, last - first)) {
       if (tile < computing)
-        for (const tile::Vertex &vertex : step.vertices)
-          call(vertex, step.grid, tile, state);
+        for (const auto &[buffer, bytes] : inPlace)
+          prefetch(memory_.blockOf(buffer, tile), bytes);
+      for (Delivery::Receiver &receiver : receivers)
+        copied += receiver.receiveNext();
+      if (tile < computing)
+        for (Caller &caller : callers)
+          caller.call(tile, memory_, program_.target.tileBytes, receivers);
     }
     total += copied;
   });

@@ -3,17 +3,20 @@
 #include "lib/support/Parallel.hpp"
 #include "simulator/Jit.hpp"
 #include "simulator/TileMemory.hpp"
+#include "simulator/TileOrder.hpp"
 
 #include <functional>
+#include <map>
 
 namespace quadrel::simulator {
 
 /// Runs supersteps on the host's cores.
 class SuperstepRunner {
 public:
-  /// Compiles the program's codelets. `threads` is 0 for one on each core.
+  /// Compiles the program's codelets. `threads` is 0 for one on each core. With `keepsTransients`,
+  /// those buffers too stay at their addresses in `memory`, where they can be poisoned and guarded.
   SuperstepRunner(const tile::Program &program, const TileMemory &memory, int threads,
-                  const Cache &cache);
+                  bool keepsTransients, const Cache &cache);
 
   /// Returns the bytes that its exchange copied.
   int64_t run(const tile::Superstep &step);
@@ -24,12 +27,16 @@ private:
   /// Calls `work(first, last)` on ranges that together make up [0, tiles).
   void forEachTile(int64_t tiles, const std::function<void(size_t, size_t)> &work);
 
-  void call(const tile::Vertex &vertex, const tile::Layout &grid, int64_t tile, Axes &state) const;
+  const TileOrder &orderOf(int64_t tiles, const std::vector<Multicast> &multicasts);
 
   const tile::Program &program_;
   const TileMemory &memory_;
   Threads threads_;
   std::vector<std::shared_ptr<const NativeCodelet>> codelets_;
+  /// By buffer, as findTransients() gives them.
+  std::vector<bool> isTransient_;
+  /// Repeated layers share these.
+  std::map<std::pair<int64_t, std::vector<Multicast>>, TileOrder> orders_;
 };
 
 } // namespace quadrel::simulator

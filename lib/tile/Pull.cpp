@@ -1,5 +1,9 @@
 // Does a transfer in the host's memory.
-#include "lib/tile/Transfer.hpp"
+//
+// A block receives every combination of one run from each group. Most messages are a few dozen
+// bytes, so the work is in finding them. The loops are therefore ordered for speed, and not as the
+// axes are: the group with the most rows goes innermost, where every piece has the same size.
+#include "lib/tile/Runs.hpp"
 
 #include <array>
 #include <cstring>
@@ -7,132 +11,176 @@
 namespace quadrel::tile {
 namespace {
 
-/// Rows of equal runs, with every step in bytes.
-struct Patch {
-  std::byte *to;
-  const std::byte *from;
-  int64_t rows, toRow, fromRow, bytes;
+using Runs = std::span<const Run>;
+
+/// A place in the source and in the destination, as in a Run.
+struct Offset {
+  int64_t block = 0;
+  int64_t from = 0;
+  int64_t to = 0;
+
+  Offset plus(const Run &run, int64_t index = 0) const {
+    return {block + run.block, from + run.from + (index * run.fromStep),
+            to + run.to + (index * run.toStep)};
+  }
 };
 
-/// Most runs are a few dozen bytes, where a call to memcpy costs more than the copy. Pieces of a
-/// fixed size compile to plain moves; the last may overlap the one before.
-template <int64_t Piece> void copyRows(Patch patch) {
-  const int64_t bytes = patch.bytes;
-  for (int64_t row = 0; row < patch.rows;
-       ++row, patch.to += patch.toRow, patch.from += patch.fromRow) {
-    for (int64_t at = 0; at + Piece < bytes; at += Piece)
-      std::memcpy(patch.to + at, patch.from + at, Piece);
-    std::memcpy(patch.to + bytes - Piece, patch.from + bytes - Piece, Piece);
+/// Copies from Least to twice Least bytes. Pieces of a fixed size compile to plain moves, which
+/// cost less than a call to memcpy. The two may overlap.
+template <int64_t Least> struct ShortCopy {
+  int64_t bytes;
+
+  void operator()(std::byte *to, const std::byte *from) const {
+    std::memcpy(to, from, Least);
+    std::memcpy(to + bytes - Least, from + bytes - Least, Least);
   }
-}
-
-void copyPatch(const Patch &patch) {
-  const int64_t bytes = patch.bytes;
-  if (patch.toRow == bytes && patch.fromRow == bytes) {
-    std::memcpy(patch.to, patch.from, patch.rows * bytes);
-  } else if (bytes >= 512) {
-    for (int64_t row = 0; row < patch.rows; ++row)
-      std::memcpy(patch.to + (row * patch.toRow), patch.from + (row * patch.fromRow), bytes);
-  } else if (bytes >= 32) {
-    copyRows<32>(patch);
-  } else if (bytes >= 16) {
-    copyRows<16>(patch);
-  } else if (bytes >= 8) {
-    copyRows<8>(patch);
-  } else if (bytes >= 4) {
-    copyRows<4>(patch);
-  } else if (bytes >= 2) {
-    copyRows<2>(patch);
-  } else {
-    copyRows<1>(patch);
-  }
-}
-
-/// Each message comes from another tile's memory, and so misses the host's caches. A patch waits
-/// here while its first lines are fetched.
-class PatchQueue {
-public:
-  void push(const Patch &patch) {
-    constexpr int64_t line = 64;
-    constexpr int64_t mostLines = 32;
-    int64_t lines = 0;
-    for (int64_t row = 0; row < patch.rows && lines < mostLines; ++row)
-      for (int64_t at = 0; at < patch.bytes && lines < mostLines; at += line, ++lines)
-        __builtin_prefetch(patch.from + (row * patch.fromRow) + at, 0, 2);
-    __builtin_prefetch(patch.from + patch.bytes - 1);
-    Patch &slot = waiting_[pushed_ % depth];
-    if (pushed_++ >= depth)
-      copyPatch(slot);
-    slot = patch;
-  }
-
-  void drain() const {
-    for (size_t i = pushed_ - std::min(pushed_, depth); i < pushed_; ++i)
-      copyPatch(waiting_[i % depth]);
-  }
-
-private:
-  static constexpr size_t depth = 24;
-
-  std::array<Patch, depth> waiting_;
-  size_t pushed_ = 0;
 };
+
+/// Calls `work` with the quickest function that copies so many bytes.
+template <typename Work> void withCopy(int64_t bytes, const Work &work) {
+  if (bytes > 128)
+    work([bytes](std::byte *to, const std::byte *from) { std::memcpy(to, from, bytes); });
+  else if (bytes > 64)
+    work(ShortCopy<64>{bytes});
+  else if (bytes > 32)
+    work(ShortCopy<32>{bytes});
+  else if (bytes > 16)
+    work(ShortCopy<16>{bytes});
+  else if (bytes > 8)
+    work(ShortCopy<8>{bytes});
+  else if (bytes > 4)
+    work(ShortCopy<4>{bytes});
+  else if (bytes > 1)
+    work(ShortCopy<2>{bytes});
+  else if (bytes == 1)
+    work([](std::byte *to, const std::byte *from) { *to = *from; });
+}
 
 class Puller {
 public:
   Puller(const Transfer &transfer, int64_t block, std::byte *to, const std::byte *const *from)
-      : transfer_(transfer), block_(block), size_(transfer.elementBytes), to_(to), from_(from),
-        levels_(transfer.groups.size()) {
-    if (levels_ > 1)
-      rows_ = runsOf(levels_ - 2);
-    columns_ = runsOf(levels_ - 1);
-  }
+      : transfer_(transfer), block_(block), size_(transfer.elementBytes), to_(to), from_(from) {}
 
   int64_t copy() {
-    descend(0, {});
-    queue_.drain();
-    return copied_ * size_;
+    Offset base;
+    int64_t mostRows = 1;
+    columns_ = runsOf(transfer_, transfer_.groups.back(), block_);
+    for (const TransferGroup &group :
+         std::span(transfer_.groups).first(transfer_.groups.size() - 1)) {
+      Runs runs = runsOf(transfer_, group, block_);
+      int64_t rows = 0;
+      for (const Run &run : runs)
+        rows += run.count;
+      if (rows == 0)
+        return 0;
+      if (rows == 1 && runs.size() == 1) {
+        base = base.plus(runs.front());
+        continue;
+      }
+      // The later of two groups is nearer to contiguous, so the earlier must be far the longer.
+      if (2 * rows > mostRows) {
+        std::swap(runs, rows_);
+        mostRows = rows;
+      }
+      if (runs.data() != oneRow.data())
+        outer_.at(outerCount_++) = {runs.data(), runs.size()};
+    }
+    descend(0, base, [this](const Offset &at) { prefetchRows(at); });
+    descend(0, base, [this](const Offset &at) { copyColumns(at); });
+    return copied_;
   }
 
 private:
-  std::span<const Run> runsOf(size_t level) const {
-    const TransferGroup &group = transfer_.groups[level];
-    int64_t part = 0;
-    for (const int64_t axis : group.axes) {
-      const Split &split = transfer_.destination.axes[axis];
-      part = (part * split.parts) + split.partOf(block_);
-    }
-    return {group.runs.data() + group.firstRun[part], group.runs.data() + group.firstRun[part + 1]};
-  }
-
-  void descend(size_t level, const Run &base) {
-    if (level + 2 >= levels_) {
-      for (const Run &rows : rows_)
-        for (const Run &columns : columns_)
-          add(base, rows, columns);
+  /// Visits every combination of the outer groups' rows.
+  template <typename Visit> void descend(size_t level, const Offset &base, const Visit &visit) {
+    if (level == outerCount_) {
+      visit(base);
       return;
     }
-    for (const Run &run : runsOf(level))
+    for (const Run &run : Runs(outer_[level].first, outer_[level].count))
       for (int64_t i = 0; i < run.count; ++i)
-        descend(level + 1, {.block = base.block + run.block,
-                            .from = base.from + run.from + (i * run.fromStep),
-                            .to = base.to + run.to + (i * run.toStep)});
+        descend(level + 1, base.plus(run, i), visit);
   }
 
-  void add(const Run &base, const Run &rows, const Run &columns) {
-    std::byte *to = to_ + ((base.to + rows.to + columns.to) * size_);
-    const std::byte *from = from_[base.block + rows.block + columns.block] +
-                            ((base.from + rows.from + columns.from) * size_);
-    copied_ += rows.count * columns.count;
-    if (columns.count == 1 || (columns.fromStep == 1 && columns.toStep == 1)) {
-      queue_.push({to, from, rows.count, rows.toStep * size_, rows.fromStep * size_,
-                   columns.count * size_});
-      return;
+  /// Each message comes from another tile's memory, and so misses the host's caches. Far more
+  /// prefetches than copies can wait for memory at once.
+  void prefetchRows(const Offset &base) const {
+    for (const Run &columns : columns_) {
+      if (columns.fromStep != 1 && columns.count > 1)
+        continue;
+      const Offset at = base.plus(columns);
+      const int64_t last = std::min<int64_t>(columns.count * size_, 256) - 1;
+      for (const Run &run : rows_) {
+        const std::byte *from = from_[at.block + run.block] + ((at.from + run.from) * size_);
+        const int64_t step = run.fromStep * size_;
+#pragma nounroll
+        for (int64_t row = 0; row < run.count; ++row, from += step) {
+          __builtin_prefetch(from, 0, 2);
+          __builtin_prefetch(from + last, 0, 2);
+        }
+      }
     }
-    for (int64_t row = 0; row < rows.count; ++row)
-      copyPatch({to + (row * rows.toStep * size_), from + (row * rows.fromStep * size_),
-                 columns.count, columns.toStep * size_, columns.fromStep * size_, size_});
   }
+
+  void copyColumns(const Offset &base) {
+    for (const Run &columns : columns_) {
+      if (columns.count == 1 || (columns.fromStep == 1 && columns.toStep == 1))
+        copyRows(base.plus(columns), columns.count * size_);
+      else
+        copyElements(base.plus(columns), columns);
+    }
+  }
+
+  /// Copies so many bytes from the start of each row.
+  void copyRows(const Offset &base, int64_t bytes) {
+    // A store of bytes might change any member, so the loop works on copies of them.
+    const int64_t size = size_;
+    const std::byte *const *blocks = from_ + base.block;
+    const int64_t start = base.from;
+    std::byte *const origin = to_ + (base.to * size);
+    withCopy(bytes, [=, this](const auto copy) {
+      int64_t rows = 0;
+      for (const Run &run : rows_) {
+        std::byte *to = origin + (run.to * size);
+        const std::byte *from = blocks[run.block] + ((start + run.from) * size);
+        const int64_t count = run.count;
+        const int64_t toStep = run.toStep * size;
+        const int64_t fromStep = run.fromStep * size;
+        rows += count;
+        if (toStep == bytes && fromStep == bytes && count > 2)
+          std::memcpy(to, from, count * bytes);
+        else
+#pragma nounroll
+          for (int64_t row = 0; row < count; ++row)
+            copy(to + (row * toStep), from + (row * fromStep));
+      }
+      copied_ += rows * bytes;
+    });
+  }
+
+  /// Copies each row an element at a time.
+  void copyElements(const Offset &base, const Run &columns) {
+    const int64_t count = columns.count;
+    const int64_t toStep = columns.toStep * size_;
+    const int64_t fromStep = columns.fromStep * size_;
+    withCopy(size_, [=, this](const auto copy) {
+      for (const Run &run : rows_)
+        for (int64_t row = 0; row < run.count; ++row) {
+          const Offset at = base.plus(run, row);
+          std::byte *to = to_ + (at.to * size_);
+          const std::byte *from = from_[at.block] + (at.from * size_);
+          for (int64_t i = 0; i < count; ++i)
+            copy(to + (i * toStep), from + (i * fromStep));
+          copied_ += count * size_;
+        }
+    });
+  }
+
+  /// As Runs, but an array of them costs nothing to make.
+  struct Group {
+    const Run *first;
+    size_t count;
+  };
 
   static constexpr std::array<Run, 1> oneRow{};
 
@@ -141,10 +189,11 @@ private:
   int64_t size_;
   std::byte *to_;
   const std::byte *const *from_;
-  size_t levels_;
-  std::span<const Run> rows_ = oneRow;
-  std::span<const Run> columns_;
-  PatchQueue queue_;
+  /// Each has two rows or more, and a block has fewer than 2^64 elements.
+  std::array<Group, 64> outer_;
+  size_t outerCount_ = 0;
+  Runs rows_ = oneRow;
+  Runs columns_;
   int64_t copied_ = 0;
 };
 

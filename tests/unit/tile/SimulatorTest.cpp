@@ -8,6 +8,7 @@
 #include "quadrel/Error.hpp"
 #include "simulator/SystemSimulator.hpp"
 #include "simulator/TileMemory.hpp"
+#include "simulator/Transients.hpp"
 #include "tests/support/Attentions.hpp"
 #include "tests/support/RandomGraph.hpp"
 
@@ -34,9 +35,9 @@ struct Outcome {
   int64_t chargedBytes = 0;
 };
 
-Outcome run(const tile::Program &program, const Case &sample, int threads = 0) {
-  Simulator device(std::make_shared<const tile::Program>(program),
-                   {.poison = true, .threads = threads});
+Outcome run(const tile::Program &program, const Case &sample,
+            const Options &options = {.poison = true}) {
+  Simulator device(std::make_shared<const tile::Program>(program), options);
   for (size_t i = 0; i < sample.inputs.size(); ++i)
     device.write(i, sample.inputs[i]);
   device.execute();
@@ -85,10 +86,45 @@ TEST(Simulator, CopiesTheBytesThatItChargesAndTakesTheCyclesThatCheckSays) {
 TEST(Simulator, GivesTheSameBitsAndCyclesOnAnyNumberOfThreads) {
   const Case sample = network();
   const tile::Program program = compiler::compileForTiles({sample.function}, Target(), {});
-  const Outcome one = run(program, sample, 1);
-  const Outcome many = run(program, sample);
-  EXPECT_EQ(test::differences(many.outputs[0], one.outputs[0], {}), "");
-  EXPECT_EQ(many.report.cycles.total(), one.report.cycles.total());
+  const Outcome one = run(program, sample, {.poison = true, .threads = 1});
+  for (const Options &options : {Options{.poison = true}, Options{.threads = 1}, Options{}}) {
+    const Outcome other = run(program, sample, options);
+    EXPECT_EQ(test::differences(other.outputs[0], one.outputs[0], {}), "");
+    EXPECT_EQ(other.report.cycles.total(), one.report.cycles.total());
+    EXPECT_EQ(other.copiedBytes, other.chargedBytes);
+  }
+}
+
+// Without poison, transient buffers are in a thread's own memory.
+TEST(Simulator, GivesTheSameBitsWhereverTransientsLie) {
+  int64_t transients = 0;
+  for (uint64_t seed = 0; seed < 30; ++seed) {
+    const Case sample = test::randomGraph(seed, 6);
+    const tile::Program program =
+        compiler::compileForTiles({sample.function}, chip(seed % 2 == 0 ? 37 : 600), {});
+    transients += std::ranges::count(findTransients(program), true);
+    const Outcome inTiles = run(program, sample);
+    const Outcome apart = run(program, sample, {.checkBytes = true});
+    for (size_t i = 0; i < apart.outputs.size(); ++i)
+      EXPECT_EQ(test::differences(apart.outputs[i], inTiles.outputs[i], {}), "") << "seed " << seed;
+  }
+  EXPECT_GT(transients, 30);
+}
+
+TEST(Simulator, LetsOperandsThatOverlapSpoilEachOther) {
+  CaseBuilder build;
+  build.output(
+      ir::matmul(build.input({DType::F32, {64, 64}}), build.input({DType::F32, {64, 64}})));
+  const Case &sample = build.built();
+  tile::Program program = compiler::compileForTiles({sample.function}, chip(16), {});
+  ASSERT_EQ(differences(run(program, sample, {}), sample), "");
+  const std::vector<bool> isTransient = findTransients(program);
+  const auto &product = std::get<tile::Superstep>(program.steps[1].action).vertices.at(0);
+  const tile::BufferId moved = isTransient[product.buffers[0]] ? 0 : 1;
+  ASSERT_TRUE(isTransient[product.buffers[moved]]);
+  program.buffers[product.buffers[moved]].offset =
+      program.buffers[product.buffers[1 - moved]].offset;
+  EXPECT_NE(differences(run(program, sample, {}), sample), "");
 }
 
 TEST(Simulator, ShowsAnyOneCorruptedExchange) {
