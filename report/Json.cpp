@@ -5,6 +5,7 @@
 #include "quadrel/Host.hpp"
 #include "quadrel/Report.hpp"
 #include "quadrel/Timing.hpp"
+#include "report/Advice.hpp"
 #include "report/JsonText.hpp"
 #include "report/Training.hpp"
 
@@ -32,7 +33,29 @@ Json jsonOf(const OpReport &op) {
           {"cycles", op.cycles.total()},
           {"tiles", op.tiles},
           {"plan", op.plan},
-          {"cycles_by_kind", jsonOf(op.cycles)}};
+          {"cycles_by_kind", jsonOf(op.cycles)},
+          {"kind", op.kind.empty() ? Json() : Json(op.kind)}};
+}
+
+Json jsonOf(const Advice &advice) {
+  return {{"flags", report::flagsOf(advice)},
+          {"options", advice.options},
+          {"dims", advice.dims},
+          {"measure", advice.isForThroughput ? "throughput" : "latency"},
+          {"gain", advice.gain},
+          {"latency_s", advice.latencySeconds},
+          {"runs_per_s", advice.runsPerSecond},
+          {"tradeoff", advice.tradeoff}};
+}
+
+Json opKindsOf(const Report &report) {
+  Json kinds = Json::object();
+  for (const KindTotal &total : report.opKinds())
+    kinds[total.kind] = {{"ops", total.ops},
+                         {"flops", total.flops},
+                         {"cycles", total.cycles.total()},
+                         {"cycles_by_kind", jsonOf(total.cycles)}};
+  return kinds;
 }
 
 Json jsonOf(const Dimension &dimension) {
@@ -93,20 +116,25 @@ Json optionsOf(const Report &report) {
 } // namespace
 
 std::string Report::toJson() const {
-  Json json({{"format", formatVersion},
-             {"fits", fits()},
-             {"target", targetOf(*this)},
-             {"devices", devices},
-             {"version", version()},
-             {"options", optionsOf(*this)},
-             {"sharding", sharding},
-             {"assumptions", assumptions},
-             {"memory", gpu.empty() ? memoryOf(*this) : Json()},
-             {"cycles", gpu.empty() ? jsonOf(cycles) : Json()},
-             {"latency_s", latencySeconds},
-             {"runs_per_s", runsPerSecond},
-             {"ops", listOf(ops)},
-             {"failure", failure ? jsonOf(*failure) : Json()}});
+  Json json(
+      {{"format", formatVersion},
+       {"fits", fits()},
+       {"target", targetOf(*this)},
+       {"devices", devices},
+       {"version", version()},
+       {"options", optionsOf(*this)},
+       {"sharding", sharding},
+       {"assumptions", assumptions},
+       {"memory", gpu.empty() ? memoryOf(*this) : Json()},
+       {"cycles", gpu.empty() ? jsonOf(cycles) : Json()},
+       {"latency_s", latencySeconds},
+       {"runs_per_s", runsPerSecond},
+       {"ops", listOf(ops)},
+       {"failure", failure ? jsonOf(*failure) : Json()},
+       {"bound_by", gpu.empty() && cycles.total() > 0 ? Json(boundBy()) : Json()},
+       {"op_kinds", opKindsOf(*this)},
+       {"advice", listOf(advice)},
+       {"alternatives", {{"planned", alternativesPlanned}, {"skipped", alternativesSkipped}}}});
   if (samples)
     json["samples_per_s"] = static_cast<double>(*samples) * runsPerSecond;
   if (const std::optional<report::TrainingProfile> training = report::trainingOf(*this)) {

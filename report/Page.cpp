@@ -1,6 +1,7 @@
 // A report's page. pages/profile.js reads its data, and nothing else should: its form may change in
 // any release.
 
+#include "report/Advice.hpp"
 #include "report/GpuProfile.hpp"
 #include "report/JsonText.hpp"
 #include "report/Template.hpp"
@@ -112,6 +113,8 @@ std::string pageOf(const Report &report, const SystemProfile &system, bool onGpu
             {"onGpu", onGpu},
             {"hasProgram", !profile.segments.empty()},
             {"report", Json::parse(report.toJson())},
+            {"advice", adviceLinesOf(report)},
+            {"bound", boundTextOf(report)},
             {"exchangeBytesPerCycle", report.target.pairedBytesPerCycle},
             {"chipOfDevice", system.chipOfDevice},
             {"chips", Json::array()},

@@ -31,15 +31,8 @@ struct Profile {
 
 namespace quadrel::report {
 
-inline Report withProfile(Report report, detail::Profile::Segment segment) {
-  report.profile =
-      std::make_shared<const detail::Profile>(detail::Profile{.segments = {std::move(segment)}});
-  return report;
-}
-
-} // namespace quadrel::report
-
-namespace quadrel::report {
+/// Gives the report of a system the program behind it, and each of its ops a kind.
+Report withProfile(Report report, detail::Profile::Segment segment);
 
 /// A step as written. One in a loop stands for all its trips, and one that did not run costs
 /// nothing.

@@ -4,6 +4,7 @@
 #include "lib/support/Text.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "quadrel/Report.hpp"
+#include "report/Advice.hpp"
 #include "report/Fit.hpp"
 #include "report/Training.hpp"
 
@@ -122,6 +123,22 @@ std::string timeSection(const Report &report) {
          section("Cycles", {fmt::format("{}: {}", countText(cycles.total()), join(parts))});
 }
 
+std::string boundSection(const Report &report) {
+  const std::string bound = report.boundBy();
+  return bound.empty() ? "" : section("Bound by", {bound + ": " + boundTextOf(report)});
+}
+
+std::string kindsSection(const Report &report) {
+  Lines parts;
+  for (KindTotal &total : report.opKinds()) {
+    std::ranges::replace(total.kind, '_', ' ');
+    if (total.cycles.total() * 200 >= report.cycles.total())
+      parts.push_back(
+          fmt::format("{} {}", total.kind, percent(total.cycles.total(), report.cycles.total())));
+  }
+  return section("By kind", wrap(parts));
+}
+
 std::string trainingSections(const Report &report) {
   std::optional<TrainingProfile> training = trainingOf(report);
   if (!training)
@@ -155,7 +172,7 @@ std::string failureSection(const Report &report) {
   const Failure &failure = *report.failure;
   return section("Failure", {fmt::format("{} needs {} at op {}", failingTileOf(report),
                                          bytesText(failure.neededBytes), failure.op)}) +
-         section("Largest", sizesOf(failure.largest)) + section("Advice", failure.advice);
+         section("Largest", sizesOf(failure.largest));
 }
 
 std::string shapeText(const Port &port) {
@@ -202,8 +219,10 @@ std::string Report::summary() const {
                      target.tiles, bytesText(target.tileBytes), target.clockHz / 1e9) +
          sizes + shardingSection(*this) + memorySection(*this) + streamingSection(*this) +
          trainingSections(*this) +
-         (fits() ? timeSection(*this) + opsSection(*this) : failureSection(*this)) +
-         section("Assumes", assumptions);
+         (fits()
+              ? timeSection(*this) + boundSection(*this) + kindsSection(*this) + opsSection(*this)
+              : failureSection(*this)) +
+         section("Advice", adviceLinesOf(*this)) + section("Assumes", assumptions);
 }
 
 std::string Timing::summary() const {

@@ -4,6 +4,7 @@
 #include "lib/support/Fail.hpp"
 #include "quadrel/Session.hpp"
 #include "report/FoldedNodes.hpp"
+#include "session/Advice.hpp"
 #include "session/Assume.hpp"
 #include "session/Bind.hpp"
 #include "session/Compilers.hpp"
@@ -42,36 +43,35 @@ Report estimateRun(const Model &model, const SessionOptions &resolved, const Inp
   return report.finish(model, resolved, withShapesOf(inputs, sizesBeside(inputs, model, resolved)));
 }
 
-} // namespace
-
-Report check(const Model &model, const SessionOptions &options, const Inputs &inputs) {
+Subject subjectOf(const Model &model, const SessionOptions &options, const Inputs &inputs) {
   const SessionOptions resolved = resolve(options);
   if (gpuOrdinal(resolved))
     fail<Unsupported>("check predicts for tile targets, not for device {}; use bench to measure "
                       "a GPU",
                       resolved.device);
   frontEndOf(model).requireSupported();
-  const Inputs all = withPlaceholders(model, sizesBeside(inputs, model, resolved), inputs);
-  Report report = estimateRun(model, resolved, all);
-  if (!report.fits() && resolved.tryRemedies) {
-    const std::vector<std::string> remedies =
-        remediesFor({model, resolved, all, report, estimateRun});
-    std::vector<std::string> &advice = report.failure->advice;
-    advice.insert(advice.begin(), remedies.begin(), remedies.end());
-  }
-  return report;
+  return {resolved, withPlaceholders(model, sizesBeside(inputs, model, resolved), inputs),
+          model.inputs(), [&model](const SessionOptions &with, const Inputs &all) {
+            return estimateRun(model, with, all);
+          }};
+}
+
+} // namespace
+
+Report check(const Model &model, const SessionOptions &options, const Inputs &inputs) {
+  return planAndAdvise(subjectOf(model, options, inputs));
 }
 
 Report checkOnFewestDevices(const Model &model, const SessionOptions &options,
                             const Inputs &inputs) {
   SessionOptions alone = options;
   alone.devices = 1;
-  alone.tryRemedies = false;
-  Report report = check(model, alone, inputs);
+  const Subject subject = subjectOf(model, alone, inputs);
+  Report report = subject.plan(subject.options, subject.inputs);
   if (report.fits())
     return report;
-  const Inputs all = withPlaceholders(model, alone.sizes, inputs);
-  if (std::optional<Report> spread = onMoreDevices({model, alone, all, report, estimateRun}))
+  Trials trials(subject, Trials::unlimited);
+  if (std::optional<Report> spread = onMoreDevices(trials, report))
     return std::move(*spread);
   report.failure->advice.emplace_back("it did not fit on more chips either");
   return report;

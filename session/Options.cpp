@@ -25,6 +25,7 @@ Words weightFormats() { return {"model", "int8", "int4"}; }
 Words streamingModes() { return {"auto", "off", "all"}; }
 Words shardings() { return {"auto", "pipeline", "tensor", "data"}; }
 Words objectives() { return {"latency", "throughput"}; }
+Words adviceModes() { return {"auto", "off", "all"}; }
 Words phases() { return {"graph", "fused", "tile", "codelets", "cuda"}; }
 
 static_assert(static_cast<int>(Precision::BF16) == static_cast<int>(compiler::Precision::BF16));
@@ -103,6 +104,7 @@ void SessionOptions::set(const std::string &name, const std::string &value) {
       {"state", [&] { addState(state, value); }},
       {"pin", [&] { addPin(pins, value); }},
       {"partition", [&] { partition = value; }},
+      {"advice", [&] { advice = Advising(choose(name, value, adviceModes())); }},
       {"seed", [&] { seed = seedNamed(value); }},
   };
   const auto setter = setters.find(name);

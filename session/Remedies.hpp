@@ -1,29 +1,15 @@
+// What makes a model fit that does not.
 #pragma once
 
-#include "quadrel/Model.hpp"
-#include "quadrel/Report.hpp"
-#include "quadrel/SessionOptions.hpp"
-
-#include <functional>
+#include "session/Trials.hpp"
 
 namespace quadrel::session {
 
-using Estimator = std::function<Report(const Model &, const SessionOptions &, const Inputs &)>;
+/// The report on the fewest chips that the subject fits, if it fits on any. It assumes that what
+/// fits on some chips fits on more.
+std::optional<Report> onMoreDevices(Trials &trials, const Report &misfit);
 
-/// A model that does not fit, and how to try it again.
-struct Misfit {
-  const Model &model;
-  const SessionOptions &options;
-  const Inputs &inputs;
-  const Report &report;
-  Estimator estimate;
-};
-
-/// The report on the fewest chips that it fits, if it fits on any. It takes it that what fits on
-/// some chips fits on more.
-std::optional<Report> onMoreDevices(const Misfit &misfit);
-
-/// Each piece of advice has been tried, and fits.
-std::vector<std::string> remediesFor(const Misfit &misfit);
+/// A line for each change that was planned, and fits.
+std::vector<std::string> remediesFor(Trials &trials, const Report &misfit);
 
 } // namespace quadrel::session

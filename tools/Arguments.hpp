@@ -31,7 +31,7 @@ struct Arguments {
   std::vector<std::string> requirements;
   std::string maxBatch;
   bool minDevices = false;
-  std::string sweep;
+  std::vector<std::string> sweeps;
   std::string csv;
 
   std::string before;

@@ -1,11 +1,11 @@
 #include "tools/CheckProgram.hpp"
 #include "tools/Commands.hpp"
 #include "tools/Console.hpp"
-#include "tools/Explore.hpp"
 #include "tools/Files.hpp"
 #include "tools/Generate.hpp"
 #include "tools/Metrics.hpp"
 #include "tools/Numbers.hpp"
+#include "tools/Sweep.hpp"
 
 #include <fmt/core.h>
 
@@ -62,6 +62,34 @@ Status judge(const std::vector<Requirement> &requirements, const std::string &js
   return held ? Status::Success : Status::Failed;
 }
 
+/// The report for the largest size of a dimension that fits, or for size 1 if none does. It assumes
+/// that what fits at one size fits at every smaller one.
+Report largestThatFits(const Job &job, const std::string &dimension) {
+  // Ends the search for a dimension that takes no memory.
+  constexpr std::int64_t largestSearched = 1 << 30;
+  const auto checkAt = [&](std::int64_t size, Advising advice = Advising::Off) {
+    SessionOptions options = job.options;
+    options.sizes.dims[dimension] = size;
+    options.advice = advice;
+    return job.check(options);
+  };
+  Report best = checkAt(1);
+  if (!best.fits())
+    return job.options.advice == Advising::Off ? best : checkAt(1, job.options.advice);
+  std::int64_t fitting = 1;
+  // Double until a size fails, and then halve the gap.
+  for (std::int64_t failing = 0; failing != fitting + 1 && fitting < largestSearched;) {
+    const std::int64_t size = failing == 0 ? 2 * fitting : (fitting + failing) / 2;
+    if (Report report = checkAt(size); report.fits()) {
+      best = std::move(report);
+      fitting = size;
+    } else {
+      failing = size;
+    }
+  }
+  return best;
+}
+
 } // namespace
 
 Status checkCommand(const Arguments &arguments) {
@@ -78,7 +106,7 @@ Status checkCommand(const Arguments &arguments) {
   if (arguments.minDevices || !arguments.maxBatch.empty())
     onTiles.options.insert({"streaming", {"off"}});
   const Job job = Job::from(onTiles);
-  if (!arguments.sweep.empty()) {
+  if (!arguments.sweeps.empty()) {
     sweep(job, arguments);
     return Status::Success;
   }

@@ -39,7 +39,7 @@ void chooseTarget(const Arguments &arguments) {
   const auto target = arguments.options.find("target");
   const bool isNamed = target != arguments.options.end();
   if (arguments.options.size() > (isNamed ? 1 : 0) || !arguments.inputs.empty() ||
-      !arguments.shapes.empty() || !arguments.dims.empty() || !arguments.sweep.empty() ||
+      !arguments.shapes.empty() || !arguments.dims.empty() || !arguments.sweeps.empty() ||
       !arguments.maxBatch.empty() || arguments.minDevices)
     throw InputError("a program is checked with --target, --json, --report, --trace and --require "
                      "alone: the other flags are for models");

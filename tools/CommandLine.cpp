@@ -117,6 +117,11 @@ public:
     return train;
   }
 
+  void advice() {
+    option("advice", "auto|off|all",
+           "Plan other settings, and advise the better (default: auto, within a time limit)");
+  }
+
   void timeout() {
     value("--timeout", arguments_.timeoutSeconds, "SECONDS",
           "Under mpirun or srun, the longest wait for another rank (default: 600)");
@@ -213,6 +218,7 @@ private:
             "Say whether a model, or the graph of `-- PROGRAM`, fits, and what a run costs");
     flags.session();
     CLI::Option *train = flags.training();
+    flags.advice();
     flags.json("the report");
     CLI::Option *trace = flags.pages();
     CLI::Option *require =
@@ -221,8 +227,9 @@ private:
     CLI::Option *maxBatch = flags.value("--max-batch", arguments_.maxBatch, "DIM",
                                         "Find the largest size of this dimension that fits");
     CLI::Option *sweep =
-        flags.value("--sweep", arguments_.sweep, "KEY=A,B,C",
-                    "Check each value of a dimension, an option or a target's field");
+        flags.value("--sweep", arguments_.sweeps, "KEY=A,B,C",
+                    "Check each value of a dimension, an option or a target's field; "
+                    "repeat it for a grid");
     sweep->excludes(require, maxBatch, trace);
     flags.flag("--min-devices", arguments_.minDevices, "Find the fewest chips that the model fits")
         ->excludes(sweep, maxBatch, train);

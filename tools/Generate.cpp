@@ -64,7 +64,7 @@ bool checksGeneration(const Arguments &arguments) {
 }
 
 std::string checkGeneration(const Arguments &arguments) {
-  if (!arguments.sweep.empty() || !arguments.maxBatch.empty() || arguments.minDevices)
+  if (!arguments.sweeps.empty() || !arguments.maxBatch.empty() || arguments.minDevices)
     throw Unsupported("generating cannot be checked with --sweep, --max-batch or --min-devices");
   Json request = requestOf("check", arguments);
   return checkInChild(arguments, [&](const fs::path &folder) {

@@ -58,6 +58,12 @@ Json listOf(const std::vector<Change> &changes) {
   return list;
 }
 
+std::string extended(const std::string &json, const std::string &key, Json value) {
+  Json object = Json::parse(json);
+  object[key] = std::move(value);
+  return object.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 } // namespace
 
 Metrics Metrics::parse(const std::string &json, const std::string &source) {
@@ -80,6 +86,8 @@ Metrics Metrics::parse(const std::string &json, const std::string &source) {
     // A shape is no list of measures.
     if (report.contains("options"))
       report["options"].erase("shapes");
+    // These count the work of `check`, and say nothing of the model.
+    report.erase("alternatives");
     flatten(report, "", metrics);
   } catch (const Json::exception &) {
     throw notAReport();
@@ -105,9 +113,12 @@ std::string jsonString(const std::string &text) {
 }
 
 std::string withMember(const std::string &json, const std::string &key, std::int64_t value) {
-  Json object = Json::parse(json);
-  object[key] = value;
-  return object.dump(2) + "\n";
+  return extended(json, key, value);
+}
+
+std::string withMember(const std::string &json, const std::string &key,
+                       const std::map<std::string, std::string> &value) {
+  return extended(json, key, value);
 }
 
 } // namespace quadrel::cli

@@ -37,5 +37,7 @@ std::string jsonString(const std::string &text);
 
 /// A JSON object with one more member.
 std::string withMember(const std::string &json, const std::string &key, std::int64_t value);
+std::string withMember(const std::string &json, const std::string &key,
+                       const std::map<std::string, std::string> &value);
 
 } // namespace quadrel::cli

@@ -15,12 +15,13 @@ thread_local Interruptible *innermost = nullptr;
 } // namespace
 
 struct detail::Interrupts {
+  /// Work ends when any scope around it says so.
   static bool isStopped(Interruptible &scope) {
     if (!scope.stopped_ && Clock::now() - scope.lastAsked_ > std::chrono::milliseconds(100)) {
       scope.stopped_ = scope.shouldStop_();
       scope.lastAsked_ = Clock::now();
     }
-    return scope.stopped_;
+    return scope.stopped_ || (scope.outer_ != nullptr && isStopped(*scope.outer_));
   }
 };
 

@@ -4,7 +4,7 @@ import html
 import json
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from quadrel import _native
 from quadrel._errors import InputError, Unsupported
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from quadrel.optim import Optimizer
 
     class CheckOptions(TrainingOptions, total=False):
+        advice: Literal["auto", "off", "all"]
         prompt_tokens: int
         new_tokens: int
         batch: int
@@ -33,6 +34,11 @@ class Report:
     @property
     def fits(self) -> bool:
         return self._native.fits()
+
+    @property
+    def advice(self) -> list[dict[str, Any]]:
+        """Changes that `check` planned and found better, each with its `options`, `dims` and `gain`."""
+        return self.to_dict()["advice"]
 
     def to_dict(self) -> dict[str, Any]:
         """What `quadrel check --json` writes."""
@@ -70,7 +76,7 @@ def check(
     """Says whether a model fits, and what it costs, with no weights and no device.
 
     `inputs` give their shapes, and their values where those decide a shape. A model that does not
-    fit raises nothing: its report says why.
+    fit raises nothing: its report says why. `advice` says when other settings are planned too.
 
     A PyTorch module, which may be on the meta device, needs example inputs: a tensor, a tuple of
     arguments or a dictionary of keywords. With an `optimizer`, the run is a training step.

@@ -28,47 +28,31 @@ function headlineFigures() {
   );
 }
 
-/** What the figures suggest. Unlike the advice for a model that does not fit, none was tried. */
-function suggestions() {
-  const lines = [];
-  const share = (phase) => shareOf(report.cycles[phase]);
-  const balance = balanceOf(ops);
-  const bound = (phase) => descending(ops, (op) => op.cycles_by_kind[phase])[0];
-  if (share("host") > 0.25) {
-    lines.push("Copies to and from the host take much of the run. Narrower inputs and outputs would shorten them, and a larger batch would spread their fixed cost.");
-  }
-  if (share("streaming") > 0.25) {
-    lines.push("Tiles wait long for Streaming Memory. More chips or narrower weights would leave less off the chips, and a larger batch would give each weight more work.");
-  }
-  if (share("link") > 0.25) {
-    lines.push(["Chips spend long on their links, most of all for ", opLink(bound("link")), ". A pipeline sends less than tensor sharding does."]);
-  }
-  if (share("exchange") + share("sync") > 0.3) {
-    lines.push(["Tiles spend long moving data, most of all for ", opLink(bound("exchange")),
-      ". A larger batch gives each weight that is moved more work."]);
-  }
-  if (balance > 0 && balance < 0.6) {
-    lines.push(`While it computes, the mean tile has ${format.percent(balance)} of the busiest tile's work. A larger batch would use more of the chip.`);
-  }
-  if (report.options.precision === "model" && share("compute") > 0.3) {
-    lines.push("If the model is in f32, --precision f16 speeds up its matrix work and halves its bytes.");
-  }
-  return lines;
-}
+/** Every line comes from a plan that was made. */
+const adviceList = () => data.advice.length > 0 && [h("h3", {}, "Advice"), bullets(data.advice)];
 
 function timeCard() {
   const parts = phaseParts(report.cycles);
-  const [phase] = descending(parts, (part) => part.value);
   const [op] = descending(ops, (each) => each.cycles);
-  const lines = onGpu ? [] : suggestions();
   return card(
     "Where the time goes",
     stack(parts, totalCycles),
     legend(parts, (cycles) => format.percent(shareOf(cycles))),
-    phase && h("p", {}, "The bottleneck is ", h("strong", {}, phase.name), ". The slowest op is ",
-      opLink(op), `, with ${format.percent(shareOf(op.cycles))} of the run.`),
-    lines.length > 0 && [h("h3", {}, "Worth trying"), bullets(lines)],
+    totalCycles > 0 && h("p", {},
+      !onGpu && ["It is bound by ", h("strong", {}, report.bound_by), `: ${data.bound}. `],
+      "The slowest op is ", opLink(op), `, with ${format.percent(shareOf(op.cycles))} of the run.`),
+    adviceList(),
   );
+}
+
+function kindsCard() {
+  const rows = Object.entries(report.op_kinds).map(([kind, total]) => ({ ...total, name: kind.replaceAll("_", " ") }));
+  const layout = [
+    { title: "Kind", cell: (row) => row.name },
+    numberColumn("Ops", (row) => row.ops, format.count),
+    ...cycleColumns(rows[0]?.cycles),
+  ];
+  return rows.length > 0 && card("By kind of op", table(layout, rows));
 }
 
 /** For a step of training: its time by pass, and its memory by use. */
@@ -85,13 +69,13 @@ function trainingCards() {
   );
 }
 
-function failureCard({ device, tile, op, needed_bytes: needed, largest, advice }) {
+function failureCard({ device, tile, op, needed_bytes: needed, largest }) {
   const place = { device: devices[device], tile };
   return card(
     "Why it does not fit",
     h("p", {}, link(`Tile ${placeName(place)}`, () => showView(hasProgram ? "Live memory" : "Tiles", { place })),
       ` needs ${format.bytes(needed)} and has ${format.bytes(target.tile_bytes)}. It is fullest at ${op}.`),
-    advice.length > 0 && [h("h3", {}, "Advice"), bullets(advice)],
+    adviceList(),
     h("h3", {}, "Its largest tensors"),
     table([{ title: "Tensor", cell: (row) => row.name }, numberColumn("Size", (row) => row.bytes, format.bytes)], largest),
   );
@@ -160,7 +144,7 @@ function summaryView() {
     columns(report.fits ? timeCard() : failureCard(report.failure), memoryCard),
     report.training && trainingCards(),
     isPod && chipsCard(),
-    report.fits && slowestCard(),
+    report.fits && [kindsCard(), slowestCard()],
     settingsCard(),
   ];
 }

@@ -165,6 +165,24 @@ def test_sweeps(command, tmp_path, mlp, tiny_chip):
     assert [report["options"]["shapes"]["x"] for report in reports] == [[2], [5]]
 
 
+def test_several_sweeps_make_a_grid(command, tmp_path, mlp):
+    check = ["check", mlp, "--sweep", "tiles=7,37", "--sweep", "target=gc200,bow"]
+    check += ["--sweep", "batch=1,8,64"]
+    reports = command.json(*check, "--csv", "t.csv")
+    places = list(itertools.product(["7", "37"], ["gc200", "bow"], ["1", "8", "64"]))
+    rows = list(csv.DictReader((tmp_path / "t.csv").read_text().splitlines()))
+    for (tiles, target, batch), report, row in zip(places, reports, rows, strict=True):
+        assert report["sweep"] == {"tiles": tiles, "target": target, "batch": batch}
+        assert report["sweep"].items() <= row.items()
+        assert (report["target"]["name"], report["target"]["tiles"]) == (target, int(tiles))
+        assert report["options"]["dims"] == {"batch": int(batch)}
+    last = [f"{report['latency_s'] * 1e3:.4f}" for report in reports[-3:]]
+    assert command(*check).stdout.splitlines()[-1].split() == ["37", "bow", *last]
+    assert "swept twice" in command.error(2, *check, "--sweep", "tiles=3")
+    many = ",".join(map(str, range(1, 1000)))
+    assert "at most 10000 points" in command.error(2, *check, "--sweep", f"workers={many}")
+
+
 def test_requirements_gate(command, mlp):
     check = ["check", mlp, "--dim", "batch=1", "--require"]
     command(*check, "latency_s<=0.01", "--require", "memory.tile_peak_bytes < 638976")

@@ -278,6 +278,31 @@ def test_a_sweep_is_plotted(command, tmp_path, show, mlp, tiny_chip):
     assert heights[1] / heights[0] == pytest.approx(cycles[1] / cycles[0], rel=0.02)
 
 
+def test_a_grid_is_plotted(command, tmp_path, show, mlp, tiny_chip):
+    sweeps = ["--sweep", "tiles=2,4", "--sweep", "batch=1,64,100000", "--report", "out.html"]
+    reports = command.json("check", mlp, "--target", tiny_chip, "--streaming", "off", *sweeps)
+    page = show((tmp_path / "out.html").read_text())
+    cycles = [report["cycles"]["total"] * report["fits"] for report in reports]
+    assert column(page.locator("table").last, "Cycles") == cycles
+    cells = page.get_by_role("table", name="Latency at each point").locator("td").all_inner_texts()
+    assert [cell.endswith("s") for cell in cells] == [report["fits"] for report in reports]
+    dots = page.get_by_role("img", name="Latency").locator("circle").all()
+    heights = [-dot.bounding_box()["y"] for dot in dots]
+    assert np.argsort(heights).tolist() == np.argsort([one for one in cycles if one]).tolist()
+
+
+def test_the_summary_has_the_texts_advice(show, tiny_chip):
+    report = quadrel.check(models.deep(), target=tiny_chip, dims={"batch": 16}, advice="all")
+    figures = report.to_dict()
+    panel = show(report.to_html()).get_by_role("tabpanel")
+    lines = panel.locator("h3:text('Advice') + ul li").all_inner_texts()
+    assert [line.split(":")[0] for line in lines] == [one["flags"] for one in report.advice]
+    assert all(line in str(report) for line in lines)
+    expect(panel).to_contain_text(f"It is bound by {figures['bound_by']}")
+    kinds = panel.locator("section", has_text="By kind of op").locator("table")
+    assert column(kinds, "Cycles") == [total["cycles"] for total in figures["op_kinds"].values()]
+
+
 @pytest.mark.parametrize("name", HOSTILE, ids=["script", "quotes", "formula", "escapes"])
 def test_a_name_stays_text(command, tmp_path, show, name):
     model = models.renamed(models.perceptron(), x=f"{name}x", w1=f"{name}w")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from quadrel._report import Report
+from quadrel._report import Report, check
 from quadrel.generation._sampling import Sampling
 
 # Takes what is going on, such as "compiling for 32 tokens".
@@ -55,6 +55,15 @@ class Decoder(abc.ABC):
     @abc.abstractmethod
     def check(self, room: Room, prompt_tokens: int, options: Mapping[str, Any]) -> Costs:
         """Of a greedy run, with no weights and no device."""
+
+
+def check_part(model: Any, inputs: Any, options: Mapping[str, Any], *, is_step: bool) -> Report:
+    """A generation shows the report of its step, or of what does not fit. Only those get advice."""
+    if not is_step:
+        unadvised: dict[str, Any] = {**options, "advice": "off"}
+        if (report := check(model, inputs, **unadvised)).fits:
+            return report
+    return check(model, inputs, **options)
 
 
 def listed(tokens: int | Sequence[int] | None) -> list[int]:

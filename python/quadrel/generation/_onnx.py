@@ -17,9 +17,9 @@ import numpy as np
 from quadrel import ops
 from quadrel._errors import InputError, Unsupported
 from quadrel._model import Model, ModelSource, NodeArg
-from quadrel._report import Report, check
+from quadrel._report import Report
 from quadrel._session import InferenceSession
-from quadrel.generation._decoder import Costs, Decoder, Progress, Room, listed
+from quadrel.generation._decoder import Costs, Decoder, Progress, Room, check_part, listed
 from quadrel.generation._sampling import Sampler, Sampling
 
 # How many tokens are read at once, after the first.
@@ -194,7 +194,7 @@ class OnnxDecoder(Decoder):
                     _, heads, _, depth = self._inputs[name].shape
                     shape: Any = (room.rows, heads, 0, settings["dims"].get(depth, depth))
                     feed[name] = np.zeros(shape, _type_of(self._inputs[name]))
-            return check(self._model.native, feed, **settings)
+            return check_part(self._model.native, feed, settings, is_step=size == 1)
 
         sizes = [0, *_chunks(prompt_tokens)[1:]]
         reports = {size: checked(size) for size in {*sizes, 1}}

@@ -11,7 +11,7 @@ import torch
 
 from quadrel import _native, _report, ops
 from quadrel._options import native_options, type_name
-from quadrel.generation._decoder import Costs, Decoder, Progress, Room, listed
+from quadrel.generation._decoder import Costs, Decoder, Progress, Room, check_part, listed
 from quadrel.generation._sampling import Sampler, Sampling
 from quadrel.generation._trace import Tracer
 
@@ -144,12 +144,14 @@ class TorchDecoder(Decoder):
 
     def check(self, room: Room, prompt_tokens: int, options: Mapping[str, Any]) -> Costs:
         chunks = _chunks(prompt_tokens, self._chunk_sizes(room))
+
+        def checked(size: int, function: _native.Model) -> _report.Report:
+            return check_part(function, None, self._options(options), is_step=size == 1)
+
         # Planning is mostly serial, so the functions are planned side by side.
         with ThreadPoolExecutor() as planning:
             reports = {
-                size: planning.submit(
-                    _report.check, self._function(room, size)[0], **self._options(options)
-                )
+                size: planning.submit(checked, size, self._function(room, size)[0])
                 for size in sorted({1, *chunks}, reverse=True)
             }
         return Costs([reports[size].result() for size in chunks], [reports[1].result()])
