@@ -46,6 +46,14 @@ bool heedsEachElement(Operation *op) {
   return isa<MapOp>(op) && !isKind(op, {Kind::Add, Kind::Sub});
 }
 
+/// Whether the value is a parameter of the function, perhaps with elements chosen or replaced.
+bool isFromInput(Value value) {
+  while (isView(value.getDefiningOp()) ||
+         llvm::isa_and_present<GatherOp, ScatterOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return isa<mlir::BlockArgument>(value) && isa<FuncOp>(value.getParentBlock()->getParentOp());
+}
+
 Magnitude magnitudeOf(ArrayRef<double> elements) {
   Magnitude size{huge, 0};
   for (const double element : elements)
@@ -91,8 +99,9 @@ bool isHeavy(Operation *op) {
          (isa<ContractOp>(op) && shapeOf(op->getOperand(0)).back() > 4);
 }
 
-Magnitudes::Magnitudes(FuncOp function, DType half, bool readsWeights)
-    : half_(half), leastNormal_(half == DType::F16 ? 0x1p-14 : 0x1p-126), constants_(readsWeights) {
+Magnitudes::Magnitudes(FuncOp function, DType half, bool readsWeights, bool lowersBf16)
+    : half_(half), lowersBf16_(lowersBf16), leastNormal_(half == DType::F16 ? 0x1p-14 : 0x1p-126),
+      constants_(readsWeights) {
   function.getBody().walk([&](Operation *op) {
     if (const Value squares = squaresPooledBy(op))
       estimates_[squares] = unbounded;
@@ -192,6 +201,8 @@ Magnitude Magnitudes::estimateMap(MapOp op) {
   case Kind::Convert:
     if (from == DType::F32)
       return terms[0];
+    if (from == DType::BF16 && lowersBf16_ && isFromInput(op.getOperand(0)))
+      return {};
     return sizeOf(from) > 1 && from != half_ ? unbounded : Magnitude();
   case Kind::Bitcast:
     return unbounded;

@@ -25,7 +25,8 @@ struct Magnitude {
 
 class Magnitudes {
 public:
-  Magnitudes(FuncOp function, DType half, bool readsWeights);
+  /// If it `lowersBf16`, a stored bf16 is taken to be as large as an f32 in its place would be.
+  Magnitudes(FuncOp function, DType half, bool readsWeights, bool lowersBf16);
 
   bool isConstant(Value value) { return constants_.contains(value); }
   /// Whether this is a use of a constant whose elements are not looked at, as it is large or is in
@@ -55,6 +56,7 @@ private:
   void visit(Operation *op);
 
   DType half_;
+  bool lowersBf16_;
   double leastNormal_;
   Constants constants_;
   llvm::DenseMap<Value, Magnitude> estimates_;

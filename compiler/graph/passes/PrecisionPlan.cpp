@@ -39,11 +39,12 @@ bool needsUnroundedOperands(Operation *op) {
 class Planner {
 public:
   Planner(FuncOp function, DType half, const Options &options, const BackEndTraits &traits)
-      : half_(half), keptNames_(options.keepF32), magnitudes_(function, half, traits.readsWeights) {
+      : half_(half), lowersBf16_(lowersBf16(half, traits)), keptNames_(options.keepF32),
+        magnitudes_(function, half, traits.readsWeights, lowersBf16_) {
     std::vector<Operation *> ops;
     function.getBody().walk([&](Operation *op) { ops.push_back(op); });
     for (mlir::OpOperand &result : function.front().getTerminator()->getOpOperands())
-      if (isF32(result.get()) &&
+      if (hasWideRange(result.get()) &&
           function.getResultAttr(result.getOperandNumber(), overwritesAttribute))
         exact_.insert(result.get());
     for (Operation *op : llvm::reverse(ops))
@@ -57,6 +58,17 @@ public:
   PrecisionPlan plan;
 
 private:
+  /// Demands pass through what is still stored as bf16, to the f32 work before it.
+  bool hasWideRange(Value value) const {
+    return isF32(value) || (lowersBf16_ && dtypeOf(value) == DType::BF16);
+  }
+
+  /// Whether the op reads a stored bf16, which then counts as an input of f32 does.
+  bool widensBf16(Operation *op) const {
+    return lowersBf16_ && op != nullptr && isKind(op, {Kind::Convert}) &&
+           dtypeOf(op->getOperand(0)) == DType::BF16;
+  }
+
   /// Whether a tiny result comes of tiny operands.
   bool keepsRange(Operation *op) {
     if (isKind(op, {Kind::Add, Kind::Sub, Kind::Max}))
@@ -75,7 +87,9 @@ private:
                           (ranged_.contains(result) && keepsRange(op));
     const bool isExact = isRanged || needsExactOperands(op) || (passes && exact_.contains(result));
     const bool isUnrounded = needsUnroundedOperands(op) || (passes && unrounded_.contains(result));
-    for (const Value operand : llvm::make_filter_range(op->getOperands(), isF32)) {
+    for (const Value operand : op->getOperands()) {
+      if (!hasWideRange(operand))
+        continue;
       if (isRanged)
         ranged_.insert(operand);
       if (isExact)
@@ -109,9 +123,12 @@ private:
 
   /// A few queries read the valid part of an f32 cache in less time than it takes to cast it all.
   bool readsF32Cache(Operation *op) {
-    return isa<AttentionOp>(op) && std::get<ir::Attention>(*primitiveOf(op)).hasLengths &&
-           shapeOf(op->getOperand(0))[1] <= ir::Attention::fewQueries &&
-           isPristine(op->getOpOperand(1));
+    if (!isa<AttentionOp>(op) || !std::get<ir::Attention>(*primitiveOf(op)).hasLengths)
+      return false;
+    Value keys = op->getOperand(1);
+    peelViews(keys);
+    return shapeOf(op->getOperand(0))[1] <= ir::Attention::fewQueries &&
+           isPristine(op->getOpOperand(1)) && !widensBf16(keys.getDefiningOp());
   }
 
   bool keepsF32(Operation *op) {
@@ -119,7 +136,7 @@ private:
         llvm::any_of(op->getOperands(), [&](Value operand) { return halves_.contains(operand); });
     if (isView(op))
       return !readsHalves;
-    return (!isF32(op->getResult(0)) && !readsHalves) || meetsDemand(op) ||
+    return (!isF32(op->getResult(0)) && !readsHalves) || widensBf16(op) || meetsDemand(op) ||
            magnitudes_.needsF32(op) || readsF32Cache(op) || isNamed(op, keptNames_);
   }
 
@@ -139,6 +156,7 @@ private:
   }
 
   DType half_;
+  bool lowersBf16_;
   const std::vector<std::string> &keptNames_;
   Magnitudes magnitudes_;
   llvm::DenseSet<Value> exact_;

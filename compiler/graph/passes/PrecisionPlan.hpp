@@ -24,6 +24,10 @@ struct PrecisionPlan {
   llvm::DenseSet<Value> unread;
 };
 
+inline bool lowersBf16(DType half, const BackEndTraits &traits) {
+  return half == DType::F16 && traits.prefersF16;
+}
+
 PrecisionPlan planPrecision(FuncOp function, DType half, const Options &options,
                             const BackEndTraits &traits);
 /// For a step of training, whose weights are not constants and whose range a loss scale keeps.
