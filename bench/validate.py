@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from accuracy import training
+from accuracy import tenstorrent, training
 from accuracy.plot import plot
 from accuracy.predict import HERE, SECONDS, Prediction, Row, on_chip, predict, read_rows, target_of
 
@@ -159,6 +159,38 @@ def validate_training() -> list[str]:
     return list(training_faults(checked))
 
 
+def validate_tenstorrent() -> list[str]:
+    matmuls = tenstorrent.read_matmuls()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        reports = list(pool.map(tenstorrent.check, matmuls))
+    found, lines = [], []
+    groups: dict[str, list[float]] = {}
+    for matmul, report in zip(matmuls, reports, strict=True):
+        seconds = tenstorrent.seconds_on_chip(report)
+        ratio = seconds / matmul.seconds
+        shape = " \N{MULTIPLICATION SIGN} ".join(map(str, matmul.shape))
+        times = [f"{each * 1e6:,.1f}" for each in (matmul.seconds, seconds)]
+        lines.append([matmul.group, shape, matmul.memory, *times, percent(ratio)])
+        if matmul.is_large:
+            groups.setdefault(matmul.group, []).append(ratio)
+        if not report["fits"]:
+            found.append(f"{shape} does not fit {matmul.chip}")
+    totals = []
+    for name, ratios in groups.items():
+        median = statistics.median(abs(ratio - 1) for ratio in ratios)
+        totals.append(
+            [name, str(len(ratios)), f"{median:.1%}", percent(min(ratios)), percent(max(ratios))]
+        )
+        if name.startswith("wormhole") and median > 0.2:
+            found.append(f"the median error of {name} is over 20%")
+    overall = table(["Chip", "Rows", "Median error", "Most under", "Most over"], totals)
+    head = ["Chip", "m, k, n", "Left operand and result", "Measured, µs", "Predicted", "Error"]
+    rewrite("tenstorrent", overall)
+    rewrite("tenstorrent rows", table(head, lines))
+    print(overall)
+    return found
+
+
 def validate_measurements() -> list[str]:
     rows = read_rows()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -178,7 +210,11 @@ def validate_measurements() -> list[str]:
 
 
 def main() -> int:
-    parts = {"measurements": validate_measurements, "training": validate_training}
+    parts = {
+        "measurements": validate_measurements,
+        "training": validate_training,
+        "tenstorrent": validate_tenstorrent,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

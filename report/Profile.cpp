@@ -66,6 +66,11 @@ int64_t peakFlops(const tile::Vertex &vertex, const tile::Program &program) {
   const int64_t resultBytes = program.buffers[vertex.buffers.back()].elementBytes;
   if (vertex.work.passes == 0)
     return 2 * ceilDiv(target.vectorBytes, std::clamp<int64_t>(operandBytes, 2, 4));
+  const std::string &name = program.codelets[vertex.codelet].name;
+  if (operandBytes == 1)
+    return 2 * (name.find("_f8") != std::string::npos ? target.macsF8 : target.macsI8);
+  if (name.find("_bf16") != std::string::npos)
+    return 2 * target.macsBf16;
   if (operandBytes > 2)
     return 2 * target.macsF32;
   return 2 * (resultBytes > 2 ? target.macsF16PartialsF32 : target.macsF16);

@@ -44,9 +44,10 @@ int main(int count, char **arguments) {
   }
   const auto [from, to, view] =
       exchangeOf(arguments[2], std::stoll(arguments[3]), std::stoll(arguments[4]) / 4);
-  const auto transfer =
-      std::make_shared<const tile::Transfer>(compiler::buildTransfer(to, view, from, 4));
-  const tile::Program program{.target = Target::load(arguments[1]),
+  const Target target = Target::load(arguments[1]);
+  const auto transfer = std::make_shared<const tile::Transfer>(
+      compiler::buildTransfer(to, view, from, 4, target.exchangeWordBytes));
+  const tile::Program program{.target = target,
                               .buffers = {{"from", 4, from}, {"to", 4, to}},
                               .ops = {{"exchange"}},
                               .steps = {{tile::Superstep{.copies = {{0, 1, transfer}}}}}};

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+TYPES = {"f16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16, "f32": TensorProto.FLOAT}
+
 
 class Graph:
     def __init__(self, dtype: str) -> None:
-        self.type = {"f16": TensorProto.FLOAT16, "f32": TensorProto.FLOAT}[dtype]
+        self.type = TYPES[dtype]
         self.nodes: list[Any] = []
         self.inputs: list[Any] = []
         self.initializers: list[Any] = []

@@ -1,5 +1,6 @@
 #include "compiler/graph/Export.hpp"
 
+#include "compiler/graph/dialect/Encodings.hpp"
 #include "compiler/graph/support/Access.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "lib/ir/Ops.hpp"
@@ -208,6 +209,7 @@ private:
         kernel.anchor = anchorOf(&inner);
         kernel.inputs = operandsOf(inner.getOperands());
         kernel.anchorType = dtypeOf(result);
+        kernel.encodings = encodingsOf(&inner);
         computed.try_emplace(result, add({Instruction::Kind::Anchor, kernel.anchorType}));
       } else if (auto map = dyn_cast<MapOp>(inner)) {
         Instruction apply{Instruction::Kind::Apply, dtypeOf(result), map.getKind()};

@@ -58,6 +58,7 @@ std::vector<NamedPass> passesOf(Phase phase, const Options &options, const BackE
           {"graph-expand-composites", [&](FuncOp main) { expandComposites(main, traits); }},
           {"graph-split-long-lines", [&](FuncOp main) { splitLongLines(main, traits); }},
           simplifyPass,
+          {"graph-quantise-products", [&](FuncOp main) { quantiseProducts(main, traits); }},
           {"graph-raise-views", raiseViews},
           {"graph-insert-copies", insertCopies},
           {"graph-hoist-constants", hoistConstants},

@@ -2,15 +2,13 @@
 
 #include "lib/tile/Cost.hpp"
 #include "lib/tile/Links.hpp"
+#include "lib/tile/Mesh.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 namespace quadrel::mapped {
 namespace {
-
-/// The exchange moves runs of aligned words.
-constexpr int64_t word = 4;
 
 struct Traffic {
   int64_t sentBytes = 0;
@@ -26,17 +24,40 @@ int64_t cyclesOf(double seconds, const Target &target) {
 }
 
 int64_t copyCycles(const Move &move, const Target &target) {
+  const int64_t word = target.exchangeWordBytes;
   const bool isAligned = (move.from - move.to) % word == 0;
-  return move.count * ceilDiv(move.bytes, isAligned ? target.vectorBytes : word / 2);
+  return move.count * ceilDiv(move.bytes, isAligned ? target.vectorBytes : ceilDiv(word, 2));
 }
 
 auto sourceOf(const Move *move) {
   return std::tie(move->fromTile, move->from, move->bytes, move->count, move->fromStep);
 }
 
+/// The cycles of an exchange on the slowest chip's mesh. Moves of the same data stand together.
+int64_t meshCycles(const std::vector<const Move *> &moves, const tile::Mesh &mesh,
+                   int64_t tileCycles) {
+  const Target &target = *mesh.target;
+  std::vector<tile::MeshTraffic> chips(target.devices, tile::MeshTraffic(mesh));
+  for (auto next = moves.begin(); next != moves.end();) {
+    const Move *first = *next;
+    const int64_t chip = first->fromTile / target.tiles;
+    Axes receivers;
+    for (; next != moves.end() && sourceOf(*next) == sourceOf(first); ++next)
+      if ((*next)->toTile / target.tiles == chip)
+        receivers.push_back((*next)->toTile % target.tiles);
+    chips[chip].add(first->fromTile % target.tiles, receivers,
+                    roundUp(first->bytes * first->count, target.exchangeWordBytes));
+  }
+  int64_t cycles = 0;
+  for (const tile::MeshTraffic &traffic : chips)
+    cycles = std::max(cycles, traffic.cycles(tileCycles));
+  return cycles;
+}
+
 } // namespace
 
 Cycles priceExchange(const std::vector<Move> &moves, const Target &target, Axes &codeBytes) {
+  const int64_t word = target.exchangeWordBytes;
   std::vector<Traffic> tiles(target.tiles * target.devices);
   std::vector<const Move *> remote;
   for (const Move &move : moves) {
@@ -99,7 +120,9 @@ Cycles priceExchange(const std::vector<Move> &moves, const Target &target, Axes 
   }
   if (receivers > 0) {
     price.sync = target.syncCycles;
-    price.exchange += tile::latencyCycles(receivers, target);
+    const std::optional<tile::Mesh> mesh = tile::Mesh::of(target);
+    price.exchange = mesh ? meshCycles(remote, *mesh, price.exchange)
+                          : price.exchange + tile::latencyCycles(receivers, target);
   }
   std::vector<tile::LinkMessage> messages;
   messages.reserve(crossing.size());
@@ -111,8 +134,8 @@ Cycles priceExchange(const std::vector<Move> &moves, const Target &target, Axes 
 }
 
 Cycles priceDecision(const Target &target) {
-  return {.exchange =
-              tile::latencyCycles(target.tiles, target) + tile::wireCycles(word, 1, false, target),
+  return {.exchange = tile::latencyCycles(target.tiles, target) +
+                      tile::wireCycles(target.exchangeWordBytes, 1, false, target),
           .sync = target.syncCycles,
           .link = target.devices > 1 ? cyclesOf(target.linkLatencySeconds, target) : 0};
 }

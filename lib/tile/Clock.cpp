@@ -1,5 +1,7 @@
 #include "lib/tile/Clock.hpp"
 
+#include "lib/tile/Mesh.hpp"
+
 namespace quadrel::tile {
 
 namespace {
@@ -56,26 +58,38 @@ Clock::Price Clock::priceOfExchange(const std::vector<Copy> &copies) const {
   const Target &target = program_.target;
   Price price;
   // Transfers that share a sender or a receiver queue; a tile sends and receives at once.
-  Axes sending(target.tiles);
-  Axes receiving(target.tiles);
-  Axes shuffling(target.tiles);
+  Axes sending(1);
+  Axes receiving(1);
+  Axes shuffling(1);
+  const auto at = [](Axes &tiles, int64_t tile) -> int64_t & {
+    if (tile >= std::ssize(tiles))
+      tiles.resize(2 * tile);
+    return tiles[tile];
+  };
+  const std::optional<Mesh> mesh = Mesh::of(target);
+  std::optional<MeshTraffic> traffic(mesh);
   for (const Copy &copy : copies) {
     const Transfer &transfer = *copy.transfer;
     const Buffer &source = program_.buffers[copy.from];
     const bool paired = transfer.destination.isPaired();
     for (const Share &share : transfer.senders())
-      sending[source.tileOf(share.block)] +=
+      at(sending, source.tileOf(share.block)) +=
           wireCycles(share.elements * transfer.elementBytes, share.messages, paired, target);
     for (const Share &share : transfer.receivers()) {
       const int64_t bytes = share.elements * transfer.elementBytes;
-      receiving[share.block] += wireCycles(bytes, share.messages, paired, target);
-      shuffling[share.block] += shuffleCycles(transfer, share.elements, target);
+      at(receiving, share.block) += wireCycles(bytes, share.messages, paired, target);
+      at(shuffling, share.block) += shuffleCycles(transfer, share.elements, target);
       price.exchangedBytes += bytes;
     }
+    if (traffic)
+      traffic->add(transfer,
+                   source.residence ? source.residence->tiles : std::span<const std::int32_t>());
   }
+  const int64_t busiest = std::max(std::ranges::max(sending), std::ranges::max(receiving));
+  const int64_t receivers = std::ssize(receiving) - std::ranges::count(receiving, 0);
   price.cycles.sync = target.syncCycles;
-  price.cycles.exchange = latencyCycles(target.tiles - std::ranges::count(receiving, 0), target) +
-                          std::max(std::ranges::max(sending), std::ranges::max(receiving));
+  price.cycles.exchange =
+      traffic ? traffic->cycles(busiest) : latencyCycles(receivers, target) + busiest;
   price.cycles.compute += std::ranges::max(shuffling);
   return price;
 }

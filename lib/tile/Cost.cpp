@@ -1,5 +1,7 @@
 #include "lib/tile/Cost.hpp"
 
+#include "lib/tile/Mesh.hpp"
+
 #include <cmath>
 
 namespace quadrel::tile {
@@ -7,61 +9,13 @@ namespace {
 
 using ir::Pointwise;
 
-/// Cycles for one vector of f16 and of f32, or for one element where the op has no vector form.
-struct FloatCost {
-  double half;
-  double single;
-  bool perElement = false;
-};
+bool isListed(DType type, const std::vector<DType> &types) {
+  return std::ranges::find(types, type) != types.end();
+}
 
-/// PopLibs' published estimates. Ops that it does not list are estimated from those that it does.
-FloatCost floatCost(Pointwise op) {
-  switch (op) {
-  case Pointwise::Relu:
-    return {3, 3};
-  case Pointwise::Min:
-  case Pointwise::Max:
-    return {4, 3};
-  case Pointwise::Exp:
-  case Pointwise::Expm1:
-    return {4, 6};
-  case Pointwise::Log:
-  case Pointwise::Log1p:
-  case Pointwise::Tanh:
-    return {4, 12};
-  case Pointwise::Sigmoid:
-    return {6, 12};
-  case Pointwise::Sqrt:
-    return {23, 10};
-  case Pointwise::Rsqrt:
-    return {19, 8};
-  case Pointwise::Div:
-    return {21, 10};
-  case Pointwise::Erf:
-    return {13, 41, true};
-  case Pointwise::Gelu:
-    return {16, 22, true};
-  case Pointwise::GeluTanh:
-    return {10, 18};
-  case Pointwise::Sin:
-  case Pointwise::Cos:
-  case Pointwise::Tan:
-  case Pointwise::Asin:
-  case Pointwise::Acos:
-  case Pointwise::Atan:
-  case Pointwise::Sinh:
-  case Pointwise::Cosh:
-  case Pointwise::Asinh:
-  case Pointwise::Acosh:
-  case Pointwise::Atanh:
-  case Pointwise::Pow:
-  case Pointwise::Rem:
-    return {41, 41, true};
-  case Pointwise::Bitcast:
-    return {0, 0};
-  default:
-    return {1, 1};
-  }
+FunctionCycles cyclesOf(Pointwise op, const Target &target) {
+  const auto found = std::ranges::find(target.pointwiseCycles, toString(op), &FunctionCycles::name);
+  return found == target.pointwiseCycles.end() ? FunctionCycles() : *found;
 }
 
 } // namespace
@@ -78,48 +32,87 @@ int64_t cycles(const Work &work, const Target &target) {
   return call + (work.passes * pass) + (turns * target.matrixPassCycles);
 }
 
-bool isEmulated(DType type, const Target &target) {
-  return std::ranges::find(target.emulatedTypes, type) != target.emulatedTypes.end();
-}
+bool isEmulated(DType type, const Target &target) { return isListed(type, target.emulatedTypes); }
 
 double streamCycles(DType type, const Target &target) {
   return static_cast<double>(sizeOf(type)) / static_cast<double>(target.vectorBytes);
 }
 
 double elementCycles(Pointwise op, DType type, const Target &target) {
-  const FloatCost cost = floatCost(op);
-  const double native = type == DType::F16 ? cost.half : cost.single;
+  const FunctionCycles cost = cyclesOf(op, target);
   if (isEmulated(type, target))
-    return native * static_cast<double>(target.emulationCycles);
-  // Integers go through the scalar unit.
-  return cost.perElement || !isFloat(type) ? native : native * streamCycles(type, target);
+    return cost.f32 * static_cast<double>(target.emulationCycles);
+  const double native = isHalf(type) ? cost.f16 : cost.f32;
+  return cost.perElement || isListed(type, target.scalarTypes)
+             ? native
+             : native * streamCycles(type, target);
+}
+
+double convertCycles(DType from, DType to, const Target &target) {
+  const auto costOf = [&](DType type, DType other) {
+    const double cycles = elementCycles(Pointwise::Convert, type, target);
+    // A bf16 is the top half of an f32, so a chip with no unit for it only shifts and rounds.
+    return type == DType::BF16 && isFloat(other) && isEmulated(type, target)
+               ? std::min(cycles, target.bf16ConvertCycles)
+               : cycles;
+  };
+  return to == DType::Bool ? costOf(from, to) : std::max(costOf(from, to), costOf(to, from));
+}
+
+int64_t matrixRate(DType operand, DType partial, const Target &target) {
+  switch (operand) {
+  case DType::F32:
+    return target.macsF32;
+  case DType::F16:
+    return partial == DType::F16 ? target.macsF16 : target.macsF16PartialsF32;
+  case DType::BF16:
+    return target.macsBf16;
+  case DType::I8:
+  case DType::U8:
+    return partial == DType::I32 ? target.macsI8 : 0;
+  case DType::F8E4M3FN:
+  case DType::F8E4M3FNUZ:
+  case DType::F8E5M2:
+  case DType::F8E5M2FNUZ:
+    return target.macsF8;
+  default:
+    return 0;
+  }
 }
 
 std::optional<MatrixGrain> matrixGrain(DType operand, DType partial, const Target &target) {
-  if (operand != DType::F16 && operand != DType::F32)
-    return std::nullopt;
-  const int64_t halfMacs = partial == DType::F16 ? target.macsF16 : target.macsF16PartialsF32;
-  const int64_t macs = operand == DType::F32 ? target.macsF32 : halfMacs;
+  const int64_t macs = matrixRate(operand, partial, target);
   if (macs == 0)
     return std::nullopt;
   const int64_t inputs = ceilDiv(target.matrixInputBytes, sizeOf(operand));
   const int64_t held = ceilDiv(target.matrixWeightBytes, target.matrixInputBytes);
-  // A row takes 4 cycles in f16 and 8 in f32, which with the rate decides the output channels.
-  const int64_t outputs = std::min(held, ceilDiv(macs * 2 * sizeOf(operand), inputs));
-  return MatrixGrain{inputs, outputs, macs, sizeOf(operand)};
+  const int64_t row = operand == DType::F32 ? target.matrixRowCyclesF32 : target.matrixRowCycles;
+  return MatrixGrain{inputs, std::min(held, ceilDiv(macs * row, inputs)), macs, sizeOf(operand)};
 }
 
-Work matrixWork(const MatrixGrain &grain, int64_t passes, int64_t rows, const Target &) {
+Work matrixWork(const MatrixGrain &grain, int64_t passes, int64_t rows, const Target &target) {
   const int64_t weights = grain.inputs * grain.outputs;
-  return {.passes = passes,
-          .weightBytes = weights * grain.operandBytes,
-          .rows = rows,
-          .rowCycles = ceilDiv(weights, grain.macs)};
+  Work work{.passes = passes,
+            .weightBytes = weights * grain.operandBytes,
+            .rows =
+                target.matrixRows == 1 ? rows : roundUp(rows, target.workers * target.matrixRows),
+            .rowCycles = ceilDiv(weights, grain.macs)};
+  // Where a row takes no whole number of cycles, fewer rows stand for them, to keep the rate.
+  if (work.rowCycles * grain.macs != weights)
+    work.rows = ceilDiv(work.rows * weights, work.rowCycles * grain.macs);
+  return work;
 }
 
 int64_t latencyCycles(int64_t receivers, const Target &target) {
+  if (const std::optional<Mesh> mesh = Mesh::of(target))
+    return mesh->latencyCycles(mesh->longestWay(receivers));
   const int64_t range = target.farLatencyCycles - target.nearLatencyCycles;
   return target.nearLatencyCycles + (range * receivers / (receivers + 1));
+}
+
+int64_t barrierCycles(int64_t tiles, const Target &target) {
+  return target.syncCycles + (target.meshLinkBytesPerCycle > 0 ? latencyCycles(tiles, target)
+                                                               : target.farLatencyCycles);
 }
 
 int64_t wireCycles(int64_t bytes, int64_t messages, bool paired, const Target &target) {
@@ -130,8 +123,9 @@ int64_t wireCycles(int64_t bytes, int64_t messages, bool paired, const Target &t
 int64_t shuffleCycles(const Transfer &transfer, int64_t elements, const Target &target) {
   if (transfer.shuffle == Shuffle::None)
     return 0;
-  const int64_t words = ceilDiv(elements * transfer.elementBytes, 4);
-  return cycles({.vectorCycles = transfer.shuffle == Shuffle::Words ? words : elements}, target);
+  const int64_t words = ceilDiv(elements * transfer.elementBytes, target.exchangeWordBytes);
+  const auto moves = static_cast<double>(transfer.shuffle == Shuffle::Words ? words : elements);
+  return cycles({.vectorCycles = std::llround(moves * target.shuffleCycles)}, target);
 }
 
 int64_t fillCycles(int64_t bytes, const Target &target) {

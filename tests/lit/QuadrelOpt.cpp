@@ -45,6 +45,9 @@ int main(int argc, char **argv) {
                        true};
   traits.longestLine = 1024;
   traits.mostUnrolledOps = 100;
+  traits.multipliesI8 = true;
+  cl::opt<bool, true> prefersF16("prefers-f16", cl::location(traits.prefersF16),
+                                 cl::desc("Whether a precision of f16 lowers bf16"));
   mlir::DialectRegistry registry;
   registerAll(registry, options, traits);
   // The compiler, too, runs its passes on one thread.

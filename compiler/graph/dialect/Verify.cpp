@@ -1,4 +1,4 @@
-#include "compiler/graph/dialect/Dialect.hpp"
+#include "compiler/graph/dialect/Encodings.hpp"
 #include "compiler/mlir/Support.hpp"
 #include "lib/ir/gradients/GradientOps.hpp"
 
@@ -162,10 +162,22 @@ bool mapTypesAgree(MapOp op) {
   }
 }
 
+bool encodingsAgree(Operation *op, ArrayRef<DType> encodings) {
+  const DType result = dtypeOf(op->getResult(0));
+  return isa<ContractOp, ConvolveOp>(op) &&
+         llvm::equal(op->getOperands(), encodings, [&](Value operand, DType encoding) {
+           return isStorageOnly(encoding) ? dtypeOf(operand) == DType::U8 && result == DType::F32
+                                          : dtypeOf(operand) == encoding && sizeOf(encoding) == 1 &&
+                                                result == DType::I32;
+         });
+}
+
 bool typesAgree(Operation *op) {
   const DType result = dtypeOf(op->getResult(0));
   if (auto map = dyn_cast<MapOp>(op))
     return mapTypesAgree(map);
+  if (const std::vector<DType> encodings = encodingsOf(op); !encodings.empty())
+    return encodingsAgree(op, encodings);
   if (isa<ArgReduceOp, SortOp>(op))
     return result == DType::I64;
   if (isa<LiteralOp, PadOp>(op) &&

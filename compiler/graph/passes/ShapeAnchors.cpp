@@ -1,6 +1,7 @@
 // Gives anchors the canonical shapes of Kernel.hpp. Operands only have axes moved and merged, which
 // a View can always express, and results keep their order, so that pointwise work can still fuse.
 
+#include "compiler/graph/dialect/Encodings.hpp"
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
@@ -22,10 +23,12 @@ Value shapeContract(Builder &builder, ContractOp op) {
     rhs = builder.sliceAxis(rhs, batchAxes - 1, 0, 1);
   const Shape left = aroundAxes(shapeOf(op.getLhs()), batchAxes, rankOf(op) - 1);
   const int64_t columns = shapeOf(op).back();
-  return builder.create(
+  const Value shaped = builder.create(
       ir::Contract{},
       {builder.reshape(op.getLhs(), left), builder.reshape(rhs, {left[0], left[2], columns})},
       dtypeOf(op.getResult()), {left[0], left[1], columns});
+  setEncodings(shaped.getDefiningOp(), encodingsOf(op));
+  return shaped;
 }
 
 Value shapePackedContract(Builder &builder, PackedContractOp op) {

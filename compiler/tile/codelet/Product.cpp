@@ -2,6 +2,7 @@
 #include "compiler/tile/codelet/Product.hpp"
 
 #include "compiler/tile/codelet/Codelets.hpp"
+#include "compiler/tile/codelet/Codes.hpp"
 
 namespace quadrel::compiler::codelet {
 namespace {
@@ -33,17 +34,21 @@ void writePatch(Emitter &emit, const Product &product, const Vals &from, const V
   for (const Val &row : to)
     sums.push_back(product.y.memory.load(row + column, earlier));
   const Val zero = emit.index(0);
+  const auto number = [&](const Val &loaded, size_t operand) {
+    return product.encodings ? decode(loaded, (*product.encodings)[operand]) : loaded;
+  };
   sums = emit.nest(
       product.taps, zero, sums, [&](const Val &offset, const Val &tap, const Vals &carried) {
         const Val weights = product.w.start + column + (tap * product.wTapStride);
         const auto pass = [&](const Val &begin, const Val &end, const Vals &before) {
           return emit.loop(begin, end, 1, before, [&](const Val &k, Vals sum) {
-            const Val w = product.expand
-                              ? product.expand(tap, k, column, mask)
-                              : product.w.memory.load(weights + (k * product.w.rowStride), mask);
+            const Val w =
+                product.expand
+                    ? product.expand(tap, k, column, mask)
+                    : number(product.w.memory.load(weights + (k * product.w.rowStride), mask), 1);
             for (size_t row = 0; row < sum.size(); ++row)
-              sum[row] =
-                  multiplyAdd(product.x.memory.load(from[row] + offset + k).splat(), w, sum[row]);
+              sum[row] = multiplyAdd(
+                  number(product.x.memory.load(from[row] + offset + k), 0).splat(), w, sum[row]);
             return sum;
           });
         };
@@ -104,11 +109,14 @@ void write(Emitter &emit, const Product &product) {
 }
 
 void write(Emitter &emit, const MatrixCodelet &spec) {
-  Product product{.x = {emit.buffer(spec.operand)},
-                  .w = {emit.buffer(spec.operand)},
+  const DType stored = spec.weights ? DType::U8 : spec.operand;
+  Product product{.x = {emit.buffer(stored)},
+                  .w = {emit.buffer(stored)},
                   .y = {emit.buffer(spec.result)},
                   .result = spec.result,
                   .passInputs = spec.passInputs};
+  if (spec.weights)
+    product.encodings = {spec.operand, *spec.weights};
   product.depth = emit.part().count;
   const auto arguments = emit.arguments(MatrixArguments<Val>{
       .rows = std::vector<Stride>(spec.rowRank), .taps = std::vector<Stride>(spec.tapRank)});

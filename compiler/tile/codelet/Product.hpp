@@ -19,6 +19,8 @@ struct Product {
   /// As in MatrixCodelet.
   DType result = DType::F32;
   int64_t passInputs = 0;
+  /// For a product of 8 bits: what the bytes of x and of w mean.
+  std::optional<std::array<DType, 2>> encodings;
   /// If set, it gives a vector of w[tap, k, column...], which is then not simply loaded.
   std::function<Val(const Val &tap, const Val &k, const Val &column, const Val &mask)> expand;
 };

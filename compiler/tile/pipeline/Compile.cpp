@@ -36,6 +36,10 @@ BackEndTraits traitsOf(const Target &target) {
   }};
   // An element and its index, of up to 16 bytes, then take a quarter of a tile.
   traits.longestLine = target.tileBytes / 64;
+  traits.multipliesI8 = target.macsI8 > 0;
+  traits.multipliesF8 = target.macsF8 > 0;
+  traits.prefersF16 =
+      tile::isEmulated(DType::BF16, target) || target.macsBf16 < target.macsF16PartialsF32;
   return traits;
 }
 

@@ -10,7 +10,7 @@ namespace quadrel::compiler {
 tile::System compileAllReduce(int64_t size, const Target &target) {
   const std::unique_ptr<mlir::MLIRContext> context = makeContext();
   context->loadDialect<tiled::TileDialect>();
-  TransferCache transfers;
+  TransferCache transfers(target);
   tile::System system{.target = target, .sharding = {.ways = target.devices}};
   for (int64_t chip = 0; chip < target.devices; ++chip) {
     const mlir::OwningOpRef<mlir::ModuleOp> module =

@@ -42,27 +42,29 @@ std::string nameOf(const CodeletSpec &spec) {
 }
 
 int64_t codeBytes(const CodeletSpec &spec, const Target &target) {
-  // Estimates: a loop takes four instructions, and a body stands twice, for vectors and for the
-  // tail.
-  constexpr int64_t loop = 4;
-  constexpr int64_t matrixPipeline = 96;
-  constexpr int64_t plainBody = 16;
-  const int64_t instructions = std::visit(
-      Overloaded{
-          [](const MapCodelet &c) -> int64_t {
-            return (loop * (c.outerRank + 1)) +
-                   (2 * (c.body.instructions.size() + c.body.results.size()));
-          },
-          [](const MatrixCodelet &c) {
-            return (loop * (c.rowRank + c.tapRank + 3)) + matrixPipeline;
-          },
-          [](const PackedMatrixCodelet &) { return (loop * 6) + matrixPipeline + (2 * plainBody); },
-          [](const WindowCodelet &c) { return (loop * ((2 * c.tapRank) + 2)) + (2 * plainBody); },
-          [](const AttentionCodelet &) {
-            return (loop * 12) + (2 * matrixPipeline) + (4 * plainBody);
-          },
-          [](const auto &) { return (loop * 3) + (2 * plainBody); }},
-      spec);
+  // A body stands twice, for vectors and for the tail.
+  const int64_t loop = target.loopInstructions;
+  const int64_t matrixPipeline = target.matrixInstructions;
+  const int64_t plainBody = target.bodyInstructions;
+  const int64_t instructions =
+      std::visit(Overloaded{[&](const MapCodelet &c) -> int64_t {
+                              return (loop * (c.outerRank + 1)) +
+                                     (2 * (c.body.instructions.size() + c.body.results.size()));
+                            },
+                            [&](const MatrixCodelet &c) {
+                              return (loop * (c.rowRank + c.tapRank + 3)) + matrixPipeline;
+                            },
+                            [&](const PackedMatrixCodelet &) {
+                              return (loop * 6) + matrixPipeline + (2 * plainBody);
+                            },
+                            [&](const WindowCodelet &c) {
+                              return (loop * ((2 * c.tapRank) + 2)) + (2 * plainBody);
+                            },
+                            [&](const AttentionCodelet &) {
+                              return (loop * 12) + (2 * matrixPipeline) + (4 * plainBody);
+                            },
+                            [&](const auto &) { return (loop * 3) + (2 * plainBody); }},
+                 spec);
   return target.codeletBaseBytes + (instructions * target.instructionBytes);
 }
 

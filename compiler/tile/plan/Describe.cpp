@@ -1,5 +1,6 @@
 #include "compiler/tile/plan/Describe.hpp"
 
+#include "compiler/tile/plan/Float8Casts.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <bit>
@@ -56,10 +57,12 @@ public:
     space_.background = op.fill;
   }
 
-  void operator()(const ir::Contract &) { describeContract(space_, around_); }
+  void operator()(const ir::Contract &) { describeContract(space_, around_, kernel_.encodings); }
   void operator()(const ir::PackedContract &op) { describePackedContract(space_, op, around_); }
   void operator()(const ir::GatherContract &) { describeGatherContract(space_, around_); }
-  void operator()(const ir::Convolve &op) { describeConvolve(space_, op, around_); }
+  void operator()(const ir::Convolve &op) {
+    describeConvolve(space_, op, around_, kernel_.encodings);
+  }
   void operator()(const ir::Pool &op) { describePool(space_, op, around_); }
   void operator()(const ir::Gather &) { describeGather(space_, around_); }
   void operator()(const ir::Scatter &op) { describeScatter(space_, op, around_); }
@@ -83,20 +86,20 @@ public:
 
   void operator()(const ir::ArgReduce &op) {
     lines({LineCodelet::Kind::ArgReduce, inputType(), DType::I64, op.combine, op.last},
-          lookupCycles);
+          target_.lookupCycles);
   }
 
   void operator()(const ir::Scan &op) {
     // Each element waits for the one before, so nothing is vectorised.
     const DType type = inputType();
     lines({LineCodelet::Kind::Scan, type, accumulatorOf(type), op.combine},
-          lookupCycles + combineCycles(op.combine, type, target_));
+          target_.lookupCycles + combineCycles(op.combine, type, target_));
   }
 
   void operator()(const ir::Sort &op) {
     const int comparisons = std::bit_width(static_cast<uint64_t>(kernel_.shape[1]));
     lines({LineCodelet::Kind::Sort, inputType(), DType::I64, ir::Combine::Sum, op.descending},
-          2 * lookupCycles * comparisons);
+          2 * target_.lookupCycles * comparisons);
   }
 
   void operator()(const ir::Softmax &) {
@@ -140,11 +143,17 @@ private:
 
 /// A step costs as much as the dearer of its operand's type and its own.
 double bodyCycles(const ScalarBody &body, const Target &target) {
-  double sum = 0;
-  for (const Instruction &step : body.instructions) {
-    if (step.kind != Instruction::Kind::Apply)
+  const Float8Casts casts = target.macsF8 > 0 ? float8CastsOf(body) : Float8Casts();
+  double sum = casts.count * elementCycles(Pointwise::Convert, DType::F32, target);
+  for (int32_t index = 0; index < std::ssize(body.instructions); ++index) {
+    const Instruction &step = body.instructions[index];
+    if (step.kind != Instruction::Kind::Apply || casts.instructions.contains(index))
       continue;
     const DType operand = body.instructions[step.operands.back()].type;
+    if (step.op == Pointwise::Convert) {
+      sum += tile::convertCycles(operand, step.type, target);
+      continue;
+    }
     const double onOperand = elementCycles(step.op, operand, target);
     sum += step.type == DType::Bool
                ? onOperand

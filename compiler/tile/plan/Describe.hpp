@@ -25,11 +25,13 @@ Call epilogueCall(const Space &space, const Shape &block);
 
 // Each of these adds an anchor's vertex and its costs to the kernel's iteration space, and puts the
 // operands in the order that the vertex reads them. First, the ops that use the matrix unit or
-// slide a window.
-void describeContract(Space &space, const Surroundings &around);
+// slide a window. `encodings` are as in a Kernel.
+void describeContract(Space &space, const Surroundings &around,
+                      std::span<const DType> encodings = {});
 void describePackedContract(Space &space, const ir::PackedContract &op, const Surroundings &around);
 void describeGatherContract(Space &space, const Surroundings &around);
-void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around);
+void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around,
+                      std::span<const DType> encodings);
 void describeAttention(Space &space, const ir::Attention &op, const Surroundings &around);
 void describePool(Space &space, const ir::Pool &op, const Surroundings &around);
 
@@ -38,8 +40,6 @@ void describePool(Space &space, const ir::Pool &op, const Surroundings &around);
 void describeGather(Space &space, const Surroundings &around);
 void describeScatter(Space &space, const ir::Scatter &op, const Surroundings &around);
 
-/// An estimate for the scalar loops that load an index, test it, and move one element.
-constexpr double lookupCycles = 4;
 /// Cycles for each element that is loaded and folded into a running value.
 double combineCycles(ir::Combine combine, DType type, const Target &target);
 double softmaxCycles(DType type, const Target &target);

@@ -8,7 +8,8 @@ void describeGatherContract(Space &space, const Surroundings &around) {
   describeContract(space, around);
   const int64_t matrices = space.inputs[1].operand.view.extent(0);
   // The rows that choose one matrix share its passes. They are assumed to choose evenly.
-  space.work = [matrices, plain = space.work](const Shape &block) {
+  space.work = [matrices, lookupCycles = around.target.lookupCycles,
+                plain = space.work](const Shape &block) {
     const int64_t chosen = std::min(block[0], matrices);
     tile::Work work = plain({chosen, ceilDiv(block[0], chosen) * block[1], block[2], block[3]});
     work.vectorCycles += vectorWork(block[0], lookupCycles).vectorCycles;

@@ -14,15 +14,31 @@ struct Product {
 class ProductUnit {
 public:
   ProductUnit(DType operand, const Surroundings &around)
-      : target_(&around.target),
-        partial_(operand == DType::F16 ? around.partials : accumulatorOf(operand)),
-        lanes_(vectorGrain(operand, around.target)),
-        grain_(tile::matrixGrain(operand, partial_, around.target)),
-        multiplyAdd_(tile::elementCycles(ir::Pointwise::Mul, operand, around.target)) {}
+      : ProductUnit(operand, operand == DType::F16 ? around.partials : accumulatorOf(operand),
+                    around.target) {}
+
+  /// For a matmul or a convolution, whose operands may be codes of 8 bits.
+  static ProductUnit of(const Space &space, std::span<const DType> encodings,
+                        const Surroundings &around) {
+    if (encodings.empty())
+      return {space.inputs[0].type, around};
+    ProductUnit unit(encodings[0], isInteger(encodings[0]) ? DType::I32 : DType::F32,
+                     around.target);
+    unit.weights_ = encodings[1];
+    return unit;
+  }
+
+  MatrixCodelet codelet(int64_t rowRank, int64_t tapRank) const {
+    return {.operand = operand_,
+            .result = partial_,
+            .rowRank = rowRank,
+            .tapRank = tapRank,
+            .passInputs = isHalf(partial_) ? inputGrain() : 0,
+            .weights = weights_};
+  }
 
   DType partial() const { return partial_; }
   int64_t inputGrain() const { return grain_ ? grain_->inputs : lanes_; }
-  int64_t passInputs() const { return isHalf(partial_) ? inputGrain() : 0; }
   int64_t outputGrain() const { return grain_ ? grain_->outputs : lanes_; }
 
   tile::Work quicker(const tile::Work &a, const tile::Work &b) const {
@@ -30,10 +46,9 @@ public:
   }
 
   tile::Work work(const Product &product) const {
-    // A dot product ends by summing across its vector, and storing.
-    constexpr double finishCycles = 2;
-    const tile::Work vector = vectorWork(product.repeats * product.rows * product.outputs,
-                                         (product.inputs * multiplyAdd_) + finishCycles);
+    const tile::Work vector =
+        vectorWork(product.repeats * product.rows * product.outputs,
+                   (product.inputs * multiplyAdd_) + target_->dotFinishCycles);
     if (!grain_)
       return vector;
     const int64_t passes = product.repeats * ceilDiv(product.inputs, grain_->inputs) *
@@ -42,7 +57,17 @@ public:
   }
 
 private:
+  ProductUnit(DType operand, DType partial, const Target &target)
+      : target_(&target), operand_(operand), partial_(partial),
+        lanes_(vectorGrain(operand, target)), grain_(tile::matrixGrain(operand, partial, target)),
+        // The vector unit takes codes only once they are widened.
+        multiplyAdd_(tile::elementCycles(
+            ir::Pointwise::Mul, sizeOf(operand) == 1 && operand != partial ? partial : operand,
+            target)) {}
+
   const Target *target_;
+  DType operand_;
+  std::optional<DType> weights_;
   DType partial_;
   int64_t lanes_;
   std::optional<tile::MatrixGrain> grain_;
@@ -127,9 +152,8 @@ void describeChannelwise(Space &space, const Sliding &sliding, ir::Combine combi
 
 } // namespace
 
-void describeContract(Space &space, const Surroundings &around) {
-  const DType type = space.inputs[0].type;
-  const ProductUnit unit(type, around);
+void describeContract(Space &space, const Surroundings &around, std::span<const DType> encodings) {
+  const ProductUnit unit = ProductUnit::of(space, encodings, around);
   space.axes[2].grain = unit.outputGrain();
   space.axes[3].grain = unit.inputGrain();
   space.heldType = space.partialType = unit.partial();
@@ -148,8 +172,7 @@ void describeContract(Space &space, const Surroundings &around) {
     swapped.vectorCycles += block[1] > 1 && block[2] > 1 ? block[0] * block[1] * block[2] : 0;
     return unit.quicker(unit.work({block[0], block[1], block[3], block[2]}), swapped);
   };
-  space.call = [isShared, codelet = MatrixCodelet{type, unit.partial(), 1, 0, unit.passInputs()}](
-                   const Shape &block, bool accumulate) {
+  space.call = [isShared, codelet = unit.codelet(1, 0)](const Shape &block, bool accumulate) {
     const int64_t m = block[1];
     const int64_t n = block[2];
     const int64_t k = block[3];
@@ -211,13 +234,13 @@ void describePackedContract(Space &space, const ir::PackedContract &op,
   };
 }
 
-void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around) {
+void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &around,
+                      std::span<const DType> encodings) {
   const Sliding sliding(space, op.window);
   if (!space.reducedAxis())
     return describeChannelwise(space, sliding, ir::Combine::Sum, around);
 
-  const DType type = space.inputs[0].type;
-  const ProductUnit unit(type, around);
+  const ProductUnit unit = ProductUnit::of(space, encodings, around);
   const int64_t group = sliding.rowRank();
   const int64_t out = group + 1;
   const int64_t in = group + 2;
@@ -233,8 +256,7 @@ void describeConvolve(Space &space, const ir::Convolve &op, const Surroundings &
     return unit.work({block[group] * sliding.taps() / joined, sliding.rowsOf(block),
                       block[in] * joined, block[out]});
   };
-  const MatrixCodelet codelet{type, unit.partial(), sliding.rowRank(), sliding.tapRank(),
-                              unit.passInputs()};
+  const MatrixCodelet codelet = unit.codelet(sliding.rowRank(), sliding.tapRank());
   space.call = [=, image = space.inputs[0]](const Shape &block, bool accumulate) {
     const int64_t tapStride = block[in] * block[out];
     const Shape strides = image.strides(block);

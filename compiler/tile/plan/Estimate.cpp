@@ -2,6 +2,8 @@
 
 #include "compiler/tile/plan/Describe.hpp"
 
+#include <utility>
+
 namespace quadrel::compiler {
 namespace {
 
@@ -14,7 +16,8 @@ uint64_t bitOf(int64_t axis) { return uint64_t{1} << (axis % 64); }
 } // namespace
 
 Estimator::Estimator(const Space &space, const Constraints &constraints, const Target &target)
-    : space_(space), target_(target), reduced_(space.reducedAxis().value_or(Index::none)),
+    : space_(space), target_(target), mesh_(tile::Mesh::of(target)),
+      reduced_(space.reducedAxis().value_or(Index::none)),
       heldBytes_(space.heldType ? sizeOf(*space.heldType) : 0),
       needsEpilogue_(space.needsEpilogue()), inPlace_(space.finishesInPlace()),
       combineCycles_(combineCycles(space.combine, space.partialType, target)) {
@@ -53,12 +56,12 @@ Estimate Estimator::operator()(const Cut &cut) {
   if (space_.assembles())
     estimate.operandCycles += sending(held);
 
-  const double barrier = target_.syncCycles + target_.farLatencyCycles;
+  const double barrier = tile::barrierCycles(cut.tiles, target_);
   double own = cut.reducedSteps *
                (barrier + (space_.work ? tile::cycles(space_.work(cut.block), target_) : 0));
   if (partials > 1)
-    own += barrier + target_.vertexCallCycles + sending(held) + (partials * target_.messageCycles) +
-           (elements * combineCycles_);
+    own += barrier + target_.vertexCallCycles + trading(held, partials) +
+           (partials * target_.messageCycles) + (elements * combineCycles_);
   const double finished = static_cast<double>(elements) / partials;
   if (needsEpilogue_)
     own += target_.vertexCallCycles + (finished * space_.epilogue.elementCycles);
@@ -67,6 +70,14 @@ Estimate Estimator::operator()(const Cut &cut) {
   estimate.ownCycles = (own * cut.pieces) + (cut.tiles * cyclesPerTile);
   estimate.operandCycles *= cut.pieces;
   return estimate;
+}
+
+double Estimator::trading(double bytes, int64_t tiles) const {
+  if (!mesh_)
+    return sending(bytes);
+  tile::Mesh::Loads loads;
+  mesh_->addDelivery(loads, bytes, std::array{tile::Split{.parts = tiles}}, tiles);
+  return std::max(sending(bytes), mesh_->cycles(loads));
 }
 
 Estimate Estimator::receiveOperands(const Cut &cut, int64_t partials) {
@@ -84,26 +95,53 @@ Estimate Estimator::receiveOperands(const Cut &cut, int64_t partials) {
     if (!serial && distinct == cut.tiles && bytes <= read.pinnedBytes)
       bytes = 0;
     estimate.bytes += bytes;
+    read.bytes = static_cast<double>(bytes) * (read.isExtra ? 1 : cut.reducedSteps);
     read.cycles = sending(bytes) * (read.isExtra ? 1 : cut.reducedSteps);
     estimate.operandCycles += read.cycles;
   }
-  double shared = 0;
+  const double unpaired = estimate.operandCycles;
+  const double saving =
+      1 - (static_cast<double>(target_.exchangeBytesPerCycle) / target_.pairedBytesPerCycle);
+  if (mesh_)
+    estimate.operandCycles = std::max(unpaired, linkCycles(cut, Index::none));
+  double mostShared = 0;
   for (size_t axis = 0; axis < cut.parts.size(); ++axis) {
-    if (cut.parts[axis] % 2 != 0)
-      continue;
-    double cycles = 0;
-    for (const Read &read : reads_)
-      cycles +=
-          (read.axisMask & bitOf(axis)) != 0 || (read.isExtra && partials > 1) ? 0 : read.cycles;
-    if (cycles > shared) {
-      shared = cycles;
+    const double shared = cut.parts[axis] % 2 == 0 ? sharedCycles(axis, partials) : 0;
+    double cycles = unpaired - (shared * saving);
+    if (mesh_ && cut.parts[axis] > 1)
+      cycles = std::max(cycles, linkCycles(cut, axis));
+    if (mesh_ ? cut.parts[axis] > 1 && cycles < estimate.operandCycles : shared > mostShared) {
+      mostShared = shared;
       estimate.pairedAxis = axis;
+      estimate.operandCycles = cycles;
     }
   }
-  estimate.operandCycles -=
-      shared *
-      (1 - (static_cast<double>(target_.exchangeBytesPerCycle) / target_.pairedBytesPerCycle));
   return estimate;
+}
+
+double Estimator::sharedCycles(size_t axis, int64_t partials) const {
+  double cycles = 0;
+  for (const Read &read : reads_)
+    cycles +=
+        (read.axisMask & bitOf(axis)) != 0 || (read.isExtra && partials > 1) ? 0 : read.cycles;
+  return cycles;
+}
+
+double Estimator::linkCycles(const Cut &cut, int64_t pairedAxis) {
+  strides_.assign(cut.parts.size(), 1);
+  int64_t stride = pairedAxis == Index::none ? 1 : cut.parts[pairedAxis];
+  for (int64_t axis = std::ssize(strides_) - 1; axis >= 0; --axis)
+    if (axis != pairedAxis)
+      strides_[axis] = std::exchange(stride, stride * cut.parts[axis]);
+  tile::Mesh::Loads loads;
+  for (const Read &read : reads_) {
+    splits_.clear();
+    for (const Index &index : read.dims)
+      if (cut.parts[index.axis] > 1)
+        splits_.push_back({.parts = cut.parts[index.axis], .blockStride = strides_[index.axis]});
+    mesh_->addDelivery(loads, read.bytes, splits_, cut.tiles);
+  }
+  return mesh_->cycles(loads);
 }
 
 } // namespace quadrel::compiler

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/tile/plan/Space.hpp"
+#include "lib/tile/Mesh.hpp"
 
 namespace quadrel::compiler {
 
@@ -52,14 +53,22 @@ private:
     bool isExtra = false;
     uint64_t axisMask = 0;
     /// For the cut in hand.
+    double bytes = 0;
     double cycles = 0;
   };
 
   double sending(double bytes) const { return bytes / target_.exchangeBytesPerCycle; }
+  /// The same, if as many tiles as this each send that much to one another.
+  double trading(double bytes, int64_t tiles) const;
   Estimate receiveOperands(const Cut &cut, int64_t partials);
+  /// The cycles of receiving the operands that all the parts of an axis share.
+  double sharedCycles(size_t axis, int64_t partials) const;
+  /// How long the operands keep a mesh's links busy, if neighbouring tiles differ along that axis.
+  double linkCycles(const Cut &cut, int64_t pairedAxis);
 
   const Space &space_;
   const Target &target_;
+  std::optional<tile::Mesh> mesh_;
   int64_t reduced_;
   std::vector<Read> reads_;
   int64_t resultBytes_ = 0;
@@ -67,6 +76,9 @@ private:
   bool needsEpilogue_;
   bool inPlace_;
   double combineCycles_;
+  /// Scratch for linkCycles().
+  Axes strides_;
+  std::vector<tile::Split> splits_;
 };
 
 } // namespace quadrel::compiler

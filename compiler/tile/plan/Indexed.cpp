@@ -123,6 +123,7 @@ void describeGather(Space &space, const Surroundings &around) {
   space.partialType = unsignedOfSize(sizeOf(type));
   const bool byRows =
       space.inputs[1].dims[2].axis == Index::none && space.inputs[0].dims[2].axis != Index::none;
+  const double lookupCycles = around.target.lookupCycles;
   const double each = byRows ? tile::streamCycles(type, around.target) : lookupCycles;
   space.work = [=](const Shape &block) {
     return vectorWork(block[0] * block[1], (block[2] * each) + (byRows ? lookupCycles : 0));
@@ -144,7 +145,8 @@ void describeScatter(Space &space, const ir::Scatter &op, const Surroundings &ar
   space.axes[2].grain = vectorGrain(type, around.target);
   std::ranges::for_each(std::span(space.inputs).subspan(1), &Access::dropBroadcasts);
   space.heldType = op.combine == ir::Combine::Replace ? type : accumulatorOf(type);
-  space.work = [=, copy = tile::streamCycles(type, around.target)](const Shape &block) {
+  space.work = [=, copy = tile::streamCycles(type, around.target),
+                lookupCycles = around.target.lookupCycles](const Shape &block) {
     return vectorWork(block[0] * block[2], (block[1] * copy) + (updates * lookupCycles));
   };
   const ScatterCodelet codelet{type, *space.heldType, op.combine, {space.inputs[1].type}};
@@ -183,7 +185,7 @@ Space describeInPlace(const Kernel &kernel, const Shape &frame, const Surroundin
   const double rowElement = scatter == nullptr || space.combine == ir::Combine::Replace
                                 ? tile::streamCycles(type, around.target)
                                 : combineCycles(space.combine, type, around.target);
-  space.work = [=](const Shape &block) {
+  space.work = [=, lookupCycles = around.target.lookupCycles](const Shape &block) {
     const BlockWalk own(plain, indexing, block);
     const int64_t row = own.walk.byRows ? own.arguments.loops.back().extent : 1;
     const double choosing = lookupCycles * std::max<int64_t>(own.walk.tableAxes, 1);
@@ -223,7 +225,7 @@ Space describeMerging(Space scatter, TensorId old, const Target &target) {
   space.call = {};
 
   const Space plain = space;
-  space.work = [=, each = lookupCycles +
+  space.work = [=, each = target.lookupCycles +
                           combineCycles(space.combine, type, target)](const Shape &block) {
     return vectorWork(elementCount(valueExtents(plain, block)) * block[line], each);
   };

@@ -59,7 +59,7 @@ tile::Layout partialsLayout(const Space &space, const tile::Layout &grid) {
 /// About what a scatter in place takes, from the shapes alone.
 double roughCyclesInPlace(const Space &space, const tile::Layout &table, const Target &target) {
   const tile::Layout grid = gridOver(space, table);
-  return static_cast<double>(target.syncCycles + target.farLatencyCycles +
+  return static_cast<double>(tile::barrierCycles(grid.blocks(), target) +
                              tile::wireCycles(operandBytes(space, grid), 1, false, target) +
                              tile::cycles(space.work(grid.extents()), target));
 }

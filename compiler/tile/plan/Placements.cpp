@@ -6,6 +6,28 @@
 #include <utility>
 
 namespace quadrel::compiler {
+namespace {
+
+/// The blocks in which a tensor's own should nest, given the first layout in which it is read. If
+/// that is one of several serial steps, then on a mesh every tile should hold some of each step:
+/// the links around a few senders would be full while the others are idle.
+Shape coarseFor(const tile::Layout &wanted, DType type, const Target &target) {
+  const auto stepsOf = [](const tile::Split &split) {
+    return split.size / std::max<int64_t>(split.limit - split.origin, 1);
+  };
+  const auto serial = std::ranges::max_element(wanted.axes, {}, stepsOf);
+  if (target.meshLinkBytesPerCycle == 0 || serial == wanted.axes.end() || stepsOf(*serial) < 2)
+    return wanted.extents();
+  Shape others = wanted.shape();
+  const int64_t axis = serial - wanted.axes.begin();
+  others[axis] = 1;
+  Shape coarse =
+      spread(others, others, target.tiles, 1, ceilDiv(target.exchangeWordBytes, sizeOf(type)));
+  coarse[axis] = serial->size;
+  return coarse;
+}
+
+} // namespace
 
 Placements::Placements(std::function<TensorInfo(TensorId)> infoOf, const Target &target,
                        double pinSlack, Builder &builder)
@@ -137,7 +159,7 @@ tile::Layout Placements::spreadLayout(const Shape &shape, const Shape &coarse, D
   constexpr int64_t leastBytes = 128;
   const auto cut = [&](const Shape &within) {
     return spread(shape, within, target_.tiles, leastBytes / sizeOf(type),
-                  ceilDiv(4, sizeOf(type)));
+                  ceilDiv(target_.exchangeWordBytes, sizeOf(type)));
   };
   // Nesting saves messages, but is not worth a large part of a tile.
   const Shape nested = cut(coarse);
@@ -216,7 +238,9 @@ Placements::Source Placements::place(const Operand &operand, const tile::Layout 
   const bool asView = storesView(operand);
   const Shape shape = asView ? operand.view.shape() : type.shape;
   const tile::Layout layout =
-      pin ? wanted : spreadLayout(shape, asView ? wanted.extents() : shape, type.dtype);
+      pin ? wanted
+          : spreadLayout(shape, asView ? coarseFor(wanted, type.dtype, target_) : shape,
+                         type.dtype);
   const View view = asView ? operand.view : View::contiguous(shape);
   const tile::BufferId buffer = tensor.port ? input(operand.tensor, layout, *tensor.port, view)
                                             : weight(operand.tensor, layout, view, pin);

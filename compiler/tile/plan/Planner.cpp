@@ -18,7 +18,7 @@ Axes signatureOf(const Space &space) {
   const tile::Work work = space.work ? space.work(space.extents()) : tile::Work();
   Axes signature{work.vectorCycles,
                  work.passes,
-                 work.rows,
+                 work.rows * work.rowCycles,
                  std::bit_cast<int64_t>(epilogue.elementCycles),
                  space.heldType ? sizeOf(*space.heldType) : 0,
                  std::ssize(space.inputs),
@@ -131,11 +131,14 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
   const tile::Layout grid = space.locate(plan);
   double sending = 0;
   double receiving = 0;
+  const std::optional<tile::Mesh> mesh = tile::Mesh::of(target_);
+  tile::Mesh::Loads loads;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Access &access = space.operand(i);
     const tile::Layout layout = operandLayout(access, grid);
     const int64_t size = sizeOf(access.type);
     const int64_t bytes = layout.blockElements() * size;
+    const double before = receiving;
     if (i >= space.inputs.size() && partials > 1) {
       receiving += tile::wireCycles(bytes / partials, 1, false, target_);
     } else if (operands[i].layouts.size() != 1) {
@@ -153,10 +156,12 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
                    tile::shuffleCycles({.elementBytes = size, .shuffle = transfer.shuffle},
                                        receiver.elements, target_);
     }
+    if (mesh && receiving > before)
+      mesh->addDelivery(loads, static_cast<double>(bytes), layout.axes, plan.blocks());
   }
   // The estimate counted a sync and a latency, which a superstep with no exchange is spared.
-  return receiving == 0 ? -(target_.syncCycles + target_.farLatencyCycles)
-                        : std::max(sending, receiving);
+  return receiving == 0 ? -tile::barrierCycles(plan.blocks(), target_)
+                        : std::max({sending, receiving, mesh ? mesh->cycles(loads) : 0});
 }
 
 Plan Planner::choose(const Space &space, const Constraints &constraints,
@@ -187,7 +192,7 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
   for (const Candidate &candidate : candidates) {
     constexpr double repeatedShare = 0.85;
     const double share = &candidate < candidates.data() + fresh ? 1 : repeatedShare;
-    if (share * (candidate.estimate.ownCycles - target_.syncCycles - target_.farLatencyCycles) >=
+    if (share * (candidate.estimate.ownCycles - tile::barrierCycles(target_.tiles, target_)) >=
         least)
       continue;
     const auto operandCycles = [&] {

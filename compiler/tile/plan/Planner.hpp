@@ -21,7 +21,7 @@ public:
   /// If it `savesCode`, it counts the messages of many more plans, serial ones too. It also favours
   /// the plans that it has given to spaces that are alike, whose exchanges then share their code.
   explicit Planner(const Target &target, bool savesCode = false)
-      : target_(target), savesCode_(savesCode) {}
+      : target_(target), savesCode_(savesCode), transfers_(target) {}
 
   Plan choose(const Space &space, const Constraints &constraints,
               const std::vector<OperandLayouts> &operands);

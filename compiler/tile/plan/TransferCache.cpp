@@ -60,7 +60,7 @@ std::shared_ptr<const tile::Transfer> TransferCache::get(Layout destination, con
                                                          Layout source, int64_t elementBytes) {
   Entry &entry = find(std::move(destination), view, std::move(source), elementBytes);
   if (!entry.transfer)
-    entry.transfer = std::make_shared<const tile::Transfer>(entry.build());
+    entry.transfer = std::make_shared<const tile::Transfer>(entry.build(wordBytes_));
   return entry.transfer;
 }
 
@@ -68,7 +68,7 @@ TransferSketch TransferCache::sketch(Layout destination, const View &view, Layou
                                      int64_t elementBytes) {
   Entry &entry = find(std::move(destination), view, std::move(source), elementBytes);
   if (!entry.sketch) {
-    const tile::Transfer transfer = entry.build();
+    const tile::Transfer transfer = entry.build(wordBytes_);
     entry.sketch = {transfer.isIdentity, transfer.shuffle, transfer.busiestSender(),
                     transfer.busiestReceiver()};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/tile/plan/Transfers.hpp"
+#include "quadrel/Target.hpp"
 
 #include <unordered_map>
 
@@ -17,6 +18,8 @@ struct TransferSketch {
 /// Builds each transfer once, so that equal transfers have one address.
 class TransferCache {
 public:
+  explicit TransferCache(const Target &target) : wordBytes_(target.exchangeWordBytes) {}
+
   std::shared_ptr<const tile::Transfer> get(tile::Layout destination, const View &view,
                                             tile::Layout source, int64_t elementBytes);
 
@@ -33,12 +36,15 @@ private:
     std::optional<TransferSketch> sketch;
     std::shared_ptr<const tile::Transfer> transfer;
 
-    tile::Transfer build() const { return buildTransfer(destination, view, source, elementBytes); }
+    tile::Transfer build(int64_t wordBytes) const {
+      return buildTransfer(destination, view, source, elementBytes, wordBytes);
+    }
   };
 
   Entry &find(tile::Layout destination, const View &view, tile::Layout source,
               int64_t elementBytes);
 
+  int64_t wordBytes_;
   /// By a hash.
   std::unordered_map<uint64_t, std::vector<Entry>> entries_;
 };

@@ -238,12 +238,12 @@ void foldOffsets(std::vector<TransferGroup> &groups) {
   }
 }
 
-tile::Shuffle shuffleOf(const TransferGroup &minor, int64_t elementBytes) {
+tile::Shuffle shuffleOf(const TransferGroup &minor, int64_t elementBytes, int64_t wordBytes) {
   tile::Shuffle shuffle = tile::Shuffle::None;
   for (const Run &run : minor.runs) {
     if (run.count > 1 && (run.fromStep != 1 || run.toStep != 1))
       shuffle = tile::Shuffle::Words;
-    else if ((run.from | run.to | run.count) * elementBytes % 4 != 0)
+    else if ((run.from | run.to | run.count) * elementBytes % wordBytes != 0)
       return tile::Shuffle::Elements;
   }
   return shuffle;
@@ -272,7 +272,7 @@ void mix(uint64_t &hash, std::initializer_list<int64_t> words) {
 }
 
 tile::Transfer buildTransfer(const Layout &destination, const View &view, const Layout &source,
-                             int64_t elementBytes) {
+                             int64_t elementBytes, int64_t wordBytes) {
   GroupBuilder builder(destination, view, source);
   std::vector<Tie> ties = findTies(view, builder.sourceStrides());
   if (ties.empty())
@@ -291,7 +291,7 @@ tile::Transfer buildTransfer(const Layout &destination, const View &view, const 
   for (const Tie &tie : ties)
     transfer.groups.push_back(builder.build(tie));
   foldOffsets(transfer.groups);
-  transfer.shuffle = shuffleOf(transfer.groups.back(), elementBytes);
+  transfer.shuffle = shuffleOf(transfer.groups.back(), elementBytes, wordBytes);
   transfer.pattern = patternOf(transfer);
   transfer.isIdentity = builder.stayedPut() && destination.replicas.empty() &&
                         destination.blocks() == source.blocks() &&

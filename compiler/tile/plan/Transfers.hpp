@@ -10,8 +10,8 @@ void mix(uint64_t &hash, std::initializer_list<int64_t> words);
 
 /// The transfer that gives `destination` the elements of `view`, over a tensor laid out as
 /// `source`. The source has no halos and no replicas. If it holds only part of the tensor, the
-/// transfer moves what it holds.
+/// transfer moves what it holds. `wordBytes` is the target's.
 tile::Transfer buildTransfer(const tile::Layout &destination, const View &view,
-                             const tile::Layout &source, int64_t elementBytes);
+                             const tile::Layout &source, int64_t elementBytes, int64_t wordBytes);
 
 } // namespace quadrel::compiler

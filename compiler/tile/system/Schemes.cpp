@@ -175,9 +175,9 @@ std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *stre
 }
 
 int64_t computeTiles(const Target &target) {
-  // An estimate, which makes 32 on a GC200.
-  constexpr int64_t tilesForEachDriver = 46;
-  return std::max<int64_t>(target.tiles - ceilDiv(target.tiles, tilesForEachDriver), 1);
+  const int64_t ioTiles =
+      target.tilesPerIoTile == 0 ? 0 : ceilDiv(target.tiles, target.tilesPerIoTile);
+  return std::max<int64_t>(target.tiles - ioTiles, 1);
 }
 
 } // namespace quadrel::compiler

@@ -1,6 +1,7 @@
 #include "lib/ir/lowerings/LowBit.hpp"
 
 #include "lib/ir/Math.hpp"
+#include "lib/ir/lowerings/FloatFormat.hpp"
 
 #include <cmath>
 
@@ -10,38 +11,6 @@ namespace {
 constexpr int f32Mantissa = 23;
 constexpr int f32Bias = 127;
 constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
-
-/// A sign bit, then a magnitude made of an exponent and a mantissa.
-struct FloatFormat {
-  int sign;
-  int mantissa;
-  int bias;
-  /// The magnitude of the largest finite value. Those above it are NaN, or infinity.
-  int largest;
-  bool hasInfinity = false;
-  /// NaN takes the place of -0.
-  bool unsignedZero = false;
-};
-
-std::optional<FloatFormat> floatFormat(DType type) {
-  switch (type) {
-  case DType::F8E4M3FN:
-    return FloatFormat{.sign = 0x80, .mantissa = 3, .bias = 7, .largest = 0x7e};
-  case DType::F8E4M3FNUZ:
-    return FloatFormat{
-        .sign = 0x80, .mantissa = 3, .bias = 8, .largest = 0x7f, .unsignedZero = true};
-  case DType::F8E5M2:
-    return FloatFormat{
-        .sign = 0x80, .mantissa = 2, .bias = 15, .largest = 0x7b, .hasInfinity = true};
-  case DType::F8E5M2FNUZ:
-    return FloatFormat{
-        .sign = 0x80, .mantissa = 2, .bias = 16, .largest = 0x7f, .unsignedZero = true};
-  case DType::F4E2M1:
-    return FloatFormat{.sign = 0x8, .mantissa = 1, .bias = 1, .largest = 0x7};
-  default:
-    return {};
-  }
-}
 
 int integerBits(DType type) { return type == DType::I4 || type == DType::U4 ? 4 : 2; }
 bool isSignedLowBit(DType type) { return type == DType::I4 || type == DType::I2; }

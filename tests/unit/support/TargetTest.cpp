@@ -65,7 +65,38 @@ TEST_F(TargetFile, ReadsBackWhatIsWritten) {
   }
 }
 
+TEST_F(TargetFile, OverridesSomeFunctionsAndAllOfAListOfTypes) {
+  Target target = Target::load(write(R"({"emulated_types": ["f64"], "pointwise_cycles":
+                                         {"erf": 2, "exp": {"f32": 9.5}}})"));
+  target.set("pointwise_cycles.tanh.f16", 7);
+  const auto cycles = [&](const std::string &name) {
+    const auto found = std::ranges::find(target.pointwiseCycles, name, &FunctionCycles::name);
+    return std::tuple(found->f16, found->f32, found->perElement);
+  };
+  EXPECT_EQ(target.emulatedTypes, std::vector{DType::F64});
+  EXPECT_EQ(cycles("erf"), std::tuple(2, 2, false));
+  EXPECT_EQ(cycles("exp"), std::tuple(4, 9.5, false));
+  EXPECT_EQ(cycles("tanh"), std::tuple(7, 12, false));
+  EXPECT_EQ(cycles("gelu"), std::tuple(16, 22, true));
+  EXPECT_EQ(Target::load(write(target.toJson())).toJson(), target.toJson());
+}
+
+TEST(Target, SetsEveryNumericField) {
+  for (const std::string &field : Target::numericFields()) {
+    Target target;
+    target.set(field, field.ends_with("_seconds") ? 0.5 : field == "workers" ? 7 : 1025);
+    EXPECT_NE(target.toJson(), Target().toJson()) << field;
+  }
+}
+
 TEST_F(TargetFile, NamesEachFault) {
+  expectRefused(write(R"({"tiles": 1048577})"), "from 1 to 1048576");
+  expectRefused(write(R"({"emulated_types": "f64"})"), "must be a list of types");
+  expectRefused(write(R"({"scalar_types": ["bf61"]})"), "unknown type 'bf61'");
+  expectRefused(write(R"({"pointwise_cycles": {"epx": 1}})"), "unknown function 'epx'");
+  expectRefused(write(R"({"pointwise_cycles": {"exp": -1}})"), "'pointwise_cycles.exp' must be");
+  expectRefused(write(R"({"pointwise_cycles": {"exp": {"f8": 1}}})"), "has f16, f32 and");
+  expectRefused(write(R"({"pointwise_cycles": {"exp": {"per_element": 1}}})"), "true or false");
   expectRefused(write(R"({"tilebytes": 1})"),
                 "unknown field 'tilebytes'; did you mean 'tile_bytes'?");
   expectRefused(write(R"({"base": "pod61"})"), "unknown base 'pod61'; did you mean");
