@@ -10,6 +10,8 @@ import pytest
 from onnx import TensorProto, helper
 from small_models import ROOT, normal, parse
 
+import quadrel
+
 SIZES = ["--dim", "batch=4", "--dim", "tokens=8"]
 SRAM = 16 * 131072
 
@@ -183,6 +185,30 @@ def test_an_intermediate_with_one_reader_is_never_whole(command, tmp_path):
     report, total = run(command, path, *chip(tmp_path))
     assert_same(total, run(command, path)[1])
     assert report["memory"]["streaming_bytes"] == 0
+
+
+@pytest.mark.parametrize(("element", "devices"), [("float", 1), ("float16", 1), ("float", 2)])
+def test_a_sliced_sum_spills_no_partial_results(tmp_path, element, devices):
+    dtype = np.float32 if element == "float" else np.float16
+    x, w = normal(300, 1100).astype(dtype), normal(1100, 260, seed=1).astype(dtype)
+    bias = normal(260, seed=2).astype(dtype)
+    model = parse(
+        f"""({element}[300, 1100] x) => ({element}[300, 260] y) {{
+            p = MatMul(x, w)  q = Add(p, bias)  y = Relu(q) }}""",
+        w=w,
+        bias=bias,
+    )
+    target = tmp_path / "small.json"
+    target.write_text('{"tiles": 5, "tile_bytes": 100000, "tiles_per_io_tile": 0}')
+    options = {"target": str(target), "devices": devices, "streaming": "all", "shard": "tensor"}
+    session = quadrel.InferenceSession(model, device="sim", **options)
+    expected = np.maximum(x.astype(np.float64) @ w + bias, 0)
+    tolerance = 1e-4 if element == "float" else 1e-3
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, rtol=tolerance, atol=1e-3)
+    report = session.report().to_dict()
+    if devices == 1:
+        assert any(" of 1100" in op["plan"] for op in report["ops"])
+        assert report["memory"]["streaming_bytes"] < 1.1 * w.nbytes
 
 
 def test_an_intermediate_with_two_readers_spills(command, tmp_path):

@@ -1,6 +1,7 @@
 #include "compiler/tile/system/Schedule.hpp"
 
 #include "compiler/tile/plan/Indexed.hpp"
+#include "compiler/tile/system/RunningSums.hpp"
 #include "compiler/tile/system/Slices.hpp"
 
 #include <utility>
@@ -183,16 +184,42 @@ private:
     for (const std::optional<Box> &window : windows)
       slices.push_back(window ? slicesOf(*window, extents) : std::vector<Box>());
 
-    if (const auto reduced = task.space.reducedAxis();
-        reduced && extents[*reduced] < whole.shape()[*reduced]) {
+    const auto reduced = task.space.reducedAxis();
+    const int64_t parts = reduced ? ceilDiv(whole.shape()[*reduced], extents[*reduced]) : 1;
+    if (!reduced || parts == 1) {
+      addRounds(task, slices, division.repeated);
+    } else if (division.axis != *reduced && canKeepRunningSums(task) &&
+               parts * task.space.resultBox(largest).volume() * sizeOf(task.space.partialType) >
+                   heldBytes_) {
+      placeInChain(task, *reduced, parts, slices, division.repeated);
+    } else {
       placeInHalves(task, *reduced, whole, division, std::move(slices));
       return;
     }
-    addRounds(task, slices, division.repeated);
     for (int64_t way = 0; way < ways_; ++way)
       if (windows[way])
         for (auto &[tensor, box] : resultsOf(task, windows[way].value(), tensors_))
           owned_.try_emplace(tensor, ways_).first->second[way] = std::move(box);
+  }
+
+  /// Each way does all the `parts` of the sum for one box of results, and then those of the next.
+  void placeInChain(const Task &task, int64_t reduced, int64_t parts,
+                    std::vector<std::vector<Box>> slices, bool repeated) {
+    std::vector<const Task *> chain;
+    for (Task &link : withRunningSums(task, parts, tensors_, target_))
+      chain.push_back(&schedule_.halves.emplace_back(std::move(link)));
+    for (std::vector<Box> &own : slices)
+      std::ranges::stable_sort(own, {}, [&](const Box &slice) {
+        Axes corner = slice.low;
+        corner[reduced] = 0;
+        return corner;
+      });
+    for (size_t slice = 0; slice < slices.front().size(); ++slice) {
+      Windows windows;
+      for (const std::vector<Box> &own : slices)
+        windows.push_back(slice < own.size() ? std::optional(own[slice]) : std::nullopt);
+      addRound(*chain[slice % parts], windows, repeated);
+    }
   }
 
   /// The first half leaves a partial result for each part of the reduced axis, and the second
