@@ -34,7 +34,7 @@ template <typename T> T numberFor(const std::string &key, const std::string &val
 void set(SessionOptions &options, const Model &model, const std::string &key,
          const std::string &value) {
   const bool isDimension = hasDimension(model, [&](const auto &name) { return name == key; });
-  const bool isField = options.target.toJson().find(jsonString(key) + ":") != std::string::npos;
+  const bool isField = std::ranges::count(Target::numericFields(), key) > 0;
   // As "past" is in "past + 1".
   const bool isInDimension =
       hasDimension(model, [&](const auto &name) { return name.find(key) != name.npos; });

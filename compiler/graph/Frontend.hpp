@@ -22,6 +22,8 @@ struct BackEndTraits {
   /// Whether it has matmuls and convolutions of 8-bit integers, and of 8-bit floats.
   bool multipliesI8 = false;
   bool multipliesF8 = false;
+  /// Whether it has those of bf16 with results in f32.
+  bool multipliesBf16 = false;
   /// Whether f16 is quicker there than bf16, so that a precision of f16 lowers bf16 too.
   bool prefersF16 = false;
 };

@@ -134,7 +134,12 @@ Tensor requantise(Operation &op, Value sums, Value factor, size_t scale) {
 }
 
 Results linearMatmul(Operation &op) {
-  const Value sums = integerProduct(op.in(0), op.maybe(2), op.in(3), op.maybe(5));
+  const auto floats = [&](size_t input, int64_t axis) {
+    return asReal(decode(op.tensor(input))) - asReal(forMatrix(decode(op.tensor(input + 2)), axis));
+  };
+  const bool hasFloats = isStorageOnly(op.tensor(0).type) || isStorageOnly(op.tensor(3).type);
+  const Value sums = hasFloats ? ir::matmul(floats(0, -2), floats(3, -1))
+                               : integerProduct(op.in(0), op.maybe(2), op.in(3), op.maybe(5));
   return requantise(op, sums, productScale(op, 1, 4), 6);
 }
 

@@ -104,6 +104,14 @@ def test_a_file_prices_functions_and_names_the_emulated_types(chip: Chip) -> Non
     assert exp("bfloat16", emulated_types=[]) == exp("float16")
 
 
+def test_a_sweep_reaches_the_cost_of_a_function(command: Any) -> None:
+    onnx.save(
+        parse("(float[65536] x) => (float[65536] y) { y = Exp(x) }"), command.folder / "exp.onnx"
+    )
+    cheap, dear = command.json("check", "exp.onnx", "--sweep", "pointwise_cycles.exp.f32=1,100")
+    assert dear["cycles"]["compute"] > 4 * cheap["cycles"]["compute"]
+
+
 def quantised_case(seed: int) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """A product of integers, each of whose operands and zeros is an input or a weight."""
     random = np.random.default_rng(seed)
@@ -200,6 +208,33 @@ def test_a_product_between_quantisers_takes_their_codes(
     found = run(model, inputs, target="wormhole", precision=precision)
     tolerance = {"atol": 1e-4} if precision == "model" else {"atol": 0.02, "rtol": 1e-3}
     np.testing.assert_allclose(found, expected, **tolerance)
+
+
+def test_qlinear_matmul_takes_8_bit_floats(command: Any) -> None:
+    dtype = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
+    a, w = normal(8, 64).astype(dtype), normal(64, 32, seed=1).astype(dtype)
+    model = parse(
+        """(float8e4m3fn[8, 64] a) => (float8e4m3fn[8, 32] y) {
+            y = QLinearMatMul(a, half, zero, w, half, zero, half, zero) }""",
+        w=w,
+        half=np.array(0.5, np.float32),
+        zero=np.array(0).astype(dtype),
+    )
+    assert multiplies_codes(command, model, "c600")
+    expected = (a.astype(np.float32) @ w.astype(np.float32) / 2).astype(dtype)
+    for target in ("c600", "gc200"):
+        np.testing.assert_array_equal(run(model, {"a": a}, target=target), expected)
+
+
+def test_a_product_of_widened_bf16_keeps_its_rate_and_its_bits(command: Any) -> None:
+    model = parse(
+        """(bfloat16[9, 70] a, bfloat16[11, 70] b) => (float[9, 11] y) {
+            p = Cast<to = 1>(a)  q = Cast<to = 1>(b)  y = Gemm<transB = 1>(p, q) }"""
+    )
+    a, b = normal(9, 70).astype(BF16), normal(11, 70, seed=1).astype(BF16)
+    assert multiplies_codes(command, model, "wormhole")
+    expected = a.astype(np.float64) @ b.astype(np.float64).T
+    np.testing.assert_allclose(run(model, {"a": a, "b": b}, target="wormhole"), expected, atol=1e-5)
 
 
 def test_scales_that_vary_along_the_sum_stay_before_it(command: Any) -> None:

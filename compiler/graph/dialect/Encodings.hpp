@@ -2,8 +2,8 @@
 //
 //   graph.contract %a, %b {encodings = [ui8, i8]} : (tensor<2x8xui8>, tensor<8x4xi8>) -> ...xi32>
 //
-// Floats come as ui8, and are summed in f32. Only quantiseProducts() makes one, so only the passes
-// after it need to know.
+// Floats come as ui8, and are summed in f32. A product of bf16 with an f32 result is marked alike.
+// Only quantiseProducts() makes one, so only the passes after it need to know.
 #pragma once
 
 #include "compiler/graph/dialect/Dialect.hpp"

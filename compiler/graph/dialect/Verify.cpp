@@ -166,9 +166,9 @@ bool encodingsAgree(Operation *op, ArrayRef<DType> encodings) {
   const DType result = dtypeOf(op->getResult(0));
   return isa<ContractOp, ConvolveOp>(op) &&
          llvm::equal(op->getOperands(), encodings, [&](Value operand, DType encoding) {
-           return isStorageOnly(encoding) ? dtypeOf(operand) == DType::U8 && result == DType::F32
-                                          : dtypeOf(operand) == encoding && sizeOf(encoding) == 1 &&
-                                                result == DType::I32;
+           return dtypeOf(operand) == (isStorageOnly(encoding) ? DType::U8 : encoding) &&
+                  (sizeOf(encoding) == 1 || encoding == DType::BF16) &&
+                  result == (isInteger(encoding) ? DType::I32 : DType::F32);
          });
 }
 

@@ -5,6 +5,8 @@
 //   sum((a - za) sa (b - zb) sb) = (sum(a b) - za (sum(b) - K zb) - zb sum(a)) sa sb
 //
 // Integers give exactly what they gave. For floats, only the rounding differs.
+//
+// A product of f32 whose operands were both widened from bf16 likewise takes them as they were.
 
 #include "compiler/graph/dialect/Encodings.hpp"
 #include "compiler/graph/passes/Dequantised.hpp"
@@ -42,6 +44,10 @@ public:
         (convolve_ != nullptr &&
          (shapeOf(op_->getOperand(1)).back() == 1 || constants_.contains(op_->getOperand(0)))))
       return {};
+    if (traits.multipliesBf16 && type == DType::F32)
+      if (const Value left = bf16Of(op_->getOperand(0)), right = bf16Of(op_->getOperand(1));
+          left && right)
+        return multiply({left, DType::BF16}, right, DType::BF16, shape_);
     auto left = dequantisedOf(builder_, constants_, op_->getOperand(0), summedLeft_);
     const auto right =
         left ? dequantisedOf(builder_, constants_, op_->getOperand(1), summedRight_) : std::nullopt;
@@ -66,6 +72,15 @@ public:
   }
 
 private:
+  /// The bf16 that `x` was widened from, or null.
+  Value bf16Of(Value x) {
+    const SmallVector<Operation *> views = peelViews(x);
+    MapOp cast = mapOf(x, Kind::Convert);
+    return cast && dtypeOf(cast.getOperand(0)) == DType::BF16
+               ? builder_.replay(views, cast.getOperand(0))
+               : Value();
+  }
+
   /// On operands of one rank, whose axes of 1 stretch.
   Value apply(Kind kind, Value a, Value b) {
     Shape shape = shapeOf(a).vec();
@@ -175,7 +190,8 @@ private:
 
 void quantiseProducts(FuncOp function, const BackEndTraits &traits) {
   // The passes that rewrite a step of training build products of one type.
-  if (!(traits.multipliesI8 || traits.multipliesF8) || function->hasAttr(trainingAttribute))
+  if (!(traits.multipliesI8 || traits.multipliesF8 || traits.multipliesBf16) ||
+      function->hasAttr(trainingAttribute))
     return;
   rewriteInOrder(function, [&](Builder &builder, Constants &constants, Operation *op) {
     return isa<ContractOp, ConvolveOp>(op) ? Product(builder, constants, op).quantise(traits)

@@ -38,6 +38,7 @@ BackEndTraits traitsOf(const Target &target) {
   traits.longestLine = target.tileBytes / 64;
   traits.multipliesI8 = target.macsI8 > 0;
   traits.multipliesF8 = target.macsF8 > 0;
+  traits.multipliesBf16 = target.macsBf16 > target.macsF32;
   traits.prefersF16 =
       tile::isEmulated(DType::BF16, target) || target.macsBf16 < target.macsF16PartialsF32;
   return traits;

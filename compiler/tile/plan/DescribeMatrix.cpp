@@ -24,7 +24,8 @@ public:
       return {space.inputs[0].type, around};
     ProductUnit unit(encodings[0], isInteger(encodings[0]) ? DType::I32 : DType::F32,
                      around.target);
-    unit.weights_ = encodings[1];
+    if (sizeOf(encodings[1]) == 1)
+      unit.weights_ = encodings[1];
     return unit;
   }
 

@@ -8,8 +8,7 @@
 namespace quadrel::test {
 namespace {
 
-Backend simulated(int64_t tiles) {
-  Target target;
+Backend simulated(int64_t tiles, Target target = {}) {
   target.tiles = tiles;
   // A case that fits a whole chip should fit a few tiles too.
   target.tileBytes = std::max(target.tileBytes, (int64_t{16} << 20) / tiles / 1024 * 1024);
@@ -27,7 +26,7 @@ Backend simulated(int64_t tiles) {
 } // namespace
 
 std::vector<Backend> backends() {
-  return {simulated(1), simulated(7), simulated(37), simulated(1472)};
+  return {simulated(1), simulated(7, Target::load("wormhole")), simulated(37), simulated(1472)};
 }
 
 } // namespace quadrel::test
