@@ -11,8 +11,8 @@ set_target_properties(Quadrel PROPERTIES
   OUTPUT_NAME quadrel
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   LINK_DEPENDS ${exports}
-  LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,quadrel_session,quadrel_report,quadrel_lib)
-target_link_libraries(Quadrel PRIVATE quadrel_session)
+  LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,quadrel_poplar,quadrel_session,quadrel_report,quadrel_lib)
+target_link_libraries(Quadrel PRIVATE quadrel_poplar quadrel_session)
 target_link_options(Quadrel PRIVATE LINKER:--version-script=${exports} LINKER:--build-id=sha1)
 # A sanitizer's own code is in the program that loads the library.
 if(NOT QUADREL_SANITIZE)

@@ -1,3 +1,7 @@
+# The graph API, which is a part of libquadrel.so.
+quadrel_library(poplar FOLDERS api compiler engine library mapped vertex
+                USES quadrel_session quadrel_llvm ${CMAKE_DL_LIBS})
+
 # Poplar's names for headers, libraries and CMake targets, under poplar/ in an installation.
 
 set(root ${PROJECT_BINARY_DIR}/poplar)

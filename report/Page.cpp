@@ -7,6 +7,7 @@
 #include "report/Template.hpp"
 
 #include <fmt/core.h>
+#include <numeric>
 #include <unordered_map>
 #include <utility>
 
@@ -64,9 +65,13 @@ Json tensorsOf(const ChipProfile &chip, Pool &pool) {
   Axes names;
   Axes extents;
   int64_t previous = 0;
-  for (const auto &[name, bytes, where, first, last] : chip.holdings) {
-    const Json tiles =
-        where.index() == 0 ? Json(maskOf(std::get<0>(where))) : Json(std::get<1>(where));
+  for (const auto &[name, bytes, where, first, last, firstTile] : chip.holdings) {
+    Json tiles = where.index() == 0 ? Json(maskOf(std::get<0>(where))) : Json(std::get<1>(where));
+    if (where.index() == 1 && firstTile > 0) {
+      std::vector<std::int32_t> stretch(std::get<1>(where));
+      std::iota(stretch.begin(), stretch.end(), static_cast<std::int32_t>(firstTile));
+      tiles = maskOf(stretch);
+    }
     names.push_back(pool.add(name));
     extents.push_back(pool.add(Json::array(
         {bytes, first - std::exchange(previous, first), last - first, pool.add(tiles)})));
@@ -94,7 +99,7 @@ Json jsonOf(const ChipProfile &chip, Pool &pool) {
   for (const auto [step, start, end, bytes] : chip.flights)
     flights.insert(flights.end(), {step, start - chip.steps[step].start, end - start, bytes});
   Json kinds = Json::object();
-  for (const mapped::MemoryKind &kind : chip.kinds)
+  for (const MemoryKind &kind : chip.kinds)
     kinds[kind.name] = pool.add(kind.tileBytes);
   return {{"ops", pool.add(ops)},
           {"work", pool.add(work)},

@@ -4,6 +4,7 @@
 #include "lib/support/Parallel.hpp"
 #include "lib/tile/Footprint.hpp"
 #include "lib/tile/Lifetimes.hpp"
+#include "lib/tile/Listed.hpp"
 
 #include <cmath>
 #include <numeric>
@@ -48,13 +49,22 @@ double computeBalance(const tile::Layout &grid, int64_t tiles) {
   return rounded(share);
 }
 
+/// The mean of a number for each tile, as a share of the greatest.
+double balanceOf(const Axes &byTile) {
+  const int64_t most = std::max<int64_t>(std::ranges::max(byTile), 1);
+  return rounded(static_cast<double>(std::reduce(byTile.begin(), byTile.end())) /
+                 std::ssize(byTile) / most);
+}
+
 double exchangeBalance(const tile::Superstep &step, int64_t tiles) {
   Axes received(tiles);
   for (const tile::Copy &copy : step.copies)
     for (const tile::Share &share : copy.transfer->receivers())
       received[share.block] += share.elements * copy.transfer->elementBytes;
-  const int64_t most = std::max<int64_t>(std::ranges::max(received), 1);
-  return rounded(static_cast<double>(std::reduce(received.begin(), received.end())) / tiles / most);
+  if (step.listed)
+    for (const tile::Traffic &traffic : step.listed->received)
+      received[traffic.tile] += traffic.bytes;
+  return balanceOf(received);
 }
 
 /// A multiply-add counts as two. A vertex's first buffer is an operand, and its last a result.
@@ -78,8 +88,14 @@ int64_t peakFlops(const tile::Vertex &vertex, const tile::Program &program) {
 
 void describe(const tile::Superstep &superstep, const tile::Program &program, StepProfile &step) {
   const Target &target = program.target;
-  if (!superstep.copies.empty())
+  if (!superstep.copies.empty() || superstep.listed)
     step.exchangeBalance = exchangeBalance(superstep, target.tiles);
+  if (superstep.computeSet) {
+    Axes cycles(target.tiles);
+    for (const auto &[tile, count] : superstep.computeSet->cycles)
+      cycles[tile] = count;
+    step.computeBalance = balanceOf(cycles);
+  }
   if (!superstep.vertices.empty())
     step.computeBalance = computeBalance(superstep.grid, target.tiles);
   for (const tile::Vertex &vertex : superstep.vertices) {
@@ -137,9 +153,15 @@ void appendMemory(const tile::Program &program, ChipProfile &profile) {
     const tile::Buffer &buffer = program.buffers[id];
     Holding &holding =
         profile.holdings.emplace_back(buffer.name, buffer.blockBytes(), buffer.layout.blocks(),
-                                      firstStep + ranges[id].first, firstStep + ranges[id].last);
+                                      firstStep + ranges[id].first, firstStep + ranges[id].last, buffer.firstTile);
     if (buffer.residence)
       holding.tiles = buffer.residence->tiles;
+  }
+  if (program.mapping) {
+    int64_t lastStep = firstStep - 1;
+    tile::forEachStep(program.steps, [&](const tile::Step &) { ++lastStep; });
+    for (const auto &[name, bytes, tiles] : program.mapping->variables)
+      profile.holdings.push_back({name, bytes, tiles, firstStep, std::max(firstStep, lastStep)});
   }
   profile.streamingBytes = std::max(profile.streamingBytes, tile::streamingBytesOf(program));
 
@@ -149,7 +171,7 @@ void appendMemory(const tile::Program &program, ChipProfile &profile) {
       profile.kinds.push_back({part.name, Axes(program.target.tiles)});
   for (int64_t tile = 0; tile < program.target.tiles; ++tile) {
     int64_t peak = 0;
-    for (const mapped::MemoryKind &kind : profile.kinds)
+    for (const MemoryKind &kind : profile.kinds)
       peak += kind.tileBytes[tile];
     if (footprint.total(tile) < peak)
       continue;
@@ -172,15 +194,8 @@ Axes rolesOf(int64_t device, const std::vector<Placed> &segments) {
 SystemProfile opsAsSteps(const Report &report) {
   SystemProfile system{
       .chips = std::vector<ChipProfile>(std::max<size_t>(report.tilePeakBytes.size(), 1))};
-  const std::vector<mapped::Contents> &contents = profileOf(report).contents;
-  for (size_t chip = 0; chip < system.chips.size(); ++chip) {
+  for (size_t chip = 0; chip < system.chips.size(); ++chip)
     system.chipOfDevice.push_back(static_cast<int64_t>(chip));
-    if (chip >= contents.size())
-      continue;
-    system.chips[chip].kinds = contents[chip].kinds;
-    for (const auto &[name, bytes, tiles] : contents[chip].variables)
-      system.chips[chip].holdings.push_back({name, bytes, tiles});
-  }
   std::vector<StepProfile> &steps = system.chips.front().steps;
   int64_t now = 0;
   for (const OpReport &op : report.ops) {

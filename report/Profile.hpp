@@ -3,7 +3,6 @@
 #pragma once
 
 #include "lib/cuda/KernelTime.hpp"
-#include "lib/mapped/Contents.hpp"
 #include "lib/tile/Timeline.hpp"
 #include "quadrel/Model.hpp"
 
@@ -22,8 +21,6 @@ struct Profile {
   std::vector<Segment> segments;
   /// On a GPU, in place of those: each segment's kernels, which are timed when first asked for.
   std::vector<std::function<std::vector<cuda::KernelTime>()>> kernels;
-  /// For a hand-written graph, in place of those: each chip's.
-  std::vector<mapped::Contents> contents;
   std::optional<Model> model;
 };
 
@@ -60,11 +57,17 @@ struct StepProfile {
 /// A tensor's place on the chip, from one step to another.
 struct Holding {
   std::string_view name;
-  /// On each of its tiles, which are listed, or for a temporary are a count from tile 0.
+  /// On each of its tiles, which are listed, or for a temporary are a count from `firstTile`.
   int64_t bytes = 0;
   std::variant<std::span<const std::int32_t>, int64_t> tiles;
   int64_t firstStep = 0;
   int64_t lastStep = 0;
+  int64_t firstTile = 0;
+};
+
+struct MemoryKind {
+  std::string name;
+  Axes tileBytes;
 };
 
 struct ChipProfile {
@@ -72,7 +75,7 @@ struct ChipProfile {
   std::vector<tile::Timeline::Flight> flights;
   std::vector<Holding> holdings;
   /// What makes up each tile's peak.
-  std::vector<mapped::MemoryKind> kinds;
+  std::vector<MemoryKind> kinds;
   int64_t streamingBytes = 0;
 };
 

@@ -27,13 +27,14 @@ MAY_INCLUDE = {
     "tools": {"report"},
     "python": {"pjrt"},
     "pjrt": set(),
-    "poplar": set(),
+    "poplar": {"lib", "compiler", "runtime", "simulator", "report", "session", "llvm"},
     "examples": set(),
 }
 # Where a folder may see only a part of another.
 ONLY_THROUGH = {
     ("session", "onnx-import"): "onnx-import/Model.hpp",
     ("session", "stablehlo-import"): "stablehlo-import/Model.hpp",
+    ("poplar", "session"): "session/Options.hpp",
     ("python", "pjrt"): "pjrt/Plugin.hpp",
     ("tools", "report"): "report/pages/",
 }

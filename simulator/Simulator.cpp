@@ -2,11 +2,12 @@
 
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Fail.hpp"
-#include "lib/support/Interrupt.hpp"
-#include "lib/support/Overloaded.hpp"
 #include "lib/tile/System.hpp"
+#include "simulator/ListedMoves.hpp"
 #include "simulator/RemoteMemory.hpp"
+#include "simulator/VertexRunner.hpp"
 
+#include <cstring>
 #include <map>
 #include <utility>
 
@@ -22,13 +23,14 @@ std::vector<Array> makeOutputs(const tile::Program &program) {
 }
 
 Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options &options)
-    : program_(std::move(program)), options_(options), clock_(*program_),
+    : program_(std::move(program)), options_(options), cursor_(*program_, *this),
       inputs_(program_->inputs.size()), bindings_(*program_, program_->inputs, nullptr) {
   bindings_.addChip(0, 0, *program_, options.guardPages);
-  clock_.chargeAssumed(program_->steps);
-  memory_ = options.memory == nullptr
-                ? std::make_unique<TileMemory>(*program_, options.guardPages)
-                : std::make_unique<TileMemory>(*program_, options.memory, options.tileStride);
+  memory_ = std::make_unique<TileMemory>(*program_, options.guardPages);
+  if (program_->mapping)
+    vertices_ = std::make_unique<VertexRunner>(*program_, *memory_, options.cache);
+  else
+    cursor_.clock.chargeAssumed(program_->steps);
   runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads,
                                               options.poison || options.guardPages, options.cache);
   remotes_ = std::make_unique<RemoteMemory>(*program_, *memory_, *runner_, options.poison);
@@ -85,44 +87,27 @@ void Simulator::execute() {
   advance();
 }
 
-void Simulator::begin(std::vector<Array> outputs) {
+void Simulator::begin(std::vector<Array> outputs, size_t entry) {
   for (size_t input = 0; input < inputs_.size(); ++input)
     if (!inputs_[input] && program_->inputs[input].size() > 0 &&
         program_->roles[input] == ir::ParameterRole::Input)
       fail("input {} has not been written", input);
   outputs_ = std::move(outputs);
-  clock_.reset();
   copiedBytes_ = 0;
   unchargedBytes_ = 0;
   remotes_->takeCopiedBytes();
-  frames_ = {{&program_->steps}};
+  cursor_.begin(entry);
 }
 
-const tile::OffChip *Simulator::advance() {
-  while (!frames_.empty()) {
-    checkInterrupt();
-    Frame &frame = frames_.back();
-    if (frame.next == std::ssize(*frame.steps)) {
-      endFrame();
-      continue;
-    }
-    const tile::Step &step = (*frame.steps)[frame.next++];
-    start(step);
-    if (const auto *offChip = std::get_if<tile::OffChip>(&step.action);
-        offChip != nullptr && offChip->kind == tile::OffChip::Kind::Meet)
-      return offChip;
-  }
-  if (options_.checkBytes)
+const tile::Step *Simulator::advance() {
+  const tile::Step *step = cursor_.advance();
+  if (step == nullptr && options_.checkBytes)
     requireChargedBytes();
-  return nullptr;
+  return step;
 }
 
-Axes Simulator::trips() const {
-  Axes trips;
-  for (const Frame &frame : std::span(frames_).subspan(1))
-    if (const auto *loop = std::get_if<tile::Loop>(&frame.control->action))
-      trips.insert(trips.end(), {loop->number, frame.trip});
-  return trips;
+void Simulator::move(const tile::ListedExchange &exchange, std::byte *buffer) {
+  runListed(exchange, *memory_, buffer);
 }
 
 void Simulator::requireChargedBytes() {
@@ -146,61 +131,44 @@ void Simulator::stream(const tile::HostStream &stream) {
   unchargedBytes_ -= stream.bytes();
 }
 
-bool Simulator::decide(const tile::Step &step, tile::BufferId predicate) {
-  clock_.charge(step);
-  return *memory_->blocksOf(predicate).front() != std::byte{0};
+Scalar Simulator::readPredicate(tile::BufferId buffer, DType type) {
+  Scalar value{type};
+  std::memcpy(&value.bits, memory_->blockOf(buffer, 0), sizeOf(type));
+  return value;
 }
 
-void Simulator::start(const tile::Step &step) {
-  const size_t depth = frames_.size();
-  std::visit(Overloaded{[&](const tile::Superstep &superstep) {
-                          clock_.charge(step);
-                          copiedBytes_ += runner_->run(superstep);
-                        },
-                        [&](const tile::HostStream &host) {
-                          clock_.charge(step);
-                          stream(host);
-                        },
-                        [&](const tile::OffChip &offChip) {
-                          clock_.charge(step);
-                          if (offChip.kind != tile::OffChip::Kind::Wait)
-                            unchargedBytes_ -= offChip.bytes();
-                          remotes_->run(offChip);
-                        },
-                        [&](const tile::Branch &branch) {
-                          const bool isTrue = decide(step, branch.predicate);
-                          frames_.push_back(
-                              {isTrue ? &branch.thenSteps : &branch.elseSteps, &step});
-                        },
-                        [&](const tile::Loop &loop) {
-                          if (decide(step, loop.predicate))
-                            frames_.push_back({&loop.body, &step});
-                        }},
-             step.action);
-  if (frames_.size() == depth)
-    release(step);
+void Simulator::run(const tile::Superstep &step) {
+  if (step.listed)
+    copiedBytes_ += runListed(*step.listed, *memory_);
+  if (step.computeSet)
+    vertices_->run(*step.computeSet);
+  if (!step.listed && !step.computeSet)
+    copiedBytes_ += runner_->run(step);
 }
 
-void Simulator::endFrame() {
-  Frame &frame = frames_.back();
-  const tile::Step *control = frame.control;
-  const auto *loop = control == nullptr ? nullptr : std::get_if<tile::Loop>(&control->action);
-  if (loop != nullptr && decide(*control, loop->predicate)) {
-    frame.next = 0;
-    ++frame.trip;
-    return;
+// Listed data is moved on and off the chip by whoever serves the step's request.
+void Simulator::take(const tile::Step &step) {
+  if (std::exchange(statement_, step.statement) != step.statement && options_.poison)
+    memory_->poisonScratch();
+  if (const auto *superstep = std::get_if<tile::Superstep>(&step.action)) {
+    run(*superstep);
+  } else if (const auto *host = std::get_if<tile::HostStream>(&step.action)) {
+    if (step.request < 0)
+      stream(*host);
+  } else if (const auto &offChip = std::get<tile::OffChip>(step.action);
+             offChip.moves.empty() || !offChip.moves.front().listed) {
+    if (offChip.kind != tile::OffChip::Kind::Wait)
+      unchargedBytes_ -= offChip.bytes();
+    remotes_->run(offChip);
   }
-  frames_.pop_back();
-  if (control != nullptr)
-    release(*control);
 }
 
 void Simulator::release(const tile::Step &step) {
   if (options_.poison)
     for (const tile::BufferId buffer : step.released)
       memory_->poison(buffer);
-  if (frames_.size() == 1)
-    remotes_->releaseAfter(frames_.front().next - 1);
+  if (const std::optional<int64_t> index = cursor_.outermostStep())
+    remotes_->releaseAfter(*index);
 }
 
 } // namespace quadrel::simulator

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/storage/Cache.hpp"
-#include "lib/tile/Clock.hpp"
+#include "lib/tile/Cursor.hpp"
 #include "runtime/Executable.hpp"
 #include "simulator/Bindings.hpp"
 
@@ -10,6 +10,7 @@ namespace quadrel::simulator {
 class RemoteMemory;
 class TileMemory;
 class SuperstepRunner;
+class VertexRunner;
 
 struct Options {
   /// Overwrites memory that holds nothing live, so that a wrong plan cannot be right by luck.
@@ -20,10 +21,6 @@ struct Options {
   bool guardPages = false;
   /// Host threads; 0 means one for each core. Results and cycles do not depend on it.
   int threads = 0;
-  /// If set, the program is one step of a larger one, and runs in that one's tile memories: tile i
-  /// starts at `memory + i * tileStride`.
-  std::byte *memory = nullptr;
-  int64_t tileStride = 0;
   /// For the codelets' machine code.
   Cache cache;
 
@@ -35,7 +32,7 @@ struct Options {
 std::vector<Array> makeOutputs(const tile::Program &program);
 
 /// Runs a tile program: each tile has its own memory, and data moves only in exchanges.
-class Simulator final : public runtime::Executable {
+class Simulator final : public runtime::Executable, tile::Cursor::Device {
 public:
   /// Compiles the codelets for this host and loads the weights. The program must fit.
   explicit Simulator(std::shared_ptr<const tile::Program> program, const Options &options = {});
@@ -49,48 +46,40 @@ public:
   // A run in parts, for a chip that meets others.
   void attach(const tile::Home &home, Blocks blocks);
   /// The run writes its parts of these arrays, and leaves the rest.
-  void begin(std::vector<Array> outputs);
-  /// Runs until it has made the messages of a meeting, and returns that; null at the end.
-  const tile::OffChip *advance();
-  /// The number and the trip of each loop that it is in, from the outermost.
-  Axes trips() const;
+  void begin(std::vector<Array> outputs, size_t entry = 0);
+  /// As Cursor::advance(). At a meeting, it has made those of its messages that are not listed.
+  const tile::Step *advance();
+  Axes trips() const { return cursor_.trips(); }
+  /// Does a listed exchange between the tiles and a buffer off them.
+  void move(const tile::ListedExchange &exchange, std::byte *buffer);
   RemoteMemory &remotes() { return *remotes_; }
 
   /// Of the last run; before the first, of a run with no data.
-  const tile::Clock &clock() const { return clock_; }
+  const tile::Clock &clock() const { return cursor_.clock; }
   /// In the last run: the bytes that exchanges really copied, and those that the clock charged.
   int64_t copiedBytes() const { return copiedBytes_; }
-  int64_t chargedBytes() const { return clock_.exchangedBytes(); }
+  int64_t chargedBytes() const { return clock().exchangedBytes(); }
 
 private:
-  /// A list of steps that the run is in.
-  struct Frame {
-    const std::vector<tile::Step> *steps = nullptr;
-    /// The Branch or the Loop that has them. Null for the program's own.
-    const tile::Step *control = nullptr;
-    int64_t next = 0;
-    int64_t trip = 0;
-  };
-
   void loadWeights();
   void requireChargedBytes();
-  /// Does a step, or for a Branch or a Loop enters the steps that come next.
-  void start(const tile::Step &step);
-  /// At the end of the innermost frame: begins its next trip, or leaves it.
-  void endFrame();
-  void release(const tile::Step &step);
+  void take(const tile::Step &step) override;
+  Scalar readPredicate(tile::BufferId buffer, DType type) override;
+  void release(const tile::Step &step) override;
+  void run(const tile::Superstep &step);
   void stream(const tile::HostStream &stream);
-  bool decide(const tile::Step &step, tile::BufferId predicate);
 
   std::shared_ptr<const tile::Program> program_;
   Options options_;
-  tile::Clock clock_;
+  tile::Cursor cursor_;
   std::unique_ptr<TileMemory> memory_;
   std::unique_ptr<SuperstepRunner> runner_;
+  std::unique_ptr<VertexRunner> vertices_;
   std::unique_ptr<RemoteMemory> remotes_;
   std::vector<std::optional<Array>> inputs_;
   Bindings bindings_;
-  std::vector<Frame> frames_;
+  /// That of the latest step. Scratch does not outlive it.
+  int64_t statement_ = 0;
   std::vector<Array> outputs_;
   int64_t copiedBytes_ = 0;
   /// What the steps of this run that reach the host or other chips copied, less what they are

@@ -139,7 +139,8 @@ void SystemSimulator::execute() {
   // chips of the first have arrived, and all ranks take their meetings alike.
   std::map<Axes, std::map<int64_t, const tile::OffChip *>> waiting;
   const auto advance = [&](int64_t chip) {
-    if (const tile::OffChip *meeting = chips_.at(chip).advance()) {
+    if (const tile::Step *step = chips_.at(chip).advance()) {
+      const auto *meeting = &std::get<tile::OffChip>(step->action);
       Axes when = chips_.at(chip).trips();
       when.push_back(meeting->number);
       waiting[when][chip] = meeting;

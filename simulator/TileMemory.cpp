@@ -1,5 +1,7 @@
 #include "simulator/TileMemory.hpp"
 
+#include "lib/tile/Listed.hpp"
+
 #include <cstring>
 
 namespace quadrel::simulator {
@@ -9,6 +11,8 @@ constexpr int64_t cacheLine = 64;
 
 /// The end of the highest temporary or weight on any tile.
 int64_t usedBytes(const tile::Program &program) {
+  if (program.mapping)
+    return program.target.tileBytes;
   int64_t top = 0;
   for (const tile::Buffer &buffer : program.buffers)
     if (!buffer.isHome())
@@ -42,13 +46,13 @@ TileMemory::TileMemory(const tile::Program &program, bool guardPages)
 }
 
 void TileMemory::allowHugePages() const {
-  if (pages_ && meritsHugePages(program_, tiles_.stride * program_.target.tiles))
+  if (pages_ && !program_.mapping && meritsHugePages(program_, tiles_.stride * program_.target.tiles))
     pages_->allowHuge();
 }
 
 Blocks TileMemory::writable(tile::BufferId buffer) const {
   const tile::Buffer &info = program_.buffers[buffer];
-  return info.isHome() ? homes_[buffer] : Blocks{tiles_.base + info.offset, tiles_.stride};
+  return info.isHome() ? homes_[buffer] : Blocks{tile(info.firstTile) + info.offset, tiles_.stride};
 }
 
 std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {
@@ -66,8 +70,14 @@ void TileMemory::poison(tile::BufferId buffer) const {
 
 void TileMemory::poisonTemporaries() const {
   for (tile::BufferId id = 0; id < std::ssize(program_.buffers); ++id)
-    if (!program_.buffers[id].residence)
+    if (!program_.buffers[id].residence && !program_.buffers[id].isMapped)
       poison(id);
+}
+
+void TileMemory::poisonScratch() const {
+  const tile::Mapping &mapping = *program_.mapping;
+  for (int64_t index = 0; index < program_.target.tiles; ++index)
+    std::memset(tile(index) + mapping.firstAddress[index], 0xff, mapping.scratchBytes[index]);
 }
 
 } // namespace quadrel::simulator

@@ -6,14 +6,12 @@ namespace quadrel::simulator {
 
 /// The memories of all the tiles. The host backs them only as far up as the program has temporaries
 /// and weights. Above those lie its homes, for which a tile uses its own block of a bound buffer,
-/// so that executables can share the bytes.
+/// so that executables can share the bytes. A program that was mapped by hand uses both ends of a
+/// tile, and the host backs the pages that it touches.
 class TileMemory {
 public:
   /// With `guardPages`, an access just past the part of a tile that is in use ends the process.
   TileMemory(const tile::Program &program, bool guardPages);
-  /// Borrows memories that lie `stride` bytes apart.
-  TileMemory(const tile::Program &program, std::byte *base, int64_t stride)
-      : program_(program), tiles_{base, stride}, homes_(program.buffers.size()) {}
 
   void attach(tile::BufferId home, Blocks blocks) { homes_[home] = blocks; }
 
@@ -34,6 +32,8 @@ public:
   /// Sets every bit, which makes every float a NaN.
   void poison(tile::BufferId buffer) const;
   void poisonTemporaries() const;
+  /// For a program that was mapped by hand.
+  void poisonScratch() const;
 
 private:
   const tile::Program &program_;

@@ -1,5 +1,6 @@
 #include "lib/tile/Clock.hpp"
 
+#include "lib/tile/ListedPrices.hpp"
 #include "lib/tile/Mesh.hpp"
 
 namespace quadrel::tile {
@@ -34,6 +35,8 @@ Clock::Clock(const Program &program) : program_(program), opCycles_(program.ops.
 
 Clock::Price Clock::priceOf(const Superstep &step) {
   const Target &target = program_.target;
+  if (step.listed || step.computeSet)
+    return priceOfListed(step, target);
   Price price;
   if (!step.copies.empty()) {
     decltype(exchanges_)::key_type key;
@@ -104,6 +107,8 @@ Clock::Price Clock::priceOf(const Step &step) {
   if (std::holds_alternative<OffChip>(step.action))
     return {{.sync = target.syncCycles}};
 
+  if (const auto *loop = std::get_if<Loop>(&step.action); loop != nullptr && loop->isCounted)
+    return {};
   // Tile 0 multicasts the predicate.
   return {{.exchange = latencyCycles(target.tiles, target) + wireCycles(1, 1, false, target),
            .sync = target.syncCycles}};
@@ -120,7 +125,10 @@ int64_t Clock::priceAll(const std::vector<Step> &steps) {
       differences_[branch] = taken - other;
       total += std::max(taken, other);
     } else if (const auto *loop = std::get_if<Loop>(&step.action)) {
-      total += loop->assumedTrips * (own + priceAll(loop->body));
+      // The total only tells which branch is dearer, so a loop that stands for "for ever" is capped.
+      const int64_t trip = own + priceAll(loop->body);
+      total = static_cast<int64_t>(std::min(
+          static_cast<double>(total) + (static_cast<double>(loop->assumedTrips) * trip), 0x1p56));
     } else if (const auto *offChip = std::get_if<OffChip>(&step.action)) {
       total += roughCycles(*offChip, program_.target);
     }

@@ -14,10 +14,12 @@ std::vector<BufferId> buffersOf(const Step &step) {
       all.insert(all.end(), vertex.buffers.begin(), vertex.buffers.end());
   } else if (const auto *stream = std::get_if<HostStream>(&step.action)) {
     for (const HostCopy &copy : stream->copies)
-      all.push_back(copy.buffer);
+      if (!copy.listed)
+        all.push_back(copy.buffer);
   } else if (const auto *offChip = std::get_if<OffChip>(&step.action)) {
     for (const Move &move : offChip->moves)
-      all.push_back(move.buffer);
+      if (!move.listed)
+        all.push_back(move.buffer);
   }
   return all;
 }
@@ -48,6 +50,9 @@ std::vector<LiveRange> liveRangesOf(const Program &program) {
   for (const Buffer &buffer : program.buffers)
     ranges.push_back({buffer.residence ? 0 : count, count - 1});
   walk(program.steps, 0, ranges);
+  for (size_t id = 0; id < ranges.size(); ++id)
+    if (program.buffers[id].isMapped)
+      ranges[id] = {};
   return ranges;
 }
 

@@ -10,7 +10,8 @@ struct LiveRange {
   int64_t last = -1;
 };
 
-/// When each buffer holds something that is needed. A weight always does.
+/// When each buffer holds something that is needed. A weight always does. A buffer that is
+/// mapped has no range of its own.
 std::vector<LiveRange> liveRangesOf(const Program &program);
 
 } // namespace quadrel::tile

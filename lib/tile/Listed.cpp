@@ -1,7 +1,128 @@
 #include "lib/tile/Listed.hpp"
 
-namespace quadrel::tile {
+#include <fmt/core.h>
 
-int64_t offTileBytesOf(const ListedExchange &exchange) { return exchange.offTileBytes; }
+#include <algorithm>
+#include <utility>
+
+namespace quadrel::tile {
+namespace {
+
+/// The exchange moves runs of aligned words.
+constexpr int64_t word = 4;
+
+/// The traffic of one side of an exchange.
+class Tally {
+public:
+  explicit Tally(int64_t tiles) : bytes_(2 * tiles) {}
+
+  void add(std::int32_t tile, bool isPaired, std::int32_t peer, int64_t bytes) {
+    const std::int32_t row = (2 * tile) + int{isPaired};
+    bytes_[row] += bytes;
+    if (messages_.empty() || messages_.back() != std::pair(row, peer))
+      messages_.emplace_back(row, peer);
+  }
+
+  std::vector<Traffic> traffic() {
+    std::ranges::sort(messages_);
+    messages_.erase(std::unique(messages_.begin(), messages_.end()), messages_.end());
+    std::vector<Traffic> all;
+    std::int32_t previous = -1;
+    for (const auto &[row, peer] : messages_) {
+      if (std::exchange(previous, row) != row)
+        all.push_back({row / 2, row % 2 == 1, bytes_[row]});
+      ++all.back().messages;
+    }
+    return all;
+  }
+
+private:
+  /// A row is a tile and a rate.
+  Axes bytes_;
+  std::vector<std::pair<std::int32_t, std::int32_t>> messages_;
+};
+
+/// As shuffleCycles() counts them for a Transfer.
+int64_t shuffledUnits(const ByteMove &move) {
+  const int64_t bytes = move.count * move.bytes;
+  if (move.count > 1 && move.bytes == move.elementBytes)
+    return ceilDiv(bytes, word);
+  const bool isAligned = (move.from | move.to | move.bytes | move.fromStep | move.toStep) % word == 0;
+  return isAligned ? 0 : bytes / move.elementBytes;
+}
+
+/// The moves are in the order of their receivers.
+bool goesToPairs(std::span<const ByteMove *const> multicast) {
+  bool isPaired = multicast.size() % 2 == 0;
+  for (size_t i = 0; isPaired && i < multicast.size(); i += 2)
+    isPaired = multicast[i]->toTile % 2 == 0 && multicast[i + 1]->toTile == multicast[i]->toTile + 1;
+  return isPaired;
+}
+
+void tallyMulticasts(std::vector<const ByteMove *> moves, Tally &sent, Tally &received) {
+  std::ranges::sort(moves, {}, [](const ByteMove *move) {
+    return std::tuple_cat(move->source(), std::tuple(move->toTile));
+  });
+  for (auto first = moves.begin(); first != moves.end();) {
+    const ByteMove &lead = **first;
+    const auto end = std::find_if(first, moves.end(), [&](const ByteMove *move) {
+      return move->source() != lead.source();
+    });
+    const bool isPaired = goesToPairs({first, end});
+    sent.add(lead.fromTile, isPaired, lead.toTile, lead.count * lead.bytes);
+    for (; first != end; ++first)
+      received.add((*first)->toTile, isPaired, lead.fromTile, lead.count * lead.bytes);
+  }
+}
+
+} // namespace
+
+std::shared_ptr<const ListedExchange> listExchange(std::vector<ByteMove> moves,
+                                                   const Target &target, int64_t bufferBytes) {
+  std::int32_t tiles = 0;
+  for (const ByteMove &move : moves)
+    tiles = std::max({tiles, move.fromTile + 1, move.toTile + 1});
+  Tally sent(tiles);
+  Tally received(tiles);
+  Axes vectorCycles(tiles);
+  std::vector<const ByteMove *> amongTiles;
+  for (const ByteMove &move : moves) {
+    const int64_t bytes = move.count * move.bytes;
+    if (move.fromTile == immediateTile) {
+      vectorCycles[move.toTile] +=
+          move.toStep == move.bytes ? ceilDiv(bytes, target.vectorBytes) : move.count;
+    } else if (move.fromTile == offTile) {
+      received.add(move.toTile, false, offTile, bytes);
+    } else if (move.toTile == offTile) {
+      sent.add(move.fromTile, false, offTile, bytes);
+    } else {
+      amongTiles.push_back(&move);
+      vectorCycles[move.toTile] += shuffledUnits(move);
+    }
+  }
+  tallyMulticasts(std::move(amongTiles), sent, received);
+  ListedExchange exchange{std::move(moves), bufferBytes, sent.traffic(), received.traffic()};
+  for (std::int32_t tile = 0; tile < tiles; ++tile)
+    if (vectorCycles[tile] > 0)
+      exchange.vectorCycles.push_back({tile, vectorCycles[tile]});
+  return std::make_shared<const ListedExchange>(std::move(exchange));
+}
+
+int64_t offTileBytesOf(const ListedExchange &exchange) {
+  int64_t bytes = 0;
+  for (const auto *side : {&exchange.sent, &exchange.received})
+    for (const Traffic &traffic : *side)
+      bytes += traffic.bytes;
+  // What comes in for many tiles comes once.
+  return std::min(bytes, exchange.bufferBytes);
+}
+
+std::string describeVertex(int64_t vertex, std::string_view type, std::string_view computeSet) {
+  return fmt::format("vertex {} ({}) of compute set '{}'", vertex, type, computeSet);
+}
+
+std::string nameOf(const Field &field, int64_t entry) {
+  return entry < 0 ? field.name : fmt::format("{}[{}]", field.name, entry);
+}
 
 } // namespace quadrel::tile

@@ -192,10 +192,13 @@ private:
     runUpTo(index, step);
     if (++party->arrived % std::ssize(party->members) != 0)
       return {};
+    const auto hasMessages = [&](int64_t member) {
+      return !chips_[member].steps[chips_[member].causes.size()]->moves.empty();
+    };
+    if (!isMeeting || std::ranges::none_of(party->members, hasMessages))
+      align(party->members);
     if (isMeeting)
       meet(party->members);
-    else
-      align(party->members);
     return party->members;
   }
 

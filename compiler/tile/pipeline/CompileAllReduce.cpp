@@ -7,7 +7,7 @@
 
 namespace quadrel::compiler {
 
-tile::System compileAllReduce(int64_t size, const Target &target) {
+tile::System compileAllReduce(int64_t size, const Target &target, DType type, ir::Combine combine, bool generateCode) {
   const std::unique_ptr<mlir::MLIRContext> context = makeContext();
   context->loadDialect<tiled::TileDialect>();
   TransferCache transfers(target);
@@ -16,14 +16,15 @@ tile::System compileAllReduce(int64_t size, const Target &target) {
     const mlir::OwningOpRef<mlir::ModuleOp> module =
         mlir::ModuleOp::create(mlir::UnknownLoc::get(context.get()));
     tiled::Recorder recorder(*module);
-    Lowered lowered = lowerAllReduce(size, chip, target, recorder);
+    Lowered lowered = lowerAllReduce(size, type, combine, chip, target, recorder);
     const std::vector<CodeletSpec> codelets = lowered.codelets;
 
     tile::Program &program = system.chips.emplace_back(target);
-    program.inputs.assign(target.devices, allReduceVectorType(size, target.devices));
+    program.inputs.assign(target.devices, allReduceVectorType(size, target.devices, type));
     program.roles.assign(target.devices, ir::ParameterRole::Mutable);
     tiled::finishProgram(*module, std::move(lowered), transfers, std::nullopt, program);
-    generateBitcode(codelets, program.codelets);
+    if (generateCode)
+      generateBitcode(codelets, program.codelets);
     system.opsOfChips.push_back({0});
   }
   system.ops = system.chips.front().ops;

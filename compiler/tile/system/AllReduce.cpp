@@ -18,18 +18,18 @@ Axes ringOf(int64_t chips) {
 }
 
 /// The scatter that adds one row to another of a vector.
-Space describeAdding(const Shape &frame, const Target &target) {
+Space describeAdding(const Shape &frame, DType type, ir::Combine combine, const Target &target) {
   constexpr TensorId indices = 1;
   const Shape row{1, 1, frame[1]};
-  const Kernel kernel = plainKernel(ir::Scatter{1, ir::Combine::Sum},
+  const Kernel kernel = plainKernel(ir::Scatter{1, combine},
                                     {{0, View::contiguous({1, frame[0], frame[1]})},
                                      {indices, View::contiguous({1, 1, 1}).broadcast(row)},
                                      {2, View::contiguous(row)}},
-                                    {DType::F32, {1, frame[0], frame[1]}}, 3);
+                                    {type, {1, frame[0], frame[1]}}, 3);
   return describeInPlace(
       kernel, frame,
       {.target = target,
-       .typeOf = [](TensorId tensor) { return tensor == indices ? DType::I32 : DType::F32; },
+       .typeOf = [type](TensorId tensor) { return tensor == indices ? DType::I32 : type; },
        .reshape =
            [](const Operand &operand, const Shape &shape) {
              return Operand{operand.tensor, operand.view.reshaped(shape).value()};
@@ -38,13 +38,12 @@ Space describeAdding(const Shape &frame, const Target &target) {
 
 class RingLowering {
 public:
-  RingLowering(int64_t size, int64_t chip, const Target &target, Builder &builder)
-      : size_(size), chips_(target.devices), chip_(chip), builder_(builder),
-        frame_(allReduceVectorType(size, chips_).shape),
-        // Every tile has a part of every chunk, so all of them add.
-        layout_(tile::Layout::blocked(frame_, {frame_[0], ceilDiv(frame_[1], target.tiles)})),
-        vector_(builder.home("vector", sizeOf(DType::F32), layout_, chip)),
-        adding_(describeAdding(frame_, target)), grid_(gridOver(adding_, layout_)),
+  RingLowering(int64_t size, DType type, ir::Combine combine, int64_t chip, const Target &target, Builder &builder)
+      : size_(size), type_(type), chips_(target.devices), chip_(chip), builder_(builder),
+        frame_(allReduceVectorType(size, chips_, type).shape),
+        layout_(allReduceLayout(size, chips_, target.tiles)),
+        vector_(builder.home("vector", sizeOf(type), layout_, chip)),
+        adding_(describeAdding(frame_, type, combine, target)), grid_(gridOver(adding_, layout_)),
         call_(adding_.call(grid_.extents(), false)) {}
 
   Lowered run() {
@@ -88,6 +87,7 @@ private:
     const Box box = boxOf(chunk);
     lowered_.remotes.push_back({.kind = tile::Remote::Kind::Message,
                                 .name = "chunk",
+.type = type_,
                                 .layout = box.locate(tile::Layout::whole(box.shape()), frame_),
                                 .peer = peer,
                                 .tag = chunk});
@@ -99,7 +99,7 @@ private:
   tile::BufferId addTo(int64_t chunk, Builder::Superstep &step) {
     tile::Layout row = layout_;
     row.axes[0] = {.size = frame_[0], .origin = chunk, .limit = chunk + 1};
-    const tile::BufferId received = builder_.temporary("chunk", sizeOf(DType::F32), row);
+    const tile::BufferId received = builder_.temporary("chunk", sizeOf(type_), row);
     const tile::BufferId index =
         builder_.temporary("index", sizeOf(DType::I32), operandLayout(adding_.inputs[0], grid_));
     step.fills.push_back({index, static_cast<uint64_t>(chunk)});
@@ -108,10 +108,14 @@ private:
                              call_.ownAxes,
                              call_.constants,
                              adding_.work(grid_.extents())});
+    if (adding_.heldType)
+      step.vertices.back().buffers.push_back(
+          builder_.temporary("sums", sizeOf(*adding_.heldType), layout_));
     return received;
   }
 
   int64_t size_;
+  DType type_;
   int64_t chips_;
   int64_t chip_;
   Builder &builder_;
@@ -126,12 +130,17 @@ private:
 
 } // namespace
 
-TensorType allReduceVectorType(int64_t size, int64_t chips) {
-  return {DType::F32, {2 * chips, ceilDiv(size, 2 * chips)}};
+TensorType allReduceVectorType(int64_t size, int64_t chips, DType type) {
+  return {type, {2 * chips, ceilDiv(size, 2 * chips)}};
 }
 
-Lowered lowerAllReduce(int64_t size, int64_t chip, const Target &target, Builder &builder) {
-  return RingLowering(size, chip, target, builder).run();
+tile::Layout allReduceLayout(int64_t size, int64_t chips, int64_t tiles) {
+  const Shape frame = allReduceVectorType(size, chips, DType::F32).shape;
+  return tile::Layout::blocked(frame, {frame[0], ceilDiv(frame[1], tiles)});
+}
+
+Lowered lowerAllReduce(int64_t size, DType type, ir::Combine combine, int64_t chip, const Target &target, Builder &builder) {
+  return RingLowering(size, type, combine, chip, target, builder).run();
 }
 
 } // namespace quadrel::compiler

@@ -38,11 +38,10 @@ struct CommGroup {
 
 QUADREL_API Tensor allReduceCrossReplica(Graph &graph, const Tensor &data, CollectiveOperator op,
                                          QUADREL_TAIL);
-inline void allReduceInPlaceCrossReplica(Graph &graph, const Tensor &data, CollectiveOperator op,
-                                         QUADREL_TAIL) {
-  const Tensor reduced = allReduceCrossReplica(graph, data, op, program, group, debugContext);
-  program.add(program::Copy(reduced, data));
-}
+/// It copies nothing if `data` is mapped as the result of an all-reduce is, and twice the group's
+/// size divides its number of elements.
+QUADREL_API void allReduceInPlaceCrossReplica(Graph &graph, const Tensor &data,
+                                              CollectiveOperator op, QUADREL_TAIL);
 /// Rank i gets part i of the reduced elements, flattened. The parts are equal, and end in zeros if
 /// the group's size does not divide the number of elements.
 QUADREL_API Tensor reduceScatterCrossReplica(Graph &graph, const Tensor &data,

@@ -8,7 +8,7 @@ void Bench::expect(const Tensor &actual, std::vector<double> values, double tole
 }
 
 Engine &Bench::run() {
-  engine.emplace(graph, steps).loadAndRun(device);
+  engine.emplace(graph, steps, OptionFlags{{"debug.checkSimulator", "true"}}).loadAndRun(device);
   return *engine;
 }
 

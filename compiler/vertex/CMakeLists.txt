@@ -1,1 +1,0 @@
-quadrel_library(vertex FOLDERS . USES quadrel_lib quadrel_llvm ${CMAKE_DL_LIBS})

@@ -1,0 +1,188 @@
+#include "poplar/engine/Runner.hpp"
+
+#include "lib/support/Overloaded.hpp"
+#include "poplar/engine/Print.hpp"
+#include "poplar/engine/Reports.hpp"
+
+#include <ostream>
+
+namespace quadrel::mapped {
+
+Runner::Runner(const Executable &executable, std::vector<std::unique_ptr<Chip>> chips,
+               detail::Streams &streams)
+    : executable_(executable), program_(executable.running()), chips_(std::move(chips)),
+      streams_(streams) {
+  for (std::uint32_t replica = 0; replica < executable.replicas; ++replica) {
+    write(program_.initial, replica, executable.initialBytes.data());
+    for (const Port &port : program_.replicaIndices)
+      write(port, replica, reinterpret_cast<const std::byte *>(&replica));
+  }
+}
+
+void Runner::write(const Port &port, int64_t replica, const std::byte *from) {
+  for (size_t own = 0; own < port.chips.size(); ++own)
+    if (port.chips[own])
+      chips_[(replica * program_.chipsPerReplica) + own]->write(*port.chips[own], from);
+}
+
+void Runner::read(const Port &port, int64_t replica, std::byte *to) {
+  for (size_t own = 0; own < port.chips.size(); ++own)
+    if (port.chips[own])
+      chips_[(replica * program_.chipsPerReplica) + own]->read(*port.chips[own], to);
+}
+
+Array Runner::read(const Port &port, int64_t replica) {
+  Array array(port.type.dtype, port.type.shape);
+  read(port, replica, array.data());
+  return array;
+}
+
+void Runner::run(size_t program, std::ostream &printed) {
+  printed_ = &printed;
+  replicas_.assign(executable_.replicas, {});
+  for (int64_t chip = 0; chip < std::ssize(chips_); ++chip) {
+    chips_[chip]->begin(program);
+    replicas_[chip / program_.chipsPerReplica].ready.push_back(chip);
+  }
+  const auto placeOf = [&](const Party &party) {
+    return party.empty() ? "has ended"
+                         : "waits at '" + program_.system->ops[party[0].second->op].name + "'";
+  };
+  for (int64_t sequence = 0;; ++sequence) {
+    Party all = advance(0);
+    for (int64_t replica = 1; replica < executable_.replicas; ++replica) {
+      const Party own = advance(replica);
+      if (requestOf(own) != requestOf(all))
+        fail<RunError>("the replicas disagree on copy {} between them in this run: replica 0 {}, "
+                       "and replica {} {}",
+                       sequence, placeOf(all), replica, placeOf(own));
+      all.insert(all.end(), own.begin(), own.end());
+    }
+    if (all.empty())
+      break;
+    passMessages(all);
+  }
+  if (executable_.countsCycles)
+    earlierCycles_ += cyclesSoFar(0);
+}
+
+const Request *Runner::requestOf(const Party &party) const {
+  return party.empty() ? nullptr : program_.requests[party.front().second->request].get();
+}
+
+// Every chip takes its requests in order, so all the chips of the earliest have come to it.
+Runner::Party Runner::advance(int64_t replica) {
+  Replica &own = replicas_[replica];
+  while (true) {
+    for (const int64_t chip : std::exchange(own.ready, {})) {
+      if (const tile::Step *step = chips_[chip]->advance()) {
+        Axes when = chips_[chip]->trips();
+        when.push_back(step->request);
+        own.waiting[when].emplace_back(chip, step);
+      } else {
+        chips_[chip]->wait();
+      }
+    }
+    if (own.waiting.empty())
+      return {};
+    Party party = std::move(own.waiting.extract(own.waiting.begin()).mapped());
+    for (const auto &[chip, step] : party)
+      own.ready.push_back(chip);
+    const Request &request = *requestOf(party);
+    if (const auto *messages = std::get_if<request::Messages>(&request);
+        messages != nullptr && messages->isCollective)
+      return party;
+    std::visit(Overloaded{[&](const request::Messages &) { passMessages(party); },
+                          [](const request::GpuCall &) {},
+                          [&](const auto &other) { this->serve(other, replica); }},
+               request);
+  }
+}
+
+void Runner::passMessages(const Party &party) {
+  // By sender, receiver and tag. All are sent before any is received.
+  std::map<std::array<int64_t, 3>, Chip::Bytes> messages;
+  for (const bool sends : {true, false})
+    for (const auto &[chip, step] : party)
+      for (const tile::Move &move : std::get<tile::OffChip>(step->action).moves) {
+        const tile::Remote &message = program_.system->chips[chip].remotes[move.remote];
+        if (move.outgoing && sends)
+          messages[{chip, message.peer, message.tag}] = chips_[chip]->send(move);
+        else if (!move.outgoing && !sends)
+          chips_[chip]->receive(move, std::move(messages.at({message.peer, chip, message.tag})));
+      }
+}
+
+void Runner::serve(const request::Stream &copy, int64_t replica) {
+  streams_.copy(copy.stream, static_cast<Index>(replica), copy.toHost, [&](std::byte *elements) {
+    copy.toHost ? read(copy.port, replica, elements) : write(copy.port, replica, elements);
+  });
+}
+
+void Runner::serve(const request::Remote &copy, int64_t replica) {
+  const Array rows = copy.rows ? read(*copy.rows, replica) : Array(DType::I32, {0});
+  const auto rowAt = [&](int64_t i) {
+    return streams_.row(copy.buffer, copy.rows ? Scalar::at(rows, i).integer() : 0, replica);
+  };
+  if (rows.size() <= 1)
+    return copy.stores ? read(copy.port, replica, rowAt(0).data())
+                       : write(copy.port, replica, rowAt(0).data());
+  std::vector<std::byte> bytes(copy.port.type.byteSize());
+  if (copy.stores)
+    read(copy.port, replica, bytes.data());
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    const std::span row = rowAt(i);
+    const std::span own = std::span(bytes).subspan(i * row.size(), row.size());
+    std::ranges::copy(copy.stores ? own : row, (copy.stores ? row : own).begin());
+  }
+  if (!copy.stores)
+    write(copy.port, replica, bytes.data());
+}
+
+void Runner::serve(const request::Print &print, int64_t replica) {
+  const std::string prefix = executable_.replicas > 1 ? fmt::format("[{}] ", replica) : "";
+  *printed_ << prefix + detail::tensorText(print.title, read(print.port, replica), print.format)
+            << std::flush;
+}
+
+void Runner::serve(const request::Timer &timer, int64_t replica) {
+  Axes &timers = replicas_[replica].timers;
+  int64_t cycles = cyclesSoFar(replica);
+  if (timer.kind == request::Timer::Kind::Begin)
+    return timers.push_back(cycles);
+  if (timer.kind == request::Timer::Kind::End) {
+    // The barrier that ends the body is no part of it.
+    cycles -= timers.back() + program_.system->target.syncCycles;
+    timers.pop_back();
+  } else {
+    cycles += earlierCycles_;
+  }
+  write(timer.result, replica, reinterpret_cast<const std::byte *>(&cycles));
+}
+
+void Runner::serve(const request::Abort &abort, int64_t replica) {
+  for (int64_t own = 0; own < program_.chipsPerReplica; ++own)
+    chips_[(replica * program_.chipsPerReplica) + own]->wait();
+  fail<RunError>("the program aborted{}{}", abort.message.empty() ? "" : ": ", abort.message);
+}
+
+tile::SystemPrices Runner::pricesOf(int64_t firstChip, int64_t chips) const {
+  tile::SystemPrices prices;
+  for (int64_t chip = firstChip; chip < firstChip + chips; ++chip)
+    prices.push_back(chips_[chip]->clock().prices());
+  return prices;
+}
+
+int64_t Runner::cyclesSoFar(int64_t replica) {
+  const tile::System &system = *executable_.forTiles.system;
+  const tile::SystemPrices own =
+      pricesOf(replica * program_.chipsPerReplica, program_.chipsPerReplica);
+  if (executable_.replicas == 1 && !executable_.forGpu)
+    return cyclesOf(system, own);
+  for (size_t chip = tilePrices_.size(); chip < system.chips.size(); ++chip)
+    tilePrices_.push_back(tile::Clock(system.chips[chip]).prices());
+  setTimes(system, timesOfStatements(program_, own, replica), tilePrices_);
+  return cyclesOf(system, tilePrices_);
+}
+
+} // namespace quadrel::mapped
