@@ -26,7 +26,7 @@ endfunction()
 
 forward_library(poplar poplar ArrayRef CodeletFileType CSRFunctions CycleCount DataStream DataStreamType
                 DebugContext Device DeviceManager Engine Executable Graph GraphElements Interval
-                IPUModel OptionFlags PrintTensor Program ReplicatedStreamMode SerializationFormat
+                IPUModel OptionFlags PrintTensor ProfileValue Program ReplicatedStreamMode SerializationFormat
                 StreamCallback StringRef SyncType Target TargetType Tensor TensorCloneMethod Type
                 TypeConversion VariableMappingMethod exceptions replication_factor)
 forward_library(vertex poplar FieldTypes HalfFloat InOutTypes StackSizeDefs TileConstants
@@ -34,16 +34,18 @@ forward_library(vertex poplar FieldTypes HalfFloat InOutTypes StackSizeDefs Tile
 forward(vertex . ipudef.h ipu_vector_math ipuvectormath print.h)
 forward_library(poputil poputil Broadcast DebugInfo TileMapping Util VertexTemplates exceptions)
 forward_library(popops popops AllTrue Cast DynamicSlice ElementWise ElementWiseUtil Encoding Expr
-                ExprOp Fill Loop Operation OperationDef Pad Reduce ScaledAdd Sort SortOrder TopK
+                ExprOp Fill Loop Operation OperationDef Pad Rearrange Reduce ScaledAdd Sort SortOrder TopK
                 Zero codelets)
-forward_library(poplin poplin ConvParams Convolution MatMul Norms codelets)
-forward_library(popnn popnn BatchNorm GroupNorm InstanceNorm LayerNorm LogSoftmax Loss NonLinearity
-                NonLinearityDef Norms Pooling PoolingDef codelets)
+forward_library(poplin poplin ConvParams ConvUtil Convolution MatMul Norms codelets)
+forward_library(popnn popnn BatchNorm GroupNorm Gru GruDef InstanceNorm LayerNorm LogSoftmax Loss
+                Lstm LstmDef NonLinearity NonLinearityDef Norms Pooling PoolingDef Rnn codelets)
 forward_library(poprand poprand RandomGen codelets)
 forward_library(gcl gcl Collectives)
+forward_library(popfloat popfloat/experimental CastToHalf)
+forward_library(pvti pvti pvti)
 
 # Each library is a linker script, so a program depends on libquadrel.so alone.
-set(libraries poplar poputil popops poplin popnn poprand gcl)
+set(libraries poplar poputil popops poplin popnn poprand popfloat gcl pvti)
 foreach(library ${libraries})
   file(CONFIGURE OUTPUT ${root}/lib/lib${library}.so CONTENT "INPUT(-lquadrel)\n")
   configure_file(Config.cmake.in ${root}/lib/cmake/${library}/${library}-config.cmake @ONLY)

@@ -21,7 +21,8 @@ int run(const std::vector<std::string> &words) {
   std::string output = "a.gp";
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (*word == "-h" || *word == "--help" || *word == "--version") {
-      std::cout << (*word == "--version" ? "popc of Quadrel " + quadrel::version() + "\n" : usage);
+      std::cout << (*word == "--version" ? "popc version " + quadrel::version() + " (Quadrel)\n"
+                                         : usage);
       return 0;
     }
     if (*word == "-S" || word->starts_with("--emit"))

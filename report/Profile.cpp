@@ -151,9 +151,9 @@ void appendMemory(const tile::Program &program, ChipProfile &profile) {
     if (ranges[id].first > ranges[id].last)
       continue;
     const tile::Buffer &buffer = program.buffers[id];
-    Holding &holding =
-        profile.holdings.emplace_back(buffer.name, buffer.blockBytes(), buffer.layout.blocks(),
-                                      firstStep + ranges[id].first, firstStep + ranges[id].last, buffer.firstTile);
+    Holding &holding = profile.holdings.emplace_back(
+        buffer.name, buffer.blockBytes(), buffer.layout.blocks(), firstStep + ranges[id].first,
+        firstStep + ranges[id].last, buffer.firstTile);
     if (buffer.residence)
       holding.tiles = buffer.residence->tiles;
   }

@@ -53,6 +53,8 @@ public:
   /// Does a listed exchange between the tiles and a buffer off them.
   void move(const tile::ListedExchange &exchange, std::byte *buffer);
   RemoteMemory &remotes() { return *remotes_; }
+  /// For a program that was mapped by hand.
+  VertexRunner &vertices() { return *vertices_; }
 
   /// Of the last run; before the first, of a run with no data.
   const tile::Clock &clock() const { return cursor_.clock; }

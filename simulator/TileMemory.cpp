@@ -46,7 +46,8 @@ TileMemory::TileMemory(const tile::Program &program, bool guardPages)
 }
 
 void TileMemory::allowHugePages() const {
-  if (pages_ && !program_.mapping && meritsHugePages(program_, tiles_.stride * program_.target.tiles))
+  if (pages_ && !program_.mapping &&
+      meritsHugePages(program_, tiles_.stride * program_.target.tiles))
     pages_->allowHuge();
 }
 

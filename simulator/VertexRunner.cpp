@@ -3,8 +3,10 @@
 #include "lib/support/Fail.hpp"
 #include "lib/support/Parallel.hpp"
 #include "quadrel/graph/Errors.hpp"
+#include "simulator/NonFinite.hpp"
 #include "simulator/OutputCheck.hpp"
 
+#include <cfenv>
 #include <csetjmp>
 #include <cstring>
 #include <mutex>
@@ -89,9 +91,11 @@ private:
 class Launch {
 public:
   Launch(const NativeCodelet &native, const tile::VertexCode &code, const tile::ComputeSet &set,
-         const tile::Image &image, std::byte *bytes)
+         const tile::Image &image, std::byte *bytes, tile::Traps traps)
       : native_(native), code_(code), set_(set), image_(image),
-        frames_(reinterpret_cast<Frame *>(bytes)), address_(reinterpret_cast<uint64_t>(bytes)) {}
+        frames_(reinterpret_cast<Frame *>(bytes)), address_(reinterpret_cast<uint64_t>(bytes)),
+        trapped_((traps.invalid ? FE_INVALID : 0) | (traps.division ? FE_DIVBYZERO : 0) |
+                 (traps.overflow ? FE_OVERFLOW : 0)) {}
 
   void runEach(size_t first, size_t last) const {
     OutputCheck check(code_, set_, image_, address_);
@@ -140,10 +144,33 @@ public:
 private:
   void run(size_t index, OutputCheck &check) const {
     check.begin(set_.calls[index], frames_[index]);
+    if (trapped_ != 0 && std::fetestexcept(trapped_) != 0)
+      std::feclearexcept(trapped_);
     do {
       if (const Fault fault = runVertex(native_, frames_[index]); fault.site >= 0)
         image_.raise(fault, address_);
     } while (check.needsAnotherCall());
+    if (const int raised = trapped_ != 0 ? std::fetestexcept(trapped_) : 0; raised != 0)
+      trap(set_.calls[index], raised);
+  }
+
+  /// The host's code may work out values that it then discards, so a flag alone proves nothing.
+  void trap(const tile::VertexCall &call, int raised) const {
+    for (const tile::Pointer &pointer : set_.pointersOf(call)) {
+      if (!isWritten(pointer.role))
+        continue;
+      const tile::Field &field = code_.classes[call.vertexClass].fields[pointer.field];
+      const NonFiniteKinds kinds =
+          nonFiniteKindsOf(Array(field.type, {pointer.bytes / sizeOf(field.type)},
+                                 bytesAt(image_.addressOf(call, pointer, address_)), nullptr));
+      const char *cause = (raised & FE_DIVBYZERO) != 0 ? "a division by zero" : "an overflow";
+      const bool isInvalid = (raised & FE_INVALID) != 0 && kinds.nan;
+      if (isInvalid || ((raised & ~FE_INVALID) != 0 && kinds.any()))
+        fail<RunError>("{}, on tile {}, raised a floating-point exception: {} put {} in '{}'",
+                       image_.describe(call), set_.firstTile + call.tile,
+                       isInvalid ? "an invalid operation" : cause,
+                       kinds.nan ? "a NaN" : "an infinity", nameOf(field, pointer.entry));
+    }
   }
 
   const NativeCodelet &native_;
@@ -152,6 +179,7 @@ private:
   const tile::Image &image_;
   Frame *frames_;
   uint64_t address_;
+  int trapped_;
 };
 
 } // namespace
@@ -178,7 +206,7 @@ VertexRunner::VertexRunner(const tile::Program &program, const TileMemory &memor
 
 void VertexRunner::run(const tile::ComputeSet &set) {
   Loaded &loaded = sets_.at(&set);
-  const Launch launch(*native_, code_, set, loaded.image, loaded.bytes.data());
+  const Launch launch(*native_, code_, set, loaded.image, loaded.bytes.data(), traps);
   // What was printed before a fault comes out before the error.
   const std::unique_ptr<std::FILE, int (*)(std::FILE *)> flushed(code_.prints ? stdout : nullptr,
                                                                  std::fflush);

@@ -16,6 +16,9 @@ public:
   /// Throws a RunError that names the first vertex to go wrong.
   void run(const tile::ComputeSet &set);
 
+  /// A vertex goes wrong if it raises one of these, and a NaN or an infinity is then in its fields.
+  tile::Traps traps;
+
 private:
   struct Loaded {
     tile::Image image;

@@ -16,8 +16,8 @@ tile::Program compileForTiles(const ir::Module &module, const Target &target,
 tile::System compileSystem(const ir::Module &module, const Target &target, const Options &options,
                            const Spreading &spreading);
 
-/// A system in which each of the target's chips, two or more, replaces its own vector by all of them
-/// combined. Chip i's is the mutable parameter i, of which the first `size` elements count.
+/// A system in which each of the target's chips, two or more, replaces its own vector by all of
+/// them combined. Chip i's is the mutable parameter i, of which the first `size` elements count.
 tile::System compileAllReduce(int64_t size, const Target &target, DType type = DType::F32,
                               ir::Combine combine = ir::Combine::Sum, bool generateCode = true);
 

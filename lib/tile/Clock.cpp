@@ -125,7 +125,8 @@ int64_t Clock::priceAll(const std::vector<Step> &steps) {
       differences_[branch] = taken - other;
       total += std::max(taken, other);
     } else if (const auto *loop = std::get_if<Loop>(&step.action)) {
-      // The total only tells which branch is dearer, so a loop that stands for "for ever" is capped.
+      // The total only tells which branch is dearer, so a loop that stands for "for ever" is
+      // capped.
       const int64_t trip = own + priceAll(loop->body);
       total = static_cast<int64_t>(std::min(
           static_cast<double>(total) + (static_cast<double>(loop->assumedTrips) * trip), 0x1p56));

@@ -87,6 +87,15 @@ struct VertexCode {
   std::vector<VertexClass> classes;
 };
 
+/// The floating-point exceptions that end a run.
+struct Traps {
+  bool invalid = false;
+  bool division = false;
+  bool overflow = false;
+
+  bool any() const { return invalid || division || overflow; }
+};
+
 /// "vertex 3 (Sum) of compute set 'step'".
 std::string describeVertex(int64_t vertex, std::string_view type, std::string_view computeSet);
 /// "rows[2]", or for entry -1, "rows".

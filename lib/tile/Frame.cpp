@@ -8,8 +8,7 @@
 
 namespace quadrel::tile {
 
-Image::Image(const Program &program, const ComputeSet &set,
-             const std::vector<uint64_t> &tiles)
+Image::Image(const Program &program, const ComputeSet &set, const std::vector<uint64_t> &tiles)
     : program_(program), code_(*program.mapping->code), set_(set), tiles_(tiles),
       state_(roundUp(std::ssize(set.calls) * int64_t{sizeof(Frame)}, 16)),
       written_(state_ + roundUp(std::ssize(set.state), 16)), bytes_(written_) {

@@ -1,5 +1,5 @@
-// How a device calls the vertices of a ComputeSet: it gives the address of a Frame to the entry that
-// poplar/vertex/Devices.cpp builds for it, and hears of a Fault if a guard in the code fails.
+// How a device calls the vertices of a ComputeSet: it gives the address of a Frame to the entry
+// that poplar/vertex/Devices.cpp builds for it, and hears of a Fault if a guard in the code fails.
 #pragma once
 
 #include "lib/tile/Listed.hpp"
@@ -41,7 +41,8 @@ constexpr const char *vertexEntry = "quadrel_vertices";
 /// call, in blocks of this many.
 constexpr int64_t vertexBlockThreads = 64;
 
-/// A compute set as it lies in a device's memory: a Frame for each call, then all that they refer to.
+/// A compute set as it lies in a device's memory: a Frame for each call, then all that they refer
+/// to.
 class Image {
 public:
   /// `tiles` has the address of each tile's memory. All three outlive it.

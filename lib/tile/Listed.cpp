@@ -47,7 +47,8 @@ int64_t shuffledUnits(const ByteMove &move) {
   const int64_t bytes = move.count * move.bytes;
   if (move.count > 1 && move.bytes == move.elementBytes)
     return ceilDiv(bytes, word);
-  const bool isAligned = (move.from | move.to | move.bytes | move.fromStep | move.toStep) % word == 0;
+  const bool isAligned =
+      (move.from | move.to | move.bytes | move.fromStep | move.toStep) % word == 0;
   return isAligned ? 0 : bytes / move.elementBytes;
 }
 
@@ -55,7 +56,8 @@ int64_t shuffledUnits(const ByteMove &move) {
 bool goesToPairs(std::span<const ByteMove *const> multicast) {
   bool isPaired = multicast.size() % 2 == 0;
   for (size_t i = 0; isPaired && i < multicast.size(); i += 2)
-    isPaired = multicast[i]->toTile % 2 == 0 && multicast[i + 1]->toTile == multicast[i]->toTile + 1;
+    isPaired =
+        multicast[i]->toTile % 2 == 0 && multicast[i + 1]->toTile == multicast[i]->toTile + 1;
   return isPaired;
 }
 
@@ -65,9 +67,8 @@ void tallyMulticasts(std::vector<const ByteMove *> moves, Tally &sent, Tally &re
   });
   for (auto first = moves.begin(); first != moves.end();) {
     const ByteMove &lead = **first;
-    const auto end = std::find_if(first, moves.end(), [&](const ByteMove *move) {
-      return move->source() != lead.source();
-    });
+    const auto end = std::find_if(
+        first, moves.end(), [&](const ByteMove *move) { return move->source() != lead.source(); });
     const bool isPaired = goesToPairs({first, end});
     sent.add(lead.fromTile, isPaired, lead.toTile, lead.count * lead.bytes);
     for (; first != end; ++first)

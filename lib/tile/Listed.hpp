@@ -1,6 +1,6 @@
 // The parts of a program that was mapped to tiles by hand. Its tensors follow no Layout, so where a
-// Transfer is a product of runs, its exchanges are plain lists of moves. Both come down to what each
-// tile sends, receives and shuffles, and the Clock prices that.
+// Transfer is a product of runs, its exchanges are plain lists of moves. Both come down to what
+// each tile sends, receives and shuffles, and the Clock prices that.
 #pragma once
 
 #include "lib/tile/ComputeSet.hpp"

@@ -17,7 +17,8 @@ void noteAssumedSteps(const Program &program, Report &report) {
     const std::string &name = program.ops[step.op].name;
     if (std::holds_alternative<Branch>(step.action))
       note(fmt::format("'{}' takes its dearer branch", name));
-    else if (const auto *loop = std::get_if<Loop>(&step.action); loop != nullptr && !loop->isCounted)
+    else if (const auto *loop = std::get_if<Loop>(&step.action);
+             loop != nullptr && !loop->isCounted)
       note(fmt::format("'{}' has a trip count of {}", name, loop->assumedTrips));
   });
 }

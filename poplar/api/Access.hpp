@@ -1,8 +1,8 @@
 // What lies behind the graph API's handles.
 #pragma once
 
-#include "poplar/mapped/Graph.hpp"
 #include "lib/support/Fail.hpp"
+#include "poplar/mapped/Graph.hpp"
 #include "quadrel/graph/Engine.hpp"
 
 #include <set>
@@ -109,6 +109,8 @@ Type typeOf(DType type);
 Shape shapeOf(ArrayRef<size_t> shape);
 std::vector<std::byte> bytesOf(const Numbers &numbers, DType type);
 Scalar scalarOf(const Number &number, DType type);
+/// Throws an InputError for a value that is neither "true" nor "false".
+bool flagOf(const OptionFlags &options, const std::string &key, bool otherwise = false);
 
 /// Adds a variable, which has its name and its flags, and gives all of it this shape.
 Tensor addVariable(SharedGraph &graph, mapped::Variable variable, Type type, const Shape &shape);
@@ -117,3 +119,10 @@ void forEachPiece(const mapped::Graph &graph, const View &view,
                   const std::function<void(Index tile, int64_t first, int64_t count)> &visit);
 
 } // namespace quadrel::detail
+
+// For the definitions of the classes that are in Poplar's namespace.
+namespace poplar {
+using namespace quadrel;
+using namespace quadrel::detail;
+using quadrel::toString;
+} // namespace poplar

@@ -32,6 +32,9 @@ DType encodingOf(const detail::Numbers &numbers) {
 }
 
 } // namespace
+} // namespace quadrel
+
+namespace poplar {
 
 size_t Type::size() const { return sizeOf(detail::dtypeOf(*this)); }
 std::string Type::toString() const { return types[static_cast<int>(id_)].first; }
@@ -44,17 +47,19 @@ std::ostream &operator<<(std::ostream &stream, const Interval &interval) {
   return stream << '[' << interval.begin() << ',' << interval.end() << ')';
 }
 
-void copyFloatToDeviceHalf(const Target &, const float *from, void *to, size_t count) {
+void copyFloatToDeviceHalf(const quadrel::Target &, const float *from, void *to, size_t count) {
   std::ranges::copy(detail::bytesOf(detail::numbersOf(from, count), F16),
                     static_cast<std::byte *>(to));
 }
 
-void copyDeviceHalfToFloat(const Target &, const void *from, float *to, size_t count) {
+void copyDeviceHalfToFloat(const quadrel::Target &, const void *from, float *to, size_t count) {
   std::ranges::copy(detail::bytesOf({from, count, 2, detail::Numbers::Kind::HalfBits}, F32),
                     reinterpret_cast<std::byte *>(to));
 }
 
-namespace detail {
+} // namespace poplar
+
+namespace quadrel::detail {
 
 DType dtypeOf(Type type) { return types[static_cast<int>(type.id())].second; }
 
@@ -96,5 +101,4 @@ Scalar scalarOf(const Number &number, DType type) {
   return scalar;
 }
 
-} // namespace detail
-} // namespace quadrel
+} // namespace quadrel::detail

@@ -1,21 +1,32 @@
 // Compiling a graph, as its options and the environment say.
 #include "poplar/compiler/Compile.hpp"
 
-#include "poplar/vertex/Clang.hpp"
-#include "poplar/engine/Reports.hpp"
 #include "lib/support/Spelling.hpp"
 #include "lib/support/Text.hpp"
+#include "poplar/api/Access.hpp"
+#include "poplar/api/Compiled.hpp"
+#include "poplar/api/EngineOptions.hpp"
+#include "poplar/engine/Reports.hpp"
+#include "poplar/vertex/Clang.hpp"
 #include "quadrel/AtomicFile.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "session/Options.hpp"
-#include "poplar/api/Access.hpp"
-#include "poplar/api/Compiled.hpp"
 
 #include <iostream>
 
 namespace quadrel {
+namespace {
 
-using namespace detail;
+void writeFile(const std::filesystem::path &path, const std::string &text) {
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+} // namespace
+} // namespace quadrel
+
+namespace poplar {
 
 namespace {
 
@@ -24,12 +35,6 @@ mapped::Executable lower(const Graph &graph, ArrayRef<program::Program> programs
   std::vector<mapped::NodePtr> nodes(programs.size());
   std::ranges::transform(programs, nodes.begin(), Access::node);
   return mapped::compile(*Access::state(graph).shared, nodes, options);
-}
-
-void writeFile(const std::filesystem::path &path, const std::string &text) {
-  AtomicFile file(path);
-  file.write(text);
-  file.commit();
 }
 
 /// `quadrel check` names a folder, and finds there all that it may be asked to give.
@@ -47,7 +52,8 @@ void deliver(const Report &report) {
 }
 
 /// Ends the process, with the command line's statuses.
-[[noreturn]] void checkAndExit(const Graph &graph, ArrayRef<program::Program> programs) {
+[[noreturn]] void checkAndExit(const Graph &graph, ArrayRef<program::Program> programs,
+                               const OptionFlags &options) {
   int status = 0;
   const auto complain = [&](const Error &error, int failure) {
     status = failure;
@@ -57,7 +63,7 @@ void deliver(const Report &report) {
       std::cerr << "error: " << error.what() << '\n';
   };
   try {
-    const Report report = checkGraph(graph, programs);
+    const Report report = checkGraph(graph, programs, options);
     deliver(report);
     requireFit(report);
   } catch (const InputError &error) {
@@ -76,12 +82,55 @@ void deliver(const Report &report) {
 
 } // namespace
 
-std::string detail::environment(const char *variable) {
+Report checkGraph(const Graph &graph, ArrayRef<program::Program> programs,
+                  const OptionFlags &options) {
+  mapped::CompileOptions compiling =
+      compileOptionsOf(*Access::state(graph).shared, withEnvironment(options));
+  compiling.generateCode = false;
+  return measure(lower(graph, programs, compiling));
+}
+
+Executable compileGraph(const Graph &graph, ArrayRef<program::Program> programs,
+                        const OptionFlags &given, const ProgressFunc &progress,
+                        const DebugContext &) {
+  const std::string chosen = lowerCase(environment("QUADREL_DEVICE"));
+  if (chosen == "check")
+    checkAndExit(graph, programs, given);
+  const OptionFlags options = withEnvironment(given);
+  const auto compiled = std::make_shared<Compiled>();
+  compiled->ordinal =
+      session::gpuOrdinal({.device = options.get("device", chosen.empty() ? "sim" : chosen)});
+  mapped::CompileOptions compiling = compileOptionsOf(*Access::state(graph).shared, options);
+  if (compiled->ordinal) {
+    // In a wheel, the installation is site-packages/quadrel.
+    runtime::addPackageFolder(vertex::installation().parent_path());
+    compiled->gpu = compiling.gpu.emplace(runtime::probeGpu(*compiled->ordinal)).name;
+  }
+  if (progress)
+    progress(0, 1);
+  compiled->isChecked = flagOf(options, "debug.checkSimulator");
+  compiled->executable = lower(graph, programs, compiling);
+  if (!environment("QUADREL_REPORT").empty())
+    saveReport(measure(compiled->executable));
+  if (!flagOf(options, "debug.allowOutOfMemory"))
+    requireFit(describe(compiled->executable.running()));
+  if (progress)
+    progress(1, 1);
+  Executable executable;
+  Access::compiled(executable) = compiled;
+  return executable;
+}
+
+} // namespace poplar
+
+namespace quadrel::detail {
+
+std::string environment(const char *variable) {
   const char *value = std::getenv(variable);
   return value != nullptr ? value : "";
 }
 
-void detail::saveReport(const Report &report) {
+void saveReport(const Report &report) {
   const std::string path = environment("QUADREL_REPORT");
   if (std::error_code ignored;
       std::filesystem::equivalent(path, environment("QUADREL_TARGET"), ignored))
@@ -92,7 +141,7 @@ void detail::saveReport(const Report &report) {
     writeFile(path, lowerCase(path).ends_with(".html") ? report.toHtml() : report.toJson());
 }
 
-void detail::requireFit(const Report &report) {
+void requireFit(const Report &report) {
   if (report.fits())
     return;
   const Failure &failure = *report.failure;
@@ -106,38 +155,4 @@ void detail::requireFit(const Report &report) {
                    join(largest));
 }
 
-Report checkGraph(const Graph &graph, ArrayRef<program::Program> programs, const OptionFlags &) {
-  return measure(lower(graph, programs, {.generateCode = false}));
-}
-
-Executable compileGraph(const Graph &graph, ArrayRef<program::Program> programs,
-                        const OptionFlags &options, const ProgressFunc &progress,
-                        const DebugContext &) {
-  const std::string chosen = lowerCase(environment("QUADREL_DEVICE"));
-  if (chosen == "check")
-    checkAndExit(graph, programs);
-  const auto compiled = std::make_shared<Compiled>();
-  compiled->ordinal =
-      session::gpuOrdinal({.device = options.get("device", chosen.empty() ? "sim" : chosen)});
-  mapped::CompileOptions compiling;
-  if (compiled->ordinal) {
-    // In a wheel, the installation is site-packages/quadrel.
-    runtime::addPackageFolder(vertex::installation().parent_path());
-    compiled->gpu = compiling.gpu.emplace(runtime::probeGpu(*compiled->ordinal)).name;
-  }
-  if (progress)
-    progress(0, 1);
-  compiled->isChecked = options.get("debug.checkSimulator", "") == "true";
-  compiled->executable = lower(graph, programs, compiling);
-  if (!environment("QUADREL_REPORT").empty())
-    saveReport(measure(compiled->executable));
-  if (options.get("debug.allowOutOfMemory", "") != "true")
-    requireFit(describe(compiled->executable.running()));
-  if (progress)
-    progress(1, 1);
-  Executable executable;
-  Access::compiled(executable) = compiled;
-  return executable;
-}
-
-} // namespace quadrel
+} // namespace quadrel::detail

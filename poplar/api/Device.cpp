@@ -1,23 +1,25 @@
+#include "lib/tile/Cost.hpp"
 #include "poplar/api/Access.hpp"
 
-namespace quadrel {
+namespace poplar {
 namespace {
 
 constexpr unsigned mostChips = 256;
 
-std::optional<Target> environmentTarget() {
+std::optional<quadrel::Target> environmentTarget() {
   const char *name = std::getenv("QUADREL_TARGET");
-  return name != nullptr && *name != '\0' ? std::optional(Target::load(name)) : std::nullopt;
+  return name != nullptr && *name != '\0' ? std::optional(quadrel::Target::load(name))
+                                          : std::nullopt;
 }
 
-Target targetNamed(const std::string &arch) {
+quadrel::Target targetNamed(const std::string &arch) {
   static const std::map<std::string, std::string> chips{
       {"ipu1", "gc2"}, {"ipu2", "gc200"}, {"ipu21", "c600"}};
-  const Target asked = Target::load(chips.contains(arch) ? chips.at(arch) : arch);
+  const quadrel::Target asked = quadrel::Target::load(chips.contains(arch) ? chips.at(arch) : arch);
   return environmentTarget().value_or(asked);
 }
 
-Target resized(Target target, unsigned chips, unsigned tiles) {
+quadrel::Target resized(quadrel::Target target, unsigned chips, unsigned tiles) {
   target.set("devices", chips);
   target.set("tiles", tiles);
   return target;
@@ -29,31 +31,30 @@ std::string toString(TargetType type) {
   return std::array{"IPU", "IPU_MODEL", "CPU"}[static_cast<int>(type)];
 }
 
-DeviceTarget::DeviceTarget() : Target(environmentTarget().value_or(Target())) {}
+Target::Target() : quadrel::Target(environmentTarget().value_or(quadrel::Target())) {}
 
-DeviceTarget DeviceTarget::createIPUTarget(unsigned numIPUs, const std::string &arch,
-                                           const OptionFlags &) {
-  const Target target = targetNamed(arch);
+Target Target::createIPUTarget(unsigned numIPUs, const std::string &arch, const OptionFlags &) {
+  const quadrel::Target target = targetNamed(arch);
   return resized(target, numIPUs, target.tiles);
 }
 
-DeviceTarget DeviceTarget::createIPUTarget(unsigned numIPUs, unsigned tilesPerIPU,
-                                           const std::string &arch, const OptionFlags &) {
+Target Target::createIPUTarget(unsigned numIPUs, unsigned tilesPerIPU, const std::string &arch,
+                               const OptionFlags &) {
   return createIPUTarget(numIPUs, arch).createVirtualTarget(numIPUs, tilesPerIPU);
 }
 
-DeviceTarget DeviceTarget::createCPUTarget() {
-  return {Target{.name = "cpu", .tiles = 1, .tileBytes = 1 << 30}, TargetType::CPU};
+Target Target::createCPUTarget() {
+  return {quadrel::Target{.name = "cpu", .tiles = 1, .tileBytes = 1 << 30}, TargetType::CPU};
 }
 
-DeviceTarget DeviceTarget::createVirtualTarget(unsigned numIPUs, unsigned tilesPerIPU) const {
+Target Target::createVirtualTarget(unsigned numIPUs, unsigned tilesPerIPU) const {
   if (numIPUs > devices || tilesPerIPU > tiles)
     fail("{} chips of {} tiles cannot be part of {} chips of {} tiles", numIPUs, tilesPerIPU,
          devices, tiles);
   return {resized(*this, numIPUs, tilesPerIPU), type_};
 }
 
-std::string DeviceTarget::getTargetArchString() const {
+std::string Target::getTargetArchString() const {
   if (type_ == TargetType::CPU)
     return "cpu";
   if (name == "gc2")
@@ -61,8 +62,24 @@ std::string DeviceTarget::getTargetArchString() const {
   return name == "c600" ? "ipu21" : "ipu2";
 }
 
-unsigned DeviceTarget::getVectorWidth(const Type &type) const {
+unsigned Target::getVectorWidth(const Type &type) const {
   return std::max<size_t>(vectorBytes / type.size(), 1);
+}
+
+unsigned Target::getNumConvUnits(const Type &operands, const Type &partials) const {
+  const auto grain = tile::matrixGrain(dtypeOf(operands), dtypeOf(partials), *this);
+  return grain ? static_cast<unsigned>(grain->outputs) : 0;
+}
+
+std::pair<long double, long double> Target::limitsOf(const Type &type) {
+  if (type.isFloatingPoint()) {
+    const long double most = type == HALF ? 65504 : std::numeric_limits<float>::max();
+    return {-most, most};
+  }
+  const DType own = dtypeOf(type);
+  if (!isSignedInteger(own))
+    return {0, static_cast<long double>(Scalar::highest(own).bits)};
+  return {Scalar::lowest(own).integer(), Scalar::highest(own).integer()};
 }
 
 Device Device::createVirtualDevice(unsigned tilesPerIPU) const {
@@ -70,7 +87,7 @@ Device Device::createVirtualDevice(unsigned tilesPerIPU) const {
 }
 
 IPUModel::IPUModel(const char *version) : IPUVersion(version) {
-  const DeviceTarget target = targetNamed(version);
+  const Target target = targetNamed(version);
   numIPUs = target.getNumIPUs();
   tilesPerIPU = target.getTilesPerIPU();
   numWorkerContexts = target.getNumWorkerContexts();
@@ -80,7 +97,7 @@ IPUModel::IPUModel(const char *version) : IPUVersion(version) {
 }
 
 Device IPUModel::createDevice(const OptionFlags &) const {
-  Target target = resized(targetNamed(IPUVersion), numIPUs, tilesPerIPU);
+  quadrel::Target target = resized(targetNamed(IPUVersion), numIPUs, tilesPerIPU);
   target.set("workers", numWorkerContexts);
   target.set("tile_bytes", memoryBytesPerTile);
   target.set("exchange_bytes_per_cycle", exchangeBytesPerCycle);
@@ -91,7 +108,7 @@ Device IPUModel::createDevice(const OptionFlags &) const {
 std::vector<Device> DeviceManager::getDevices(const OptionFlags &) const {
   std::vector<Device> devices;
   for (unsigned chips = 1; chips <= mostChips; chips *= 2)
-    devices.emplace_back(DeviceTarget::createIPUTarget(chips, "ipu2"), devices.size());
+    devices.emplace_back(Target::createIPUTarget(chips, "ipu2"), devices.size());
   return devices;
 }
 
@@ -100,7 +117,7 @@ std::vector<Device> DeviceManager::getDevices(TargetType type, unsigned numIPUs,
   std::vector<Device> found;
   for (const Device &device : getDevices())
     if (device.getTarget().getNumIPUs() == numIPUs)
-      found.emplace_back(DeviceTarget(device.getTarget(), type), device.getId());
+      found.emplace_back(Target(device.getTarget(), type), device.getId());
   return found;
 }
 
@@ -111,4 +128,4 @@ Device DeviceManager::getDevice(unsigned id, const OptionFlags &) const {
   return devices[id];
 }
 
-} // namespace quadrel
+} // namespace poplar

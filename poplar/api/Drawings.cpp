@@ -3,9 +3,7 @@
 
 #include <ostream>
 
-namespace quadrel {
-
-using namespace detail;
+namespace poplar {
 
 namespace {
 
@@ -72,4 +70,4 @@ void Graph::outputVertexGraph(std::ostream &stream, ArrayRef<program::Program>) 
   draw(stream, *state_->shared, true);
 }
 
-} // namespace quadrel
+} // namespace poplar

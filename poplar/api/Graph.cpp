@@ -1,14 +1,12 @@
 // Graphs, their variables, and their ways to the host.
-#include "quadrel/graph/Utilities.hpp"
 #include "poplar/api/Access.hpp"
+#include "quadrel/graph/Utilities.hpp"
 
 #include <atomic>
 #include <cstring>
 #include <numeric>
 
-namespace quadrel {
-
-using namespace detail;
+namespace poplar {
 
 namespace {
 
@@ -64,33 +62,7 @@ DataStream addStream(SharedGraph &graph, const std::string &name, Type type, siz
 
 } // namespace
 
-const View &GraphState::viewOf(const Tensor &tensor) const {
-  const View &view = detail::viewOf(tensor);
-  if (view.graph != shared->id)
-    fail<TensorError>("a tensor of shape {} belongs to another graph", tensor.shapeToString());
-  return view;
-}
-
-Index GraphState::indexOf(const Handle &handle, std::string_view kind) const {
-  if (Access::graphOf(handle) != shared->id)
-    fail<ProgramError>("a {} was not made by this graph", kind);
-  return static_cast<Index>(handle.getId());
-}
-
-Tensor detail::addVariable(SharedGraph &graph, mapped::Variable variable, Type type,
-                           const Shape &shape) {
-  const auto index = static_cast<Index>(graph.variables.size());
-  if (variable.name.empty())
-    variable.name = fmt::format("{} {}", variable.isConstant ? "constant" : "variable", index);
-  variable.type = dtypeOf(type);
-  variable.size = elementCount(shape);
-  graph.variables.push_back(std::move(variable));
-  View view{
-      .graph = graph.id, .type = dtypeOf(type), .variable = index, .dims = mapped::rowMajor(shape)};
-  return Access::tensor({std::move(view), type, graph.weak_from_this()});
-}
-
-Graph::Graph(const DeviceTarget &target, ReplicationFactor replicas) {
+Graph::Graph(const Target &target, ReplicationFactor replicas) {
   static std::atomic<unsigned> graphs = 0;
   if (replicas.value == 0 || target.devices % replicas.value != 0)
     fail("{} replicas cannot share {} chips evenly", replicas.value, target.devices);
@@ -105,7 +77,7 @@ Graph::Graph(const DeviceTarget &target, ReplicationFactor replicas) {
   state_ = std::make_shared<const GraphState>(std::move(state));
 }
 
-const DeviceTarget &Graph::getTarget() const { return state_->target; }
+const Target &Graph::getTarget() const { return state_->target; }
 unsigned Graph::getReplicationFactor() const { return state_->shared->replicas; }
 
 Graph Graph::createVirtualGraph(unsigned tilesPerIPU) const {
@@ -131,7 +103,7 @@ Graph Graph::createVirtualGraph(unsigned lowerTile, unsigned upperTile) const {
 }
 
 Graph Graph::createVirtualGraph(const std::vector<unsigned> &tilesOfEachIPU) const {
-  const DeviceTarget &target = getTarget();
+  const Target &target = getTarget();
   const std::set<unsigned> distinct(tilesOfEachIPU.begin(), tilesOfEachIPU.end());
   if (distinct.empty() || distinct.size() != tilesOfEachIPU.size() ||
       *distinct.rbegin() >= target.tiles)
@@ -267,4 +239,33 @@ void Graph::createHostRead(const std::string &handle, const Tensor &tensor, bool
     fail<StreamError>("there is already a host read named '{}'", handle);
 }
 
-} // namespace quadrel
+} // namespace poplar
+
+namespace quadrel::detail {
+
+const View &GraphState::viewOf(const Tensor &tensor) const {
+  const View &view = detail::viewOf(tensor);
+  if (view.graph != shared->id)
+    fail<TensorError>("a tensor of shape {} belongs to another graph", tensor.shapeToString());
+  return view;
+}
+
+Index GraphState::indexOf(const Handle &handle, std::string_view kind) const {
+  if (Access::graphOf(handle) != shared->id)
+    fail<ProgramError>("a {} was not made by this graph", kind);
+  return static_cast<Index>(handle.getId());
+}
+
+Tensor addVariable(SharedGraph &graph, mapped::Variable variable, Type type, const Shape &shape) {
+  const auto index = static_cast<Index>(graph.variables.size());
+  if (variable.name.empty())
+    variable.name = fmt::format("{} {}", variable.isConstant ? "constant" : "variable", index);
+  variable.type = dtypeOf(type);
+  variable.size = elementCount(shape);
+  graph.variables.push_back(std::move(variable));
+  View view{
+      .graph = graph.id, .type = dtypeOf(type), .variable = index, .dims = mapped::rowMajor(shape)};
+  return Access::tensor({std::move(view), type, graph.weak_from_this()});
+}
+
+} // namespace quadrel::detail

@@ -1,12 +1,9 @@
 // Which tile each element of a tensor is on.
-#include "quadrel/graph/Utilities.hpp"
 #include "poplar/api/Access.hpp"
 
 #include <algorithm>
 
-namespace quadrel {
-
-using namespace detail;
+namespace poplar {
 
 namespace {
 
@@ -31,34 +28,7 @@ void append(std::vector<Interval> &intervals, size_t first, size_t count) {
     intervals.emplace_back(first, first + count);
 }
 
-/// Where each of at most `most` even shares ends.
-std::vector<size_t> sharesOf(size_t elements, size_t most, size_t least, size_t grain) {
-  if (grain == 0)
-    fail<OperationError>("the grain size cannot be 0");
-  const size_t grains = ceilDiv(elements, grain);
-  const size_t shares =
-      std::clamp<size_t>(grains / std::max<size_t>(ceilDiv(least, grain), 1), 1, most);
-  std::vector<size_t> ends;
-  for (size_t share = 1; share <= shares && elements > 0; ++share)
-    ends.push_back(std::min<size_t>(ceilDiv(grains * share, shares) * grain, elements));
-  return ends;
-}
-
 } // namespace
-
-void detail::forEachPiece(const mapped::Graph &graph, const View &view,
-                          const std::function<void(Index, int64_t, int64_t)> &visit) {
-  int64_t first = 0;
-  for (mapped::Run run : runsOf(view))
-    while (run.count > 0) {
-      const auto piece = graph.variables[run.variable].pieceAt(run.start);
-      const int64_t count = countWithin(run, run.start, piece.end);
-      visit(piece.tile, first, count);
-      first += count;
-      run.start += count * run.stride;
-      run.count -= count;
-    }
-}
 
 void Graph::setTileMapping(const Tensor &tensor, unsigned tile) {
   const View &view = state_->viewOf(tensor);
@@ -124,73 +94,22 @@ Graph::getSortedContiguousRegions(const Tensor &tensor, ArrayRef<Interval> regio
   return groups;
 }
 
-namespace util {
+} // namespace poplar
 
-Graph::TileToTensorMapping calcLinearTileMapping(const Graph &graph,
-                                                 const std::vector<size_t> &shape,
-                                                 unsigned minElementsPerTile, unsigned grainSize) {
-  Graph::TileToTensorMapping mapping(graph.getTarget().getNumTiles());
-  const std::vector<size_t> ends =
-      sharesOf(elementCount(shapeOf(shape)), mapping.size(), minElementsPerTile, grainSize);
-  for (size_t tile = 0; tile < ends.size(); ++tile)
-    mapping[tile].emplace_back(tile == 0 ? 0 : ends[tile - 1], ends[tile]);
-  return mapping;
-}
+namespace quadrel::detail {
 
-Graph::TileToTensorMapping calcLinearTileMapping(const Graph &graph, const Tensor &tensor) {
-  constexpr unsigned leastBytes = 128;
-  const Type type = tensor.elementType();
-  return calcLinearTileMapping(graph, tensor.shape(), leastBytes / type.size(),
-                               graph.getTarget().getVectorWidth(type));
-}
-
-std::vector<std::vector<Interval>> splitRegionsBetweenWorkers(const Target &target,
-                                                              const std::vector<Interval> &regions,
-                                                              unsigned grainSize,
-                                                              unsigned minElements) {
-  size_t elements = 0;
-  for (const Interval &region : regions)
-    elements += region.size();
-  const std::vector<size_t> ends = sharesOf(elements, target.workers, minElements, grainSize);
-  std::vector<std::vector<Interval>> shares(ends.size());
-  size_t done = 0;
-  for (const Interval &region : regions)
-    for (size_t first = region.begin(); first < region.end();) {
-      const auto end = std::ranges::upper_bound(ends, done);
-      const size_t count = std::min(region.end() - first, *end - done);
-      shares[end - ends.begin()].emplace_back(first, first + count);
+void forEachPiece(const mapped::Graph &graph, const View &view,
+                  const std::function<void(Index, int64_t, int64_t)> &visit) {
+  int64_t first = 0;
+  for (mapped::Run run : runsOf(view))
+    while (run.count > 0) {
+      const auto piece = graph.variables[run.variable].pieceAt(run.start);
+      const int64_t count = countWithin(run, run.start, piece.end);
+      visit(piece.tile, first, count);
       first += count;
-      done += count;
+      run.start += count * run.stride;
+      run.count -= count;
     }
-  return shares;
 }
 
-Tensor cloneToIpu(Graph &graph, const Tensor &tensor, unsigned ipu,
-                  const DebugContext &debugContext) {
-  const GraphState &state = Access::state(graph);
-  const int64_t tiles = state.shared->target.tiles;
-  if (ipu >= state.target.devices)
-    fail<MappingError>("there is no chip {}: the graph has {}", ipu, state.target.devices);
-  const int64_t first = state.tiles[ipu * state.target.tiles] / tiles * tiles;
-  Tensor copy = graph.clone(tensor, debugContext);
-  for (auto &[start, piece] : state.shared->variables.back().pieces)
-    piece.tile = static_cast<Index>(first + (piece.tile % tiles));
-  return copy;
-}
-
-void broadcastToMatch(Tensor &tensor, const std::vector<size_t> &shape) {
-  View view = viewOf(tensor);
-  const Shape sizes = shapeOf(shape);
-  if (view.dims.size() < sizes.size())
-    view.dims.insert(view.dims.begin(), sizes.size() - view.dims.size(), {});
-  for (size_t axis = 0; axis < sizes.size(); ++axis)
-    if (view.dims[axis].size == 1)
-      view.dims[axis] = {sizes[axis], 0};
-  if (view.shape() != sizes)
-    fail<OperationError>("a tensor of shape {} does not broadcast to {}",
-                         toString(viewOf(tensor).shape()), toString(sizes));
-  tensor = Access::tensor(tensor, std::move(view));
-}
-
-} // namespace util
-} // namespace quadrel
+} // namespace quadrel::detail

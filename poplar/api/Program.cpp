@@ -1,8 +1,7 @@
 #include "poplar/api/Access.hpp"
 
-namespace quadrel {
+namespace poplar {
 
-using namespace detail;
 namespace node = mapped::node;
 
 namespace {
@@ -91,18 +90,6 @@ Tensor time(Graph &graph, const mapped::NodePtr &body, program::Sequence &progra
 
 } // namespace
 
-mapped::Node &Access::edit(program::Program &program) {
-  if (program.node_.use_count() != 1)
-    assign(program, program.node_ ? *program.node_ : mapped::Node());
-  return *program.node_;
-}
-
-program::Program detail::programOf(mapped::Node node) {
-  program::Program made;
-  Access::assign(made, std::move(node));
-  return made;
-}
-
 Tensor cycleCount(Graph &graph, program::Sequence &program, unsigned tile, SyncType,
                   const DebugContext &debugContext) {
   return time(graph, Access::node(program::Sequence({program}, {})), program, tile, debugContext);
@@ -111,6 +98,26 @@ Tensor cycleCount(Graph &graph, program::Sequence &program, unsigned tile, SyncT
 Tensor cycleStamp(Graph &graph, program::Sequence &program, unsigned tile, SyncType,
                   const DebugContext &debugContext) {
   return time(graph, nullptr, program, tile, debugContext);
+}
+
+void setFloatingPointBehaviour(Graph &graph, program::Sequence &program,
+                               const FloatingPointBehaviour &behaviour,
+                               const DebugContext &debugContext) {
+  setStochasticRounding(graph, program, behaviour.esr);
+  SharedGraph &shared = *Access::state(graph).shared;
+  if (!behaviour.oflo)
+    shared.halfBehaviours.insert(
+        fmt::format("setFloatingPointBehaviour with no 'oflo', under which "
+                    "a half that overflows becomes {}",
+                    behaviour.nanoo ? "a NaN" : "the largest half"));
+  shared.traps = shared.traps || behaviour.inv || behaviour.div0 || behaviour.oflo;
+  program.add(programOf({node::SetTraps{{behaviour.inv, behaviour.div0, behaviour.oflo}},
+                         debugContext.getPathName(), shared.id}));
+}
+
+void setStochasticRounding(Graph &graph, program::Sequence &, bool isOn, const DebugContext &) {
+  if (isOn)
+    Access::state(graph).shared->halfBehaviours.insert("stochastic rounding ('esr')");
 }
 
 namespace program {
@@ -274,4 +281,20 @@ Abort::Abort(const std::string &message, const DebugContext &debugContext) {
 }
 
 } // namespace program
-} // namespace quadrel
+} // namespace poplar
+
+namespace quadrel::detail {
+
+mapped::Node &Access::edit(program::Program &program) {
+  if (program.node_.use_count() != 1)
+    assign(program, program.node_ ? *program.node_ : mapped::Node());
+  return *program.node_;
+}
+
+program::Program programOf(mapped::Node node) {
+  program::Program made;
+  Access::assign(made, std::move(node));
+  return made;
+}
+
+} // namespace quadrel::detail

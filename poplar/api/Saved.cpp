@@ -8,9 +8,7 @@
 
 #include <istream>
 
-namespace quadrel {
-
-using namespace detail;
+namespace poplar {
 
 namespace {
 
@@ -49,4 +47,4 @@ Executable Executable::deserialize(std::istream &stream) {
   return executable;
 }
 
-} // namespace quadrel
+} // namespace poplar

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <ostream>
 
-namespace quadrel {
+namespace poplar {
 namespace {
 
-using detail::Access;
-using detail::viewOf;
 using mapped::Dim;
 using mapped::View;
 
@@ -42,18 +40,6 @@ void narrow(const Tensor &tensor, View &view, size_t begin, size_t end, size_t d
 }
 
 } // namespace
-
-const detail::TensorState &Access::state(const Tensor &tensor) {
-  if (!tensor.state_)
-    fail<TensorError>("a Tensor is used that refers to nothing: it was never assigned");
-  return *tensor.state_;
-}
-
-Tensor Access::tensor(TensorState state) {
-  Tensor made;
-  made.state_ = std::make_shared<const TensorState>(std::move(state));
-  return made;
-}
 
 Type Tensor::elementType() const { return Access::state(*this).type; }
 unsigned Tensor::rank() const { return viewOf(*this).dims.size(); }
@@ -291,4 +277,20 @@ std::ostream &operator<<(std::ostream &stream, const Tensor &tensor) {
   return stream << tensor.elementType() << tensor.shapeToString();
 }
 
-} // namespace quadrel
+} // namespace poplar
+
+namespace quadrel::detail {
+
+const TensorState &Access::state(const Tensor &tensor) {
+  if (!tensor.state_)
+    fail<TensorError>("a Tensor is used that refers to nothing: it was never assigned");
+  return *tensor.state_;
+}
+
+Tensor Access::tensor(TensorState state) {
+  Tensor made;
+  made.state_ = std::make_shared<const TensorState>(std::move(state));
+  return made;
+}
+
+} // namespace quadrel::detail

@@ -1,16 +1,15 @@
 // Codelets, vertices and their fields.
-#include "poplar/vertex/Clang.hpp"
-#include "poplar/vertex/Codelets.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Suggest.hpp"
 #include "poplar/api/Access.hpp"
+#include "poplar/vertex/Clang.hpp"
+#include "poplar/vertex/Codelets.hpp"
 
 #include <algorithm>
 #include <istream>
 
-namespace quadrel {
+namespace poplar {
 
-using namespace detail;
 using tile::Role;
 
 namespace {
@@ -218,7 +217,7 @@ void precompileCodelets(const std::vector<std::string> &sources,
       fail<CodeletError>("{} is a source, which the compiled codelets would replace", output);
   std::vector<vertex::Codelets> all;
   for (const std::string &source : sources)
-    std::ranges::move(vertex::loadCodelets(source, flags, DeviceTarget().workers),
+    std::ranges::move(vertex::loadCodelets(source, flags, Target().workers),
                       std::back_inserter(all));
   vertex::saveCodelets(all, output);
 }
@@ -302,4 +301,4 @@ void Graph::setPerfEstimate(const VertexRef &vertex, uint64_t cycles, uint64_t f
   own.flops = static_cast<int64_t>(std::min(flops, most));
 }
 
-} // namespace quadrel
+} // namespace poplar

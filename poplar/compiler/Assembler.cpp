@@ -91,7 +91,9 @@ struct Renumbering {
 
 } // namespace
 
-Assembler::Assembler(const Graph &graph, int64_t chipTiles) : graph_(graph), chipTiles_(chipTiles), chipsPerReplica_(graph.target.tiles * graph.target.devices / chipTiles) {
+Assembler::Assembler(const Graph &graph, int64_t chipTiles)
+    : graph_(graph), chipTiles_(chipTiles),
+      chipsPerReplica_(graph.target.tiles * graph.target.devices / chipTiles) {
   system_.target = graph.target;
   system_.target.tiles = chipTiles;
   system_.target.devices = chipsPerReplica() * graph.replicas;
@@ -246,8 +248,8 @@ std::vector<tile::Step> Assembler::adopt(tile::Program part, int64_t chip, int64
   return std::move(part.steps);
 }
 
-void Assembler::finish(std::vector<ChipSteps> entries,
-                                std::vector<tile::Mapping> mappings, DeviceProgram &result) {
+void Assembler::finish(std::vector<ChipSteps> entries, std::vector<tile::Mapping> mappings,
+                       DeviceProgram &result) {
   Axes ops(system_.ops.size());
   std::iota(ops.begin(), ops.end(), 0);
   system_.opsOfChips.assign(chips(), ops);

@@ -29,6 +29,7 @@ public:
     requireRemoteBuffersFit(graph_);
     result_ = {.programs = std::ssize(programs_),
                .replicas = graph_.replicas,
+               .traps = options_.traps,
                .streams = graph_.streams,
                .remoteBuffers = graph_.remoteBuffers};
     gatherInitialValues();
@@ -53,7 +54,8 @@ private:
     Memory memory(graph_, scheduled, lifetimes);
     Assembler assembler(graph_, graph_.target.tiles * (gpu != nullptr ? graph_.target.devices : 1));
     Statements statements(graph_, scheduled, memory, assembler, vertices_ ? &*vertices_ : nullptr,
-                          gpu, options_.generateCode && !options_.gpu);
+                          {gpu, options_.generateCode && !options_.gpu,
+                           gpu == nullptr && (graph_.traps || options_.traps.any())});
     std::vector<ChipSteps> entries = lowerControl(graph_, scheduled, statements, assembler);
 
     DeviceProgram program = initialPortsOf(memory, assembler);
@@ -71,7 +73,9 @@ private:
   void gatherInitialValues() {
     std::vector<std::byte> &bytes = result_.initialBytes;
     for (Index index = 0; index < std::ssize(graph_.variables); ++index) {
-      const std::vector<std::byte> &initial = graph_.variables[index].initial;
+      const auto given = options_.initialValues.find(index);
+      const std::vector<std::byte> &initial =
+          given != options_.initialValues.end() ? given->second : graph_.variables[index].initial;
       if (initial.empty() || !options_.generateCode)
         continue;
       bytes.resize(roundUp(std::ssize(bytes), 8));

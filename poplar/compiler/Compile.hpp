@@ -10,6 +10,10 @@ struct CompileOptions {
   std::optional<cuda::Gpu> gpu;
   /// An executable that is only measured needs no code.
   bool generateCode = true;
+  /// Those that are on once it is loaded.
+  tile::Traps traps;
+  /// In place of the graph's own, by variable.
+  std::map<Index, std::vector<std::byte>> initialValues;
 };
 
 /// Throws for misuse. If a tile is over full, the executable's report says so.

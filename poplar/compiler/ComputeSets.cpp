@@ -297,8 +297,8 @@ private:
     if (const auto found = isShared ? copies_.find(runs) : copies_.end();
         found != copies_.end() && found->second % alignment == 0)
       return {found->second, true};
-    const int64_t address = scratch_.take(tile_, view.bytes(),
-                                          std::max<int64_t>(alignment, view.bytes() >= 8 ? 8 : 4));
+    const int64_t address =
+        scratch_.take(tile_, view.bytes(), std::max<int64_t>(alignment, view.bytes() >= 8 ? 8 : 4));
     const Span copy = denseSpan(tile_, address, view);
     if (field.role != Role::Output)
       addMoves(spans_, {&copy, 1}, elementBytes, result_.before);

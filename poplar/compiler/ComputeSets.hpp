@@ -18,8 +18,8 @@ struct LoweredComputeSet {
   std::set<Index> assumed;
 };
 
-/// For chips of `chipTiles` tiles. Throws for a vertex with no tile, a field with no connection, and
-/// an element that two vertices write, unless it is a tile::Sharing.
+/// For chips of `chipTiles` tiles. Throws for a vertex with no tile, a field with no connection,
+/// and an element that two vertices write, unless it is a tile::Sharing.
 LoweredComputeSet lowerComputeSet(const Graph &graph, Index computeSet, int64_t chipTiles,
                                   const Memory &memory, Memory::Scratch &scratch,
                                   vertex::VertexProgram &code);

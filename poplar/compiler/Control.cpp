@@ -198,28 +198,29 @@ private:
         for (const auto &[chip, step] : phase.steps)
           chips.insert(chip % assembler_.chipsPerReplica());
     };
-    std::visit(Overloaded{[&](const node::Sequence &block) { std::ranges::for_each(block.steps, add); },
-                          [&](const node::Repeat &loop) { add(loop.body); },
-                          [&](const node::While &loop) {
-                            chips = {statements_.chipOf(loop.predicate)};
-                            add(loop.test);
-                            add(loop.body);
-                          },
-                          [&](const node::Switch &choice) {
-                            chips = {statements_.chipOf(choice.control)};
-                            for (const auto &[value, body] : choice.cases)
-                              add(body);
-                            add(choice.otherwise);
-                          },
-                          [&](const node::Timed &) {
-                            for (int64_t chip = 0; chip < assembler_.chipsPerReplica(); ++chip)
-                              chips.insert(chip);
-                          },
-                          [&](const node::AllReduce &reduce) {
-                            reduce.otherwise ? add(reduce.otherwise) : addOwn();
-                          },
-                          [&](const auto &) { addOwn(); }},
-               node.action);
+    std::visit(
+        Overloaded{[&](const node::Sequence &block) { std::ranges::for_each(block.steps, add); },
+                   [&](const node::Repeat &loop) { add(loop.body); },
+                   [&](const node::While &loop) {
+                     chips = {statements_.chipOf(loop.predicate)};
+                     add(loop.test);
+                     add(loop.body);
+                   },
+                   [&](const node::Switch &choice) {
+                     chips = {statements_.chipOf(choice.control)};
+                     for (const auto &[value, body] : choice.cases)
+                       add(body);
+                     add(choice.otherwise);
+                   },
+                   [&](const node::Timed &) {
+                     for (int64_t chip = 0; chip < assembler_.chipsPerReplica(); ++chip)
+                       chips.insert(chip);
+                   },
+                   [&](const node::AllReduce &reduce) {
+                     reduce.otherwise ? add(reduce.otherwise) : addOwn();
+                   },
+                   [&](const auto &) { addOwn(); }},
+        node.action);
     return chips_[&node] = std::move(chips);
   }
 

@@ -88,8 +88,8 @@ std::vector<ByteMove> movesOf(const tile::HostStream &stream, const tile::Progra
     const View &view = (stream.toHost ? calls.outputs : calls.inputs)[copy.port];
     if (!ports.contains(copy.port))
       ports.emplace(copy.port, memory.locate(view));
-    redirect(copy, stream.toHost, plan.buffers[copy.buffer], ports.at(copy.port),
-             calls.tiles.first, moves);
+    redirect(copy, stream.toHost, plan.buffers[copy.buffer], ports.at(copy.port), calls.tiles.first,
+             moves);
   }
   return moves;
 }
@@ -184,7 +184,8 @@ Libraries::Binding Libraries::bind(const node::Dataflow &calls) const {
 
 // The planner takes every tile to be as full as the fullest. If no plan fits that, one that needs
 // more may still fit the tiles as they are.
-tile::Program Libraries::planInRoom(const Binding &binding, TileRange tiles) const {
+tile::Program Libraries::planInRoom(const Binding &binding, const node::Dataflow &calls) const {
+  const TileRange tiles = calls.tiles;
   Target target = graph_.target;
   target.devices = 1;
   target.tiles = tiles.count;
@@ -200,8 +201,9 @@ tile::Program Libraries::planInRoom(const Binding &binding, TileRange tiles) con
   const int64_t whole = target.tileBytes;
   target.tileBytes = std::clamp(whole - std::ranges::max(taken), whole / 32, whole);
   for (bool isFirst = true;; isFirst = false) {
-    tile::Program program =
-        compiler::compileForTiles(binding.module, target, {.generateCode = generateCode_});
+    tile::Program program = compiler::compileForTiles(
+        binding.module, target,
+        {.partials = calls.partials.value_or(DType::F32), .generateCode = generateCode_});
     const tile::Footprint footprint = tile::footprintOf(program);
     const int64_t needed = footprint.total(footprint.fullestTile());
     if (needed <= target.tileBytes || target.tileBytes == whole)
@@ -268,13 +270,13 @@ Statement Libraries::lowerCalls(const Node &calls) {
   Binding binding = bind(flow);
   tile::Program plan;
   try {
-    plan = planInRoom(binding, flow.tiles);
+    plan = planInRoom(binding, flow);
   } catch (const InputError &) {
     // Merged calls may read all of a table after they update it, which only a copy of it allows.
     if (binding.module.updates.empty())
       throw;
     binding = {{flow.function}};
-    plan = planInRoom(binding, flow.tiles);
+    plan = planInRoom(binding, flow);
   }
   const tile::Footprint footprint = tile::footprintOf(plan);
   for (Index own = 0; own < flow.tiles.count; ++own)

@@ -28,7 +28,7 @@ private:
   };
 
   Binding bind(const node::Dataflow &calls) const;
-  tile::Program planInRoom(const Binding &binding, TileRange tiles) const;
+  tile::Program planInRoom(const Binding &binding, const node::Dataflow &calls) const;
   /// Gives a plan's weights and homes their addresses in the graph's memory.
   void place(tile::Program &plan, const std::map<int64_t, Index> &variables, Index firstTile);
   Statement splice(const tile::Program &plan, const Node &calls);

@@ -2,8 +2,8 @@
 //
 //   stacks | homes | other variables | results that live a while | library calls' weights | scratch
 //
-// A library call's temporaries start at address 0, as in any tile program. Nothing is run unless its
-// tile::Footprint fits, so until then an address may be negative.
+// A library call's temporaries start at address 0, as in any tile program. Nothing is run unless
+// its tile::Footprint fits, so until then an address may be negative.
 #pragma once
 
 #include "poplar/compiler/Lifetimes.hpp"

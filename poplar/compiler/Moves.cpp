@@ -34,7 +34,7 @@ void addMoves(std::span<const Span> from, std::span<const Span> to, int64_t elem
        source != from.end() && destination != to.end();) {
     const int64_t count = std::min(source->count - read, destination->count - written);
     ByteMove move{source->tile, destination->tile, source->address + (read * source->step),
-              destination->address + (written * destination->step), elementBytes};
+                  destination->address + (written * destination->step), elementBytes};
     move.elementBytes = elementBytes;
     if (count == 1 || (source->step == elementBytes && destination->step == elementBytes)) {
       move.bytes *= count;

@@ -34,7 +34,8 @@ public:
     const auto isClear = [&](const View &view) {
       return !written_.intersects(coverOf(view)) || find(view) != nullptr;
     };
-    return call.tiles == node.tiles && std::ranges::all_of(call.inputs, isClear) &&
+    const bool sumsAlike = !call.partials || !node.partials || call.partials == node.partials;
+    return sumsAlike && call.tiles == node.tiles && std::ranges::all_of(call.inputs, isClear) &&
            std::ranges::all_of(call.outputs, isClear);
   }
 
@@ -57,6 +58,8 @@ public:
   }
 
   void add(const node::Dataflow &call) {
+    if (call.partials)
+      node.partials = call.partials;
     node.defines.insert(call.defines.begin(), call.defines.end());
     const Inlined values(*call.function, *function, [&](int64_t index, const ir::Node &parameter) {
       return read(call.inputs[index], parameter);
@@ -99,7 +102,8 @@ private:
 class Scheduler {
 public:
   Scheduler(const Graph &graph, bool isForGpu)
-      : graph_(graph), isForGpu_(isForGpu), isUsed_(graph.variables.size()), isSeen_(graph.computeSets.size()) {}
+      : graph_(graph), isForGpu_(isForGpu), isUsed_(graph.variables.size()),
+        isSeen_(graph.computeSets.size()) {}
 
   Schedule run(const std::vector<NodePtr> &programs) {
     for (const NodePtr &program : programs)

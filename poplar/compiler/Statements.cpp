@@ -3,6 +3,7 @@
 #include "compiler/cuda/Compile.hpp"
 #include "lib/support/Fail.hpp"
 #include "poplar/compiler/ComputeSets.hpp"
+#include "simulator/NonFinite.hpp"
 
 namespace quadrel::mapped {
 namespace {
@@ -11,6 +12,14 @@ bool overlaps(const View &a, const View &b) {
   ElementSet set;
   set.insert(coverOf(a));
   return set.intersects(coverOf(b));
+}
+
+/// Such a function may give a NaN or an infinity with no exception.
+bool hasNonFiniteConstant(const ir::Function &function) {
+  return std::ranges::any_of(function.nodes(), [](const ir::Node &node) {
+    const auto *constant = std::get_if<ir::Constant>(&node.op);
+    return constant != nullptr && simulator::nonFiniteKindsOf(constant->weight->array()).any();
+  });
 }
 
 /// Makes a move end in scratch on its own tile, and returns the move from there to its destination.
@@ -25,10 +34,10 @@ ByteMove divert(ByteMove &move, int64_t address) {
 } // namespace
 
 Statements::Statements(const Graph &graph, const Schedule &schedule, Memory &memory,
-                       Assembler &assembler, vertex::VertexProgram *code, const cuda::Gpu *gpu,
-                       bool generateCode)
+                       Assembler &assembler, vertex::VertexProgram *code, const Options &options)
     : graph_(graph), memory_(memory), assembler_(assembler),
-      libraries_(graph, schedule.homes, memory, assembler, generateCode), code_(code), gpu_(gpu) {
+      libraries_(graph, schedule.homes, memory, assembler, options.generateCode), code_(code),
+      options_(options) {
   // Their weights lie above every step's scratch.
   for (const NodePtr &calls : schedule.libraries)
     of(*calls);
@@ -267,18 +276,54 @@ Statement Statements::lower(const node::Execute &execute, const Node &) {
   return statement;
 }
 
+Phase Statements::pauseFor(Request request, int64_t op, const std::vector<bool> &isAsked) const {
+  Phase phase{.request = std::make_shared<const Request>(std::move(request))};
+  for (int64_t chip = 0; chip < std::ssize(isAsked); ++chip)
+    if (isAsked[chip])
+      assembler_.replicate(chip, {tile::Superstep{}, op}, phase);
+  return phase;
+}
+
+void Statements::addFloatChecks(const node::Dataflow &calls, const std::string &name,
+                                Statement &statement) {
+  if (statement.empty() || hasNonFiniteConstant(*calls.function))
+    return;
+  const int64_t op = statement.front().steps.front().second.op;
+  for (const bool isAfter : {false, true}) {
+    request::CheckFloats check{isAfter, name};
+    std::vector<bool> isAsked(assembler_.chipsPerReplica());
+    isAsked[calls.tiles.first / assembler_.chipTiles()] = true;
+    for (const View &view : isAfter ? calls.outputs : calls.inputs) {
+      if (!isFloat(view.type))
+        continue;
+      const Port &port = check.ports.emplace_back(portOf(view, true));
+      for (size_t chip = 0; chip < isAsked.size(); ++chip)
+        isAsked[chip] = isAsked[chip] || port.chips[chip] != nullptr;
+    }
+    statement.insert(isAfter ? statement.end() : statement.begin(),
+                     pauseFor(std::move(check), op, isAsked));
+  }
+}
+
+Statement Statements::lower(const node::SetTraps &set, const Node &node) {
+  return {pauseFor(set, addOp(node, "floating-point behaviour"),
+                   std::vector<bool>(assembler_.chipsPerReplica(), true))};
+}
+
 Statement Statements::lower(const node::Dataflow &calls, const Node &node) {
-  if (gpu_ == nullptr)
-    return libraries_.lowerCalls(node);
-  request::GpuCall call{
-      std::make_shared<const cuda::Program>(compiler::compileForCuda({calls.function}, *gpu_, {}))};
+  if (options_.gpu == nullptr) {
+    Statement statement = libraries_.lowerCalls(node);
+    if (options_.checksFloats)
+      addFloatChecks(calls, node.name, statement);
+    return statement;
+  }
+  request::GpuCall call{std::make_shared<const cuda::Program>(
+      compiler::compileForCuda({calls.function}, *options_.gpu, {}))};
   for (const View &view : calls.inputs)
     call.inputs.push_back(portOf(view, true));
   for (const View &view : calls.outputs)
     call.outputs.push_back(portOf(view, false));
-  Phase phase{.request = std::make_shared<const Request>(std::move(call))};
-  assembler_.replicate(0, {tile::Superstep{}, addOp(node, "library call")}, phase);
-  return {std::move(phase)};
+  return {pauseFor(std::move(call), addOp(node, "library call"), {true})};
 }
 
 Statement Statements::lower(const node::Abort &abort, const Node &node) {

@@ -18,9 +18,17 @@ struct Predicate {
 /// Lowers the nodes of a schedule that have no body, each once.
 class Statements {
 public:
-  /// With a `gpu`, library calls are for that. `code` is null if there are no vertices.
+  struct Options {
+    /// If it is set, library calls are for that.
+    const cuda::Gpu *gpu = nullptr;
+    bool generateCode = true;
+    /// Whether library calls come between request::CheckFloats.
+    bool checksFloats = false;
+  };
+
+  /// `code` is null if there are no vertices.
   Statements(const Graph &graph, const Schedule &schedule, Memory &memory, Assembler &assembler,
-             vertex::VertexProgram *code, const cuda::Gpu *gpu, bool generateCode);
+             vertex::VertexProgram *code, const Options &options);
 
   const Statement &of(const Node &node);
   /// The barriers before and after the body of a node::Timed. With no body, the first is empty.
@@ -36,6 +44,9 @@ private:
   Span copyTo(int64_t chip, const View &view, Memory::Scratch &scratch,
               std::vector<ByteMove> &moves) const;
   Phase hostPhaseOf(const Port &port, bool toHost, Request request, int64_t op) const;
+  /// Steps that cost nothing, on the chips of a replica that `isAsked` says.
+  Phase pauseFor(Request request, int64_t op, const std::vector<bool> &isAsked) const;
+  void addFloatChecks(const node::Dataflow &calls, const std::string &name, Statement &statement);
 
   Statement lower(const node::Copy &copy, const Node &node);
   Statement lower(const node::Fill &fill, const Node &node);
@@ -46,6 +57,7 @@ private:
   Statement lower(const node::Execute &execute, const Node &node);
   Statement lower(const node::Dataflow &calls, const Node &node);
   Statement lower(const node::Print &print, const Node &node);
+  Statement lower(const node::SetTraps &set, const Node &node);
   Statement lower(const node::Abort &abort, const Node &node);
 
   const Graph &graph_;
@@ -53,7 +65,7 @@ private:
   Assembler &assembler_;
   Libraries libraries_;
   vertex::VertexProgram *code_;
-  const cuda::Gpu *gpu_;
+  Options options_;
   std::map<const Node *, Statement> statements_;
   /// A compute set may be in several nodes.
   std::map<Index, Statement> computeSets_;

@@ -6,9 +6,9 @@
 
 namespace quadrel::mapped {
 
-/// One of a DeviceProgram's chips on a device, whose tile memories start as zeros. Calls take effect
-/// in order, but only read() and wait() need wait for that, so a vertex's RunError may come from
-/// those.
+/// One of a DeviceProgram's chips on a device, whose tile memories start as zeros. Calls take
+/// effect in order, but only read() and wait() need wait for that, so a vertex's RunError may come
+/// from those.
 class Chip {
 public:
   using Bytes = std::vector<std::byte>;
@@ -25,6 +25,8 @@ public:
   virtual void write(const tile::ListedExchange &exchange, const std::byte *from) = 0;
   virtual void read(const tile::ListedExchange &exchange, std::byte *to) = 0;
   virtual void wait() = 0;
+  /// For its vertices. A GPU has no traps.
+  virtual void setTraps(tile::Traps /*traps*/) {}
 
   // For a move of the meeting that it is at.
   virtual Bytes send(const tile::Move &move) {

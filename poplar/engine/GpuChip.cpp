@@ -417,7 +417,8 @@ namespace quadrel::mapped {
 std::unique_ptr<Chip> makeGpuChip(const DeviceProgram &program, int64_t chip, const Cache &cache,
                                   int ordinal) {
   return std::make_unique<runtime::GpuChip>(
-      program, program.system->chips[chip], runtime::CudaOptions{.ordinal = ordinal, .cache = cache});
+      program, program.system->chips[chip],
+      runtime::CudaOptions{.ordinal = ordinal, .cache = cache});
 }
 
 } // namespace quadrel::mapped

@@ -3,6 +3,7 @@
 #include "lib/support/Overloaded.hpp"
 #include "poplar/engine/Print.hpp"
 #include "poplar/engine/Reports.hpp"
+#include "simulator/NonFinite.hpp"
 
 #include <ostream>
 
@@ -11,8 +12,9 @@ namespace quadrel::mapped {
 Runner::Runner(const Executable &executable, std::vector<std::unique_ptr<Chip>> chips,
                detail::Streams &streams)
     : executable_(executable), program_(executable.running()), chips_(std::move(chips)),
-      streams_(streams) {
+      streams_(streams), traps_(executable.replicas) {
   for (std::uint32_t replica = 0; replica < executable.replicas; ++replica) {
+    serve(request::SetTraps{executable.traps}, replica);
     write(program_.initial, replica, executable.initialBytes.data());
     for (const Port &port : program_.replicaIndices)
       write(port, replica, reinterpret_cast<const std::byte *>(&replica));
@@ -164,6 +166,29 @@ void Runner::serve(const request::Abort &abort, int64_t replica) {
   for (int64_t own = 0; own < program_.chipsPerReplica; ++own)
     chips_[(replica * program_.chipsPerReplica) + own]->wait();
   fail<RunError>("the program aborted{}{}", abort.message.empty() ? "" : ": ", abort.message);
+}
+
+void Runner::serve(const request::SetTraps &set, int64_t replica) {
+  traps_[replica] = set.traps;
+  for (int64_t own = 0; own < program_.chipsPerReplica; ++own)
+    chips_[(replica * program_.chipsPerReplica) + own]->setTraps(set.traps);
+}
+
+// Nothing tells which of the two made an infinity, so it is trapped only if both are.
+void Runner::serve(const request::CheckFloats &check, int64_t replica) {
+  const tile::Traps &traps = traps_[replica];
+  bool &wereFinite = replicas_[replica].wereFinite;
+  if (!traps.any() || (check.isAfter && !wereFinite))
+    return;
+  simulator::NonFiniteKinds kinds;
+  for (const Port &port : check.ports)
+    kinds = simulator::nonFiniteKindsOf(read(port, replica), kinds);
+  wereFinite = !kinds.any();
+  const bool isInvalid = kinds.nan && traps.invalid;
+  if (check.isAfter && (isInvalid || (kinds.infinity && traps.division && traps.overflow)))
+    fail<RunError>("'{}', or a library call merged with it, raised a floating-point exception: it "
+                   "made {} from finite numbers",
+                   check.name, isInvalid ? "a NaN" : "an infinity");
 }
 
 tile::SystemPrices Runner::pricesOf(int64_t firstChip, int64_t chips) const {

@@ -1,5 +1,6 @@
 // Runs a graph's chips, and serves their requests in the order of the program. Replicas take turns:
-// each goes on alone until it ends or comes to a collective, which happens when all have come to it.
+// each goes on alone until it ends or comes to a collective, which happens when all have come to
+// it.
 #pragma once
 
 #include "lib/tile/Timeline.hpp"
@@ -32,6 +33,8 @@ private:
     std::map<Axes, Party> waiting;
     /// The cycles at which each open timer began.
     Axes timers;
+    /// Whether all the floats that went into the latest library call were finite.
+    bool wereFinite = false;
   };
 
   /// Returns those that wait at a collective, or none at the end.
@@ -43,6 +46,8 @@ private:
   void serve(const request::Print &print, int64_t replica);
   void serve(const request::Timer &timer, int64_t replica);
   void serve(const request::Abort &abort, int64_t replica);
+  void serve(const request::SetTraps &set, int64_t replica);
+  void serve(const request::CheckFloats &check, int64_t replica);
   Array read(const Port &port, int64_t replica);
   tile::SystemPrices pricesOf(int64_t firstChip, int64_t chips) const;
   /// The target's cycles in this run, up to where all of a replica's chips have paused. The other
@@ -55,6 +60,8 @@ private:
   detail::Streams &streams_;
   std::ostream *printed_ = nullptr;
   std::vector<Replica> replicas_;
+  /// By replica.
+  std::vector<tile::Traps> traps_;
   // Only for a program that counts cycles: those of the runs so far, and the prices on tiles.
   int64_t earlierCycles_ = 0;
   tile::SystemPrices tilePrices_;

@@ -1,6 +1,7 @@
 #include "poplar/engine/Chip.hpp"
 #include "simulator/RemoteMemory.hpp"
 #include "simulator/Simulator.hpp"
+#include "simulator/VertexRunner.hpp"
 
 namespace quadrel::mapped {
 namespace {
@@ -22,6 +23,7 @@ public:
     simulator_.move(exchange, to);
   }
   void wait() override {}
+  void setTraps(tile::Traps traps) override { simulator_.vertices().traps = traps; }
 
   Bytes send(const tile::Move &move) override {
     return move.listed ? Chip::send(move) : simulator_.remotes().take(move.remote);

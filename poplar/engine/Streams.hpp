@@ -1,7 +1,7 @@
 #pragma once
 
-#include "poplar/mapped/Executable.hpp"
 #include "lib/support/Pages.hpp"
+#include "poplar/mapped/Executable.hpp"
 
 #include <deque>
 

@@ -17,17 +17,34 @@ bool isWorthCopying(const mapped::Graph &graph, const View &view) {
          });
 }
 
+/// Less is better: the most elements on a tile, then fewer tiles, then more pieces.
+std::array<int64_t, 3> crowdingOf(const mapped::Graph &graph, const View &view) {
+  std::map<Index, int64_t> elements;
+  int64_t most = 0;
+  int64_t pieces = 0;
+  forEachPiece(graph, view, [&](Index tile, int64_t, int64_t count) {
+    most = std::max(most, elements[tile] += count);
+    ++pieces;
+  });
+  return {most, -std::ssize(elements), pieces};
+}
+
 } // namespace
 
 Tensor createLike(Graph &graph, Type type, const Shape &shape, const std::vector<Tensor> &like,
                   const std::string &name) {
   const GraphState &state = Access::state(graph);
   const std::vector<size_t> sizes(shape.begin(), shape.end());
-  for (const Tensor &tensor : like)
-    if (tensor.numElements() == elementCount(shape) &&
-        isWorthCopying(*state.shared, state.viewOf(tensor)))
-      return graph.clone(type, tensor, name).reshape(sizes);
-  return graph.addVariable(type, sizes, VariableMappingMethod::LINEAR, name);
+  std::vector<Tensor> models;
+  std::ranges::copy_if(like, std::back_inserter(models), [&](const Tensor &tensor) {
+    return tensor.numElements() == elementCount(shape) &&
+           isWorthCopying(*state.shared, state.viewOf(tensor));
+  });
+  if (models.empty())
+    return graph.addVariable(type, sizes, VariableMappingMethod::LINEAR, name);
+  const auto best = std::ranges::min_element(
+      models, {}, [&](const Tensor &tensor) { return crowdingOf(*state.shared, viewOf(tensor)); });
+  return graph.clone(type, *best, name).reshape(sizes);
 }
 
 mapped::TileRange longestStretchOf(const GraphState &state, Axes elements) {
@@ -82,6 +99,13 @@ Value Call::read(const Tensor &tensor) {
   node_.inputs.push_back(view);
   return ir::broadcast(
       function_->addParameter({view.type, view.shape()}, state_.shared->describe(view)), shape);
+}
+
+void Call::heedPartials(const OptionFlags &options) {
+  const std::string type = options.get("partialsType", "float");
+  if (type != "half" && type != "float")
+    fail("the option 'partialsType' must be 'half' or 'float', not '{}'", type);
+  node_.partials = type == "half" ? DType::F16 : DType::F32;
 }
 
 void Call::write(const Tensor &tensor, Value value) {

@@ -32,9 +32,11 @@ public:
 
   ir::Function &function() { return *function_; }
   Value read(const Tensor &tensor);
+  /// For a call with products of matrices: takes the type of their partial sums from the options.
+  void heedPartials(const OptionFlags &options);
   /// The two have one type and one number of elements.
   void write(const Tensor &tensor, Value value);
-  /// A new tensor, mapped as the first of `like` that has its size is, or else linearly.
+  /// A new tensor, mapped as the best spread of `like` that has its size is, or else linearly.
   Tensor result(Value value, const std::vector<Tensor> &like = {});
 
 private:

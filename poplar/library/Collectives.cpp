@@ -2,8 +2,8 @@
 #include "quadrel/graph/Collectives.hpp"
 
 #include "poplar/compiler/Homes.hpp"
-#include "quadrel/graph/Operations.hpp"
 #include "poplar/library/Call.hpp"
+#include "quadrel/graph/Operations.hpp"
 
 namespace quadrel::collectives {
 
@@ -64,7 +64,8 @@ public:
   }
 
   Tensor reduceScatter(const Tensor &data, Op op) {
-    return reduceWith(data, op, [&](const Tensor &terms, Op plain) { return sumParts(terms, plain); });
+    return reduceWith(data, op,
+                      [&](const Tensor &terms, Op plain) { return sumParts(terms, plain); });
   }
 
   /// If `mayOverwrite`, the result may be `data` itself.
@@ -78,8 +79,8 @@ public:
       const mapped::Home home = mapped::ringHomeOf(terms.numElements(), size_, tiles);
       Tensor vector = terms.flatten();
       if (!mayOverwrite || !liesAs(*state.shared, state.viewOf(vector), home)) {
-        vector = graph_.addVariable(terms.elementType(),
-                                    {static_cast<size_t>(elementCount(home.layout.shape()))}, name_);
+        vector = graph_.addVariable(
+            terms.elementType(), {static_cast<size_t>(elementCount(home.layout.shape()))}, name_);
         mapAs(state.shared->variables.back(), home);
         program_.add(program::Copy(terms, join(vector, terms), false, name_));
       }

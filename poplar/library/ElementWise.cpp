@@ -15,29 +15,6 @@ Shape shapeOfAll(const std::vector<Tensor> &tensors) {
   return shape;
 }
 
-void combine(Graph &graph, ir::Pointwise sign, const Tensor &a, const Operand &scaleA,
-             const Tensor &b, const Operand &scaleB, program::Sequence &program,
-             const DebugContext &debugContext) {
-  const char *name = sign == ir::Pointwise::Add ? "scaledAddTo" : "scaledSubtractFrom";
-  Call::append(graph, program, debugContext, name, [&](Call &call) {
-    const Value own = call.read(a);
-    std::vector<Tensor> tensors{b};
-    const expr::Expr factorA = scaleA.bind(tensors);
-    const expr::Expr factorB = scaleB.bind(tensors);
-    DType type = own.dtype();
-    for (const Tensor &tensor : tensors)
-      type = workingType(type, viewOf(tensor).type);
-    const auto scaled = [&](Value x, const expr::Expr &factor) {
-      Value value = evaluate(call, factor, tensors, type);
-      if (value.type().size() == 1)
-        value = ir::reshape(value, {});
-      return ir::convert(x, type) * ir::convert(value, type);
-    };
-    const Value sum = compute(sign, scaled(own, factorA), scaled(call.read(b), factorB));
-    call.write(a, ir::convert(sum, own.dtype()));
-  });
-}
-
 } // namespace
 
 Tensor map(Graph &graph, const expr::Expr &expression, const std::vector<Tensor> &tensors,
@@ -58,16 +35,28 @@ void mapWithOutput(Graph &graph, const expr::Expr &expression, const std::vector
   });
 }
 
-void scaledAddTo(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
-                 const Operand &scaleB, program::Sequence &program,
-                 const DebugContext &debugContext, const OptionFlags &) {
-  combine(graph, ir::Pointwise::Add, a, scaleA, b, scaleB, program, debugContext);
-}
-
-void scaledSubtractFrom(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
-                        const Operand &scaleB, program::Sequence &program,
-                        const DebugContext &debugContext, const OptionFlags &) {
-  combine(graph, ir::Pointwise::Sub, a, scaleA, b, scaleB, program, debugContext);
+void scaledSum(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
+               const Operand &scaleB, bool subtracts, program::Sequence &program,
+               const DebugContext &debugContext) {
+  const ir::Pointwise sign = subtracts ? ir::Pointwise::Sub : ir::Pointwise::Add;
+  const char *name = subtracts ? "scaledSubtractFrom" : "scaledAddTo";
+  Call::append(graph, program, debugContext, name, [&](Call &call) {
+    const Value own = call.read(a);
+    std::vector<Tensor> tensors{b};
+    const expr::Expr factorA = scaleA.bind(tensors);
+    const expr::Expr factorB = scaleB.bind(tensors);
+    DType type = own.dtype();
+    for (const Tensor &tensor : tensors)
+      type = workingType(type, viewOf(tensor).type);
+    const auto scaled = [&](Value x, const expr::Expr &factor) {
+      Value value = evaluate(call, factor, tensors, type);
+      if (value.type().size() == 1)
+        value = ir::reshape(value, {});
+      return ir::convert(x, type) * ir::convert(value, type);
+    };
+    const Value sum = compute(sign, scaled(own, factorA), scaled(call.read(b), factorB));
+    call.write(a, ir::convert(sum, own.dtype()));
+  });
 }
 
 void fill(Graph &graph, const Tensor &tensor, program::Sequence &program, const Number &value,
@@ -83,3 +72,18 @@ Tensor createOutputForElementWiseOp(Graph &graph, const std::vector<Tensor> &inp
 }
 
 } // namespace quadrel::ops
+
+namespace quadrel::detail {
+
+void addCalls(Graph &graph, const ComputeSet &computeSet, const program::Sequence &calls) {
+  const GraphState &state = Access::state(graph);
+  state.shared->computeSets[state.indexOf(computeSet, "compute set")].calls.push_back(
+      Access::node(calls));
+}
+
+Tensor oneMinus(Graph &graph, const Tensor &x, program::Sequence &program,
+                const DebugContext &debugContext) {
+  return ops::map(graph, 1 - expr::Cast(expr::_1, FLOAT), {x}, program, debugContext);
+}
+
+} // namespace quadrel::detail

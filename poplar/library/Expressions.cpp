@@ -192,7 +192,8 @@ private:
     if (term.kind == Term::Kind::PlaceHolder)
       return tensor(term.which);
     if (term.kind == Term::Kind::Const)
-      return number(term.value, *wanted);
+      return term.type == HALF ? number(scalarOf(term.value, DType::F16).real(), *wanted)
+                               : number(term.value, *wanted);
     if (term.kind == Term::Kind::Cast)
       return ir::convert(evaluate(*operands[0], {}), dtypeOf(term.type));
     if (term.kind == Term::Kind::Unary)
@@ -216,10 +217,13 @@ private:
     if (term.kind == Term::Kind::PlaceHolder || term.kind == Term::Kind::Cast)
       return {};
     if (term.kind == Term::Kind::Const)
-      return ownTypeOf(term.value);
+      return term.type == HALF ? DType::F16 : ownTypeOf(term.value);
     const auto [entry, isNew] = types_.try_emplace(&term);
     std::optional<DType> &widest = entry->second;
-    const auto width = [](DType type) { return std::pair(isFloat(type), sizeOf(type)); };
+    // A half is there only because it was asked for, so it wins over a plain number's float.
+    const auto width = [](DType type) {
+      return std::tuple(type == DType::F16, isFloat(type), sizeOf(type));
+    };
     for (size_t i = 0; isNew && i < typedOperands(term); ++i) {
       const std::optional<DType> own = typeOfNumbers(*term.operands[i]);
       if (!own)

@@ -1,8 +1,8 @@
 // From the expressions of quadrel/graph/Expression.hpp to a call's values.
 #pragma once
 
-#include "quadrel/graph/Expression.hpp"
 #include "poplar/library/Call.hpp"
+#include "quadrel/graph/Expression.hpp"
 
 namespace quadrel::detail {
 

@@ -1,6 +1,7 @@
 #include "quadrel/graph/Linear.hpp"
 
 #include "lib/ir/Checks.hpp"
+#include "lib/ir/gradients/Gradient.hpp"
 #include "poplar/library/Call.hpp"
 
 namespace quadrel::linear {
@@ -19,7 +20,9 @@ Value operand(Call &call, const Tensor &tensor, Type outputType) {
   return outputType.size() > tensor.elementType().size() ? ir::convert(x, dtypeOf(outputType)) : x;
 }
 
-Value product(Call &call, const Tensor &a, const Tensor &b, Type outputType, unsigned rank) {
+Value product(Call &call, const Tensor &a, const Tensor &b, Type outputType, unsigned rank,
+              const OptionFlags &options) {
+  call.heedPartials(options);
   if (a.rank() != rank || b.rank() != rank || a.dim(rank - 1) != b.dim(rank - 2) ||
       (rank == 3 && a.dim(0) != b.dim(0)))
     fail("cannot multiply shape {} by shape {}", a.shapeToString(), b.shapeToString());
@@ -39,23 +42,14 @@ Sizes inputShape(const ConvParams &params) {
                 params.inputFieldShape);
 }
 
+Sizes outputShape(const ConvParams &params) {
+  return joined({params.batchSize, params.getNumOutputChans()}, params.getOutputFieldShape());
+}
+
 Sizes weightShape(const ConvParams &params) {
   return joined(
       {params.numConvGroups, params.outputChannelsPerConvGroup, params.inputChannelsPerConvGroup},
       params.kernelShape);
-}
-
-void requireLengths(const ConvParams &params) {
-  const auto require = [&](const auto &...lists) {
-    if (((lists.size() != params.inputFieldShape.size()) || ...))
-      fail("each list of the ConvParams must have {} entries", params.inputFieldShape.size());
-  };
-  const ConvParams::OutputTransform &out = params.outputTransform;
-  require(params.kernelShape, out.truncationLower, out.truncationUpper, out.stride,
-          out.paddingLower, out.paddingUpper);
-  for (const auto *in : {&params.inputTransform, &params.kernelTransform})
-    require(in->truncationLower, in->truncationUpper, in->dilation, in->paddingLower,
-            in->paddingUpper, in->flip);
 }
 
 Value padAxis(Value x, int64_t axis, int64_t low, int64_t high) {
@@ -66,8 +60,6 @@ Value padAxis(Value x, int64_t axis, int64_t low, int64_t high) {
 
 /// Puts zeros between the elements.
 Value dilate(Value x, int64_t axis, int64_t dilation) {
-  if (dilation == 0)
-    fail("a dilation cannot be 0");
   if (dilation == 1 || x.shape()[axis] <= 1)
     return x;
   Shape split = x.shape();
@@ -113,44 +105,57 @@ Value convolve(Value x, Value weights, const ConvParams &params) {
   return y;
 }
 
+/// The operands have the shapes of createInput() and createWeights(). The result has channels last.
+Value convolveChannelsFirst(Value x, Value weights, const ConvParams &params) {
+  Shape merged(weights.shape().begin() + 1, weights.shape().end());
+  merged[0] *= weights.shape()[0];
+  return convolve(ir::moveAxis(x, 1, -1), ir::moveAxis(ir::reshape(weights, merged), 1, -1),
+                  params);
+}
+
+Tensor transposedAndFlipped(const Tensor &weights) {
+  Tensor kernel = weights.dimRoll(2, 1);
+  for (unsigned axis = 3; axis < kernel.rank(); ++axis)
+    kernel = kernel.reverse(axis);
+  return kernel;
+}
+
 } // namespace
 
 Tensor matMul(Graph &graph, const Tensor &a, const Tensor &b, program::Sequence &program,
-              const Type &outputType, const DebugContext &debugContext, const OptionFlags &,
+              const Type &outputType, const DebugContext &debugContext, const OptionFlags &options,
               PlanningCache *) {
-  return Call::append(graph, program, debugContext, "matMul",
-                      [&](Call &call) { return call.result(product(call, a, b, outputType, 2)); });
+  return Call::append(graph, program, debugContext, "matMul", [&](Call &call) {
+    return call.result(product(call, a, b, outputType, 2, options));
+  });
 }
 
 void matMulWithOutput(Graph &graph, const Tensor &a, const Tensor &b, const Tensor &c,
                       program::Sequence &program, const DebugContext &debugContext,
-                      const OptionFlags &, PlanningCache *) {
+                      const OptionFlags &options, PlanningCache *) {
   Call::append(graph, program, debugContext, "matMul", [&](Call &call) {
-    const Value value = product(call, a, b, c.elementType(), 2);
+    const Value value = product(call, a, b, c.elementType(), 2, options);
     requireShape(c, {a.dim(0), b.dim(1)}, "the output");
     call.write(c, value);
   });
 }
 
 Tensor matMulGrouped(Graph &graph, const Tensor &a, const Tensor &b, program::Sequence &program,
-                     const Type &outputType, const DebugContext &debugContext, const OptionFlags &,
-                     PlanningCache *) {
-  return Call::append(graph, program, debugContext, "matMulGrouped",
-                      [&](Call &call) { return call.result(product(call, a, b, outputType, 3)); });
+                     const Type &outputType, const DebugContext &debugContext,
+                     const OptionFlags &options, PlanningCache *) {
+  return Call::append(graph, program, debugContext, "matMulGrouped", [&](Call &call) {
+    return call.result(product(call, a, b, outputType, 3, options));
+  });
 }
 
-ConvParams::ConvParams(Type inputType, Type outputType, size_t batchSize, Sizes inputFieldShape,
-                       Sizes kernelShape, size_t inputChannelsPerConvGroup,
-                       size_t outputChannelsPerConvGroup, size_t numConvGroups)
-    : inputType(inputType), outputType(outputType), batchSize(batchSize),
-      inputFieldShape(std::move(inputFieldShape)), kernelShape(std::move(kernelShape)),
-      inputChannelsPerConvGroup(inputChannelsPerConvGroup),
-      outputChannelsPerConvGroup(outputChannelsPerConvGroup), numConvGroups(numConvGroups) {
-  const size_t fields = this->inputFieldShape.size();
-  const std::vector<unsigned> zeros(fields, 0);
-  const std::vector<unsigned> ones(fields, 1);
-  inputTransform = kernelTransform = {zeros, zeros, ones, zeros, zeros, std::vector<bool>(fields)};
-  outputTransform = {zeros, zeros, ones, zeros, zeros};
+void matMulGroupedWithOutput(Graph &graph, const Tensor &a, const Tensor &b, const Tensor &c,
+                             program::Sequence &program, const DebugContext &debugContext,
+                             const OptionFlags &options, PlanningCache *) {
+  Call::append(graph, program, debugContext, "matMulGrouped", [&](Call &call) {
+    const Value value = product(call, a, b, c.elementType(), 3, options);
+    requireShape(c, {a.dim(0), a.dim(1), b.dim(2)}, "the output");
+    call.write(c, value);
+  });
 }
 
 Tensor createInput(Graph &graph, const ConvParams &params, const DebugContext &debugContext,
@@ -165,24 +170,55 @@ Tensor createWeights(Graph &graph, const ConvParams &params, const DebugContext 
                            debugContext);
 }
 
+Tensor createConvOutput(Graph &graph, const ConvParams &params, const DebugContext &debugContext,
+                        const OptionFlags &, PlanningCache *) {
+  return graph.addVariable(params.outputType, outputShape(params), VariableMappingMethod::LINEAR,
+                           debugContext);
+}
+
 Tensor convolution(Graph &graph, const Tensor &in, const Tensor &weights, const ConvParams &params,
                    bool transposeAndFlipWeights, program::Sequence &program,
-                   const DebugContext &debugContext, const OptionFlags &, PlanningCache *) {
+                   const DebugContext &debugContext, const OptionFlags &options, PlanningCache *) {
   return Call::append(graph, program, debugContext, "convolution", [&](Call &call) {
-    requireLengths(params);
+    params.validate();
+    call.heedPartials(options);
     Tensor kernel = weights.rank() == in.rank() ? weights.expand({0}) : weights;
-    if (transposeAndFlipWeights) {
-      kernel = kernel.dimRoll(2, 1);
-      for (unsigned axis = 3; axis < kernel.rank(); ++axis)
-        kernel = kernel.reverse(axis);
-    }
+    if (transposeAndFlipWeights)
+      kernel = transposedAndFlipped(kernel);
     requireShape(in, inputShape(params), "the input");
     requireShape(kernel, weightShape(params), "the weights");
-    const Value x = ir::moveAxis(operand(call, in, params.outputType), 1, -1);
-    const Value w = operand(call, kernel, params.outputType);
-    const Sizes merged = kernel.flatten(0, 2).shape();
-    const Value y = convolve(x, ir::moveAxis(ir::reshape(w, shapeOf(merged)), 1, -1), params);
+    const Value x = operand(call, in, params.outputType);
+    const Value y = convolveChannelsFirst(x, operand(call, kernel, params.outputType), params);
     return call.result(ir::convert(y, dtypeOf(params.outputType))).dimRoll(in.rank() - 1, 1);
+  });
+}
+
+void weightsTransposeChansFlipXY(Graph &, const Tensor &weights, const Tensor &transposed,
+                                 program::Sequence &program, const DebugContext &debugContext,
+                                 const OptionFlags &) {
+  const Tensor source = transposedAndFlipped(weights);
+  if (source.shape() != transposed.shape())
+    fail<OperationError>("weightsTransposeChansFlipXY: weights of shape {} do not transpose to {}",
+                         weights.shapeToString(), transposed.shapeToString());
+  program.add(program::Copy(source, transposed, false, debugContext));
+}
+
+Tensor calculateWeightDeltas(Graph &graph, const Tensor &outGradient, const Tensor &activations,
+                             const ConvParams &params, program::Sequence &program,
+                             const DebugContext &debugContext, const OptionFlags &options,
+                             PlanningCache *) {
+  return Call::append(graph, program, debugContext, "calculateWeightDeltas", [&](Call &call) {
+    params.validate();
+    call.heedPartials(options);
+    requireShape(activations, inputShape(params), "the activations");
+    requireShape(outGradient, outputShape(params), "the gradient");
+    const Value x = operand(call, activations, params.outputType);
+    const Value seed = ir::convert(operand(call, outGradient, params.outputType), x.dtype());
+    // The output is linear in the weights, so their values do not matter.
+    const Value weights = ir::iota(call.function(), x.dtype(), shapeOf(weightShape(params)), 0);
+    const Value y = convolveChannelsFirst(x, weights, params);
+    const Value deltas = ir::pullBack({{y, ir::moveAxis(seed, 1, -1)}}, {weights}).front();
+    return call.result(ir::convert(deltas, dtypeOf(params.outputType)));
   });
 }
 

@@ -1,7 +1,7 @@
 #include "quadrel/graph/Neural.hpp"
 
 #include "lib/ir/Checks.hpp"
-#include "poplar/library/Call.hpp"
+#include "poplar/library/Activate.hpp"
 
 #include <numbers>
 
@@ -14,29 +14,6 @@ namespace {
 using enum ir::Pointwise;
 using enum NonLinearityType;
 using ir::Combine;
-
-Value activate(NonLinearityType type, Value x) {
-  switch (type) {
-  case SIGMOID:
-    return compute(Sigmoid, x);
-  case HARD_SIGMOID:
-    ir::checkType("a hard sigmoid", x.dtype(), ir::TypeClass::Float);
-    return compute(Min, compute(Relu, x * scalarLike(x, 0.2) + scalarLike(x, 0.5)),
-                   scalarLike(x, 1));
-  case RELU:
-    return compute(Relu, x);
-  case TANH:
-    return compute(Tanh, x);
-  case GELU:
-    return compute(GeluTanh, x);
-  case GELU_ERF:
-    return compute(Gelu, x);
-  case SWISH:
-    return x * compute(Sigmoid, x);
-  default:
-    return ir::softmax(x, -1);
-  }
-}
 
 Value inputGradient(NonLinearityType type, Value x, Value gradient) {
   const auto n = [&](double value) { return scalarLike(x, value); };
@@ -64,6 +41,8 @@ Value inputGradient(NonLinearityType type, Value x, Value gradient) {
     const Value s = compute(Sigmoid, x);
     return gradient * s * (n(1) + x * (n(1) - s));
   }
+  case SOFTMAX_SCALED:
+    fail<Unsupported>("SOFTMAX_SCALED has no gradient of its own: calcLoss gives it");
   default:
     return x * (gradient - ir::reduce(Combine::Sum, gradient * x, {-1}));
   }
@@ -85,6 +64,33 @@ void requireRows(const Tensor &outputs, const Tensor &expected) {
 }
 
 } // namespace
+
+Value activate(NonLinearityType type, Value x) {
+  switch (type) {
+  case SIGMOID:
+    return compute(Sigmoid, x);
+  case HARD_SIGMOID:
+    ir::checkType("a hard sigmoid", x.dtype(), ir::TypeClass::Float);
+    return compute(Min, compute(Relu, x * scalarLike(x, 0.2) + scalarLike(x, 0.5)),
+                   scalarLike(x, 1));
+  case RELU:
+    return compute(Relu, x);
+  case TANH:
+    return compute(Tanh, x);
+  case GELU:
+    return compute(GeluTanh, x);
+  case GELU_ERF:
+    return compute(Gelu, x);
+  case SWISH:
+    return x * compute(Sigmoid, x);
+  case SOFTMAX_SCALED: {
+    const Value shares = ir::softmax(widen(x), -1);
+    return ir::convert(shares * scalarLike(shares, scalingOf(type)), x.dtype());
+  }
+  default:
+    return ir::softmax(x, -1);
+  }
+}
 
 Tensor nonLinearity(Graph &graph, NonLinearityType type, const Tensor &in,
                     program::Sequence &program, const DebugContext &debugContext) {
@@ -141,6 +147,24 @@ program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tensor &exp
   return program::Sequence({program}, debugContext);
 }
 
+program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tensor &expected,
+                          const Tensor &loss, const Tensor &deltas, const Tensor &deltasScale,
+                          const Tensor &outputScaling, LossType type,
+                          const DebugContext &debugContext) {
+  if (type != CROSS_ENTROPY_LOSS)
+    return calcLoss(graph, outputs, expected, loss, deltas, type, debugContext);
+  using expr::_1;
+  using expr::_2;
+  using expr::Cast;
+  program::Sequence program(debugContext);
+  const Tensor shares = ops::map(graph, Cast(_1, FLOAT) / Cast(_2, FLOAT),
+                                 {outputs, outputScaling.reshape({})}, program, debugContext);
+  program.add(calcLoss(graph, shares, expected, loss, shares, type, debugContext));
+  ops::mapWithOutput(graph, Cast(_1 * Cast(_2, FLOAT), deltas.elementType()),
+                     {shares, deltasScale.reshape({})}, deltas, program, debugContext);
+  return program;
+}
+
 program::Program calcAccuracy(Graph &graph, const Tensor &outputs, const Tensor &expected,
                               const Tensor &numCorrect, const DebugContext &debugContext) {
   program::Sequence program;
@@ -165,37 +189,6 @@ Tensor argMax(Graph &graph, const Tensor &in, program::Sequence &program,
 Tensor argMin(Graph &graph, const Tensor &in, program::Sequence &program,
               const DebugContext &debugContext) {
   return indexOfBest(graph, in, Combine::Min, program, debugContext);
-}
-
-Tensor pooling::pool(Graph &graph, const PoolParams &params, const Tensor &in,
-                     program::Sequence &program, const DebugContext &debugContext,
-                     const OptionFlags &) {
-  return Call::append(graph, program, debugContext, "pool", [&](Call &call) {
-    std::vector<size_t> shape{params.batchSize, params.numChannels};
-    const size_t fields = params.inputFieldShape.size();
-    if (params.kernelShape.size() != fields || params.stride.size() != fields ||
-        params.inputTruncationOrPaddingLower.size() != fields ||
-        params.inputTruncationOrPaddingUpper.size() != fields)
-      fail("each list of the PoolParams must have {} entries", fields);
-    std::vector<ir::Window> windows;
-    for (size_t field = 0; field < fields; ++field) {
-      shape.push_back(params.inputFieldShape[field]);
-      windows.push_back({static_cast<int64_t>(params.kernelShape[field]), params.stride[field], 1,
-                         params.inputTruncationOrPaddingLower[field],
-                         params.inputTruncationOrPaddingUpper[field]});
-    }
-    requireShape(in, shape, "the input");
-    const Value x = ir::moveAxis(call.read(in), 1, -1);
-    Value y = params.poolingType == PoolingType::MAX ? ir::pool(Combine::Max, x, windows)
-                                                     : ir::pool(Combine::Sum, widen(x), windows);
-    if (params.poolingType == PoolingType::AVG) {
-      Shape field = x.shape();
-      field.front() = field.back() = 1;
-      const Value one = scalarLike(y, 1);
-      y = y / compute(Max, ir::pool(Combine::Sum, ir::broadcast(one, field), windows), one);
-    }
-    return call.result(ir::convert(y, x.dtype())).dimRoll(in.rank() - 1, 1);
-  });
 }
 
 } // namespace quadrel::nn

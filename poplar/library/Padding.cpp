@@ -1,7 +1,7 @@
 // Padding is a view that joins a tensor to its borders.
+#include "poplar/api/Access.hpp"
 #include "quadrel/graph/Operations.hpp"
 #include "quadrel/graph/Utilities.hpp"
-#include "poplar/api/Access.hpp"
 
 namespace quadrel::ops {
 
@@ -39,16 +39,15 @@ Tensor padAll(Tensor tensor, const std::vector<ptrdiff_t> &lower,
   return tensor;
 }
 
-/// The border after a tensor.
-auto constantBorder(Graph &graph, const Number &value) {
-  return [&graph, &value](const Tensor &tensor, size_t count, unsigned dimension) {
-    const GraphState &state = Access::state(graph);
-    Tensor border = addVariable(*state.shared,
-                                {.name = "padding",
-                                 .isConstant = true,
-                                 .initial = bytesOf(value.numbers(), viewOf(tensor).type)},
-                                tensor.elementType(), {});
-    graph.setTileMapping(border, 0);
+// Each of these gives the border after a tensor.
+
+auto scalarBorder(const Tensor &like, const Tensor &value) {
+  if (value.numElements() != 1 || value.elementType() != like.elementType())
+    fail<OperationError>("pad: expected one {} to pad with, found {} of {}",
+                         like.elementType().toString(), value.numElements(),
+                         value.elementType().toString());
+  return [value](const Tensor &tensor, size_t count, unsigned dimension) {
+    Tensor border = value.reshape({});
     std::vector<size_t> shape = tensor.shape();
     shape[dimension] = count;
     util::broadcastToMatch(border, shape);
@@ -56,21 +55,20 @@ auto constantBorder(Graph &graph, const Number &value) {
   };
 }
 
-} // namespace
-
-Tensor pad(Graph &graph, const Tensor &tensor, const std::vector<ptrdiff_t> &lower,
-           const std::vector<ptrdiff_t> &upper, const Number &value) {
-  return padAll(tensor, lower, upper, constantBorder(graph, value));
+auto constantBorder(Graph &graph, const Number &value) {
+  return [&graph, &value](const Tensor &tensor, size_t count, unsigned dimension) {
+    const Tensor scalar = addVariable(*Access::state(graph).shared,
+                                      {.name = "padding",
+                                       .isConstant = true,
+                                       .initial = bytesOf(value.numbers(), viewOf(tensor).type)},
+                                      tensor.elementType(), {});
+    graph.setTileMapping(scalar, 0);
+    return scalarBorder(tensor, scalar)(tensor, count, dimension);
+  };
 }
 
-Tensor pad(Graph &graph, const Tensor &tensor, ptrdiff_t lower, ptrdiff_t upper, unsigned dimension,
-           const Number &value) {
-  return padDimension(tensor, lower, upper, dimension, constantBorder(graph, value));
-}
-
-Tensor pad(const Tensor &tensor, const std::vector<ptrdiff_t> &lower,
-           const std::vector<ptrdiff_t> &upper, padding::Type type) {
-  return padAll(tensor, lower, upper, [&](const Tensor &whole, size_t count, unsigned dimension) {
+auto ownBorder(padding::Type type) {
+  return [type](const Tensor &whole, size_t count, unsigned dimension) {
     const size_t size = whole.dim(dimension);
     if (size <= (type == padding::Type::EDGE ? 0 : count))
       fail<OperationError>("pad: dimension {} has {} indices, too few to pad by {} from them",
@@ -78,7 +76,39 @@ Tensor pad(const Tensor &tensor, const std::vector<ptrdiff_t> &lower,
     return type == padding::Type::EDGE
                ? whole.slice(size - 1, size, dimension).broadcast(count, dimension)
                : whole.reverse(dimension).slice(1, count + 1, dimension);
-  });
+  };
+}
+
+} // namespace
+
+Tensor pad(Graph &graph, const Tensor &tensor, const std::vector<ptrdiff_t> &lower,
+           const std::vector<ptrdiff_t> &upper, const Number &value, padding::MappingMethod) {
+  return padAll(tensor, lower, upper, constantBorder(graph, value));
+}
+
+Tensor pad(Graph &, const Tensor &tensor, const std::vector<ptrdiff_t> &lower,
+           const std::vector<ptrdiff_t> &upper, const Tensor &value, padding::MappingMethod) {
+  return padAll(tensor, lower, upper, scalarBorder(tensor, value));
+}
+
+Tensor pad(Graph &graph, const Tensor &tensor, ptrdiff_t lower, ptrdiff_t upper, unsigned dimension,
+           const Number &value, padding::MappingMethod) {
+  return padDimension(tensor, lower, upper, dimension, constantBorder(graph, value));
+}
+
+Tensor pad(Graph &, const Tensor &tensor, ptrdiff_t lower, ptrdiff_t upper, unsigned dimension,
+           const Tensor &value, padding::MappingMethod) {
+  return padDimension(tensor, lower, upper, dimension, scalarBorder(tensor, value));
+}
+
+Tensor pad(const Tensor &tensor, const std::vector<ptrdiff_t> &lower,
+           const std::vector<ptrdiff_t> &upper, padding::Type type) {
+  return padAll(tensor, lower, upper, ownBorder(type));
+}
+
+Tensor pad(const Tensor &tensor, ptrdiff_t lower, ptrdiff_t upper, unsigned dimension,
+           padding::Type type) {
+  return padDimension(tensor, lower, upper, dimension, ownBorder(type));
 }
 
 } // namespace quadrel::ops

@@ -1,8 +1,8 @@
 // Reductions over dimensions.
 #include "lib/ir/Checks.hpp"
+#include "poplar/library/Call.hpp"
 #include "quadrel/graph/Operations.hpp"
 #include "quadrel/graph/Utilities.hpp"
-#include "poplar/library/Call.hpp"
 
 namespace quadrel::ops {
 
@@ -126,9 +126,7 @@ void addSteps(Graph &graph, const Steps &steps, const program::Sequence &own,
     return program->add(own);
   if (computeSets->empty())
     computeSets->push_back(graph.addComputeSet(debugContext));
-  const GraphState &state = Access::state(graph);
-  state.shared->computeSets[state.indexOf(computeSets->front(), "compute set")].calls.push_back(
-      Access::node(own));
+  addCalls(graph, computeSets->front(), own);
 }
 
 } // namespace

@@ -52,6 +52,14 @@ struct Timer {
   Port result;
 };
 using Abort = node::Abort;
+using SetTraps = node::SetTraps;
+/// Before and after library calls, in a graph with traps. If all the floats that go in are finite,
+/// then one that comes out and is not must be from an exception.
+struct CheckFloats {
+  bool isAfter = false;
+  std::string name;
+  std::vector<Port> ports;
+};
 /// Merged library calls on a GPU, whose arrays stand for the buffers of these ports.
 struct GpuCall {
   std::shared_ptr<const cuda::Program> program;
@@ -63,7 +71,8 @@ struct GpuCall {
 
 /// What a step with a tile::Step::request asks for.
 using Request = std::variant<request::Messages, request::Stream, request::Remote, request::Print,
-                             request::Timer, request::Abort, request::GpuCall>;
+                             request::Timer, request::Abort, request::SetTraps,
+                             request::CheckFloats, request::GpuCall>;
 
 /// A graph's programs for one kind of device. Each is an entry of every chip's tile::Program.
 struct DeviceProgram {
@@ -91,6 +100,8 @@ struct Executable {
   int64_t programs = 0;
   int64_t replicas = 1;
   bool countsCycles = false;
+  /// Those that are on once it is loaded.
+  tile::Traps traps;
   std::vector<std::byte> initialBytes;
   std::vector<Channel> streams;
   std::vector<Channel> remoteBuffers;

@@ -1,7 +1,6 @@
 #include "poplar/mapped/Graph.hpp"
 
 #include "lib/support/Fail.hpp"
-#include "lib/tile/ComputeSet.hpp"
 
 #include <algorithm>
 
@@ -55,7 +54,7 @@ const Vertex::Setting *Vertex::find(Index field) const {
 
 std::string Graph::describeVertex(Index vertex) const {
   return tile::describeVertex(vertex, classes[vertices[vertex].vertexClass].name,
-                                computeSets[vertices[vertex].computeSet].name);
+                              computeSets[vertices[vertex].computeSet].name);
 }
 
 const std::string &Graph::nameOf(const View &view) const {

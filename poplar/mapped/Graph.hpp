@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/ir/Function.hpp"
-#include "lib/tile/VertexClass.hpp"
+#include "lib/tile/ComputeSet.hpp"
 #include "poplar/mapped/View.hpp"
 #include "quadrel/Target.hpp"
 #include "quadrel/graph/Program.hpp"
@@ -159,8 +159,8 @@ struct ReplicaCopy {
   std::vector<Route> routes;
 };
 /// The first `size` elements of a variable become those of a group of replicas, combined. The
-/// members are `stride` apart. If the variable lies as the tile compiler's ring wants, that does the
-/// work on tiles. If not, and on a GPU, `otherwise` does.
+/// members are `stride` apart. If the variable lies as the tile compiler's ring wants, that does
+/// the work on tiles. If not, and on a GPU, `otherwise` does.
 struct AllReduce {
   View view;
   int64_t size = 0;
@@ -181,6 +181,8 @@ struct Dataflow {
   TileRange tiles;
   /// The variables that were made to hold its results.
   std::set<Index> defines;
+  /// The type of the partial sums of products of halves. Unset if it has no product.
+  std::optional<DType> partials;
 };
 struct Repeat {
   int64_t count = 0;
@@ -210,6 +212,9 @@ struct Timed {
   NodePtr body;
   View result;
 };
+struct SetTraps {
+  tile::Traps traps;
+};
 struct Abort {
   std::string message;
 };
@@ -218,8 +223,9 @@ struct Abort {
 
 struct Node {
   std::variant<node::Sequence, node::Copy, node::Fill, node::StreamCopy, node::RemoteCopy,
-               node::ReplicaCopy, node::AllReduce, node::Execute, node::Dataflow, node::Repeat, node::While,
-               node::Switch, node::Call, node::Print, node::Timed, node::Abort>
+               node::ReplicaCopy, node::AllReduce, node::Execute, node::Dataflow, node::Repeat,
+               node::While, node::Switch, node::Call, node::Print, node::Timed, node::SetTraps,
+               node::Abort>
       action;
   std::string name;
   /// The Graph::id of its own tensors and handles, or 0 if it has none.
@@ -245,6 +251,11 @@ struct Graph {
   std::vector<Channel> remoteBuffers;
   std::map<std::string, View> hostWrites;
   std::map<std::string, View> hostReads;
+
+  /// Whether a node::SetTraps turns any on.
+  bool traps = false;
+  /// The ways of rounding halves that were asked for, and that no device here has.
+  std::set<std::string> halfBehaviours;
 
   /// "vertex 3 (Sum) of compute set 'step'".
   std::string describeVertex(Index vertex) const;

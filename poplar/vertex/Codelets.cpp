@@ -1,10 +1,10 @@
 #include "poplar/vertex/Codelets.hpp"
 
+#include "lib/storage/Digest.hpp"
+#include "lib/support/Fail.hpp"
 #include "poplar/vertex/Clang.hpp"
 #include "poplar/vertex/Classes.hpp"
 #include "poplar/vertex/Llvm.hpp"
-#include "lib/storage/Digest.hpp"
-#include "lib/support/Fail.hpp"
 #include "quadrel/AtomicFile.hpp"
 #include "quadrel/graph/Errors.hpp"
 

@@ -1,9 +1,9 @@
 #include "poplar/vertex/Devices.hpp"
 
+#include "lib/support/Fail.hpp"
+#include "lib/tile/Frame.hpp"
 #include "poplar/vertex/Clang.hpp"
 #include "poplar/vertex/Link.hpp"
-#include "lib/tile/Frame.hpp"
-#include "lib/support/Fail.hpp"
 
 #include <llvm-c/Target.h>
 #include <llvm/Bitcode/BitcodeWriter.h>

@@ -1,7 +1,7 @@
 #include "poplar/vertex/Estimator.hpp"
 
-#include "poplar/vertex/Link.hpp"
 #include "lib/tile/Cost.hpp"
+#include "poplar/vertex/Link.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/Analysis/AssumptionCache.h>

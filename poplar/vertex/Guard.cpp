@@ -1,7 +1,7 @@
 #include "poplar/vertex/Guard.hpp"
 
-#include "poplar/vertex/Link.hpp"
 #include "lib/tile/Frame.hpp"
+#include "poplar/vertex/Link.hpp"
 
 #include <llvm/IR/DebugInfo.h>
 #include <llvm/IR/Dominators.h>
@@ -338,7 +338,7 @@ private:
 } // namespace
 
 tile::VertexCode guard(Context &context, llvm::Module &module,
-                         const std::vector<mapped::Index> &classes) {
+                       const std::vector<mapped::Index> &classes) {
   tile::VertexCode code = Guard(module).run();
   context.linkText(module, checks + dispatcherOf(classes));
   return code;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "poplar/vertex/Llvm.hpp"
 #include "lib/tile/ComputeSet.hpp"
 #include "poplar/mapped/View.hpp"
+#include "poplar/vertex/Llvm.hpp"
 
 namespace quadrel::vertex {
 
@@ -16,6 +16,6 @@ namespace quadrel::vertex {
 ///   i1 @quadrel.on_stack(ptr address)                       whether it is in that vertex's stack
 ///   void @quadrel.fail(i64 site, ptr address, ptr field)    which ends that vertex
 tile::VertexCode guard(Context &context, llvm::Module &module,
-                         const std::vector<mapped::Index> &classes);
+                       const std::vector<mapped::Index> &classes);
 
 } // namespace quadrel::vertex

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "poplar/vertex/Llvm.hpp"
 #include "poplar/mapped/Graph.hpp"
+#include "poplar/vertex/Llvm.hpp"
 
 #include <set>
 

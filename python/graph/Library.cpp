@@ -127,7 +127,7 @@ void bindElementWise(py::module_ &module) {
   define(
       module, "scaled_add_to",
       [](Graph &graph, T a, T b, const ops::Operand &scale, Sequence &steps, Name own) {
-        ops::scaledAddTo(graph, a, b, scale, steps, own);
+        ops::scaledSum(graph, a, 1, b, scale, false, steps, own);
       },
       "a"_a, "b"_a, "scale"_a);
   define(
@@ -142,7 +142,9 @@ void bindElementWise(py::module_ &module) {
         ops::fill(graph, a, steps, value, own);
       },
       "a"_a, "value"_a);
-  define(module, "zero", &ops::zero, "a"_a);
+  define(
+      module, "zero",
+      [](Graph &graph, T a, Sequence &steps, Name own) { ops::zero(graph, a, steps, own); }, "a"_a);
   define(module, "all_true", &ops::allTrue, "a"_a);
 }
 
@@ -177,7 +179,9 @@ void bindIndexing(py::module_ &module) {
       "a"_a, "update"_a, "offsets"_a, "dimensions"_a, "sizes"_a);
   module.def(
       "pad",
-      py::overload_cast<Graph &, T, Amounts, Amounts, const quadrel::detail::Number &>(&ops::pad),
+      [](Graph &graph, T a, Amounts lower, Amounts upper, const quadrel::detail::Number &value) {
+        return ops::pad(graph, a, lower, upper, value);
+      },
       "graph"_a, "a"_a, "lower"_a, "upper"_a, "value"_a = 0);
 }
 
@@ -242,7 +246,12 @@ void bindLayers(py::module_ &module) {
   define(module, "batch_norm", batchNorm, "a"_a, "gamma"_a, "beta"_a, "eps"_a);
   define(module, "group_norm", groupNorm, "a"_a, "gamma"_a, "beta"_a, "groups"_a, "eps"_a);
   define(module, "calc_loss", loss, "kind"_a, "outputs"_a, "expected"_a);
-  define(module, "softmax", &nn::softmax, "a"_a);
+  define(
+      module, "softmax",
+      [](Graph &graph, T a, Sequence &steps, Name own) {
+        return nn::softmax(graph, a, steps, own);
+      },
+      "a"_a);
   define(module, "log_softmax", &nn::logSoftmax, "a"_a);
   define(
       module, "non_linearity",
@@ -266,7 +275,7 @@ void bindRandom(py::module_ &module) {
   draw("bernoulli", &rng::bernoulli, "probability"_a);
   draw("normal", &rng::normal, "mean"_a, "std_dev"_a);
   draw("truncated_normal", &rng::truncatedNormal, "mean"_a, "std_dev"_a, "alpha"_a);
-  define(module, "dropout", &rng::dropout, "seed"_a, "modifier"_a, "a"_a, "reference"_a,
+  define(module, "dropout", py::overload_cast<Graph &, const Tensor *, std::uint32_t, T, T, double, double, Sequence &, Name>(&rng::dropout), "seed"_a, "modifier"_a, "a"_a, "reference"_a,
          "keep_probability"_a, "scale"_a);
   define(module, "set_seed", &rng::setSeed, "seed"_a, "modifier"_a);
 }

@@ -7,7 +7,8 @@
 
 namespace quadrel::compiler {
 
-tile::System compileAllReduce(int64_t size, const Target &target, DType type, ir::Combine combine, bool generateCode) {
+tile::System compileAllReduce(int64_t size, const Target &target, DType type, ir::Combine combine,
+                              bool generateCode) {
   const std::unique_ptr<mlir::MLIRContext> context = makeContext();
   context->loadDialect<tiled::TileDialect>();
   TransferCache transfers(target);

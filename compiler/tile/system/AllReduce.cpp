@@ -38,7 +38,8 @@ Space describeAdding(const Shape &frame, DType type, ir::Combine combine, const 
 
 class RingLowering {
 public:
-  RingLowering(int64_t size, DType type, ir::Combine combine, int64_t chip, const Target &target, Builder &builder)
+  RingLowering(int64_t size, DType type, ir::Combine combine, int64_t chip, const Target &target,
+               Builder &builder)
       : size_(size), type_(type), chips_(target.devices), chip_(chip), builder_(builder),
         frame_(allReduceVectorType(size, chips_, type).shape),
         layout_(allReduceLayout(size, chips_, target.tiles)),
@@ -87,7 +88,7 @@ private:
     const Box box = boxOf(chunk);
     lowered_.remotes.push_back({.kind = tile::Remote::Kind::Message,
                                 .name = "chunk",
-.type = type_,
+                                .type = type_,
                                 .layout = box.locate(tile::Layout::whole(box.shape()), frame_),
                                 .peer = peer,
                                 .tag = chunk});
@@ -139,7 +140,8 @@ tile::Layout allReduceLayout(int64_t size, int64_t chips, int64_t tiles) {
   return tile::Layout::blocked(frame, {frame[0], ceilDiv(frame[1], tiles)});
 }
 
-Lowered lowerAllReduce(int64_t size, DType type, ir::Combine combine, int64_t chip, const Target &target, Builder &builder) {
+Lowered lowerAllReduce(int64_t size, DType type, ir::Combine combine, int64_t chip,
+                       const Target &target, Builder &builder) {
   return RingLowering(size, type, combine, chip, target, builder).run();
 }
 

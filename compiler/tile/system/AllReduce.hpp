@@ -7,13 +7,14 @@
 
 namespace quadrel::compiler {
 
-/// The type of each chip's vector of `size` elements, which has a row for each chunk. The elements past
-/// `size` mean nothing.
+/// The type of each chip's vector of `size` elements, which has a row for each chunk. The elements
+/// past `size` mean nothing.
 TensorType allReduceVectorType(int64_t size, int64_t chips, DType type);
 /// Every tile has a part of every chunk, so all of them add.
 tile::Layout allReduceLayout(int64_t size, int64_t chips, int64_t tiles);
 
 /// Gives the builder one chip's program. Its vector is the parameter with its number.
-Lowered lowerAllReduce(int64_t size, DType type, ir::Combine combine, int64_t chip, const Target &target, Builder &builder);
+Lowered lowerAllReduce(int64_t size, DType type, ir::Combine combine, int64_t chip,
+                       const Target &target, Builder &builder);
 
 } // namespace quadrel::compiler

@@ -1,4 +1,7 @@
 // The small types that the graph API passes about. Every header in this folder is valid C++11.
+//
+// Poplar's classes are defined in Poplar's namespaces, so that a program can declare them ahead.
+// Each header ends by giving the same names to namespace quadrel.
 #pragma once
 
 #include "quadrel/graph/Errors.hpp"
@@ -13,7 +16,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace quadrel {
+namespace poplar {
 
 /// Refers to a list that outlives it: usually an argument, for the length of a call.
 template <typename T> class ArrayRef {
@@ -149,7 +152,7 @@ private:
   std::string name_;
 };
 
-/// Options as text. Keys that Quadrel does not know are ignored.
+/// Options as text. One that would change a result is heeded or refused, and others are ignored.
 class OptionFlags {
 public:
   using OptionFlag = std::pair<std::string, std::string>;
@@ -175,6 +178,30 @@ public:
 private:
   std::map<std::string, std::string> flags_;
 };
+
+} // namespace poplar
+
+namespace quadrel {
+
+using poplar::ArrayRef;
+using poplar::BOOL;
+using poplar::CHAR;
+using poplar::DebugContext;
+using poplar::FLOAT;
+using poplar::HALF;
+using poplar::INT;
+using poplar::Interval;
+using poplar::LONG;
+using poplar::LONGLONG;
+using poplar::OptionFlags;
+using poplar::SHORT;
+using poplar::SIGNED_CHAR;
+using poplar::Type;
+using poplar::UNSIGNED_CHAR;
+using poplar::UNSIGNED_INT;
+using poplar::UNSIGNED_LONG;
+using poplar::UNSIGNED_LONGLONG;
+using poplar::UNSIGNED_SHORT;
 
 namespace detail {
 
@@ -228,3 +255,7 @@ private:
 
 } // namespace detail
 } // namespace quadrel
+
+namespace poplar {
+namespace detail = quadrel::detail;
+} // namespace poplar

@@ -5,29 +5,29 @@
 #include "quadrel/Target.hpp"
 #include "quadrel/graph/Basics.hpp"
 
-namespace quadrel {
+namespace poplar {
 
 /// All three are simulated alike.
 enum class TargetType : std::uint8_t { IPU, IPU_MODEL, CPU };
 
 QUADREL_API std::string toString(TargetType type);
 
-/// A Target with Poplar's getters. Tiles are numbered through all of its chips.
-class QUADREL_API DeviceTarget : public Target {
+/// A quadrel::Target with Poplar's getters. Tiles are numbered through all of its chips.
+class QUADREL_API Target : public quadrel::Target {
 public:
   /// One GC200, or QUADREL_TARGET.
-  DeviceTarget();
-  DeviceTarget(const Target &target, TargetType type = TargetType::IPU)
-      : Target(target), type_(type) {}
+  Target();
+  Target(const quadrel::Target &target, TargetType type = TargetType::IPU)
+      : quadrel::Target(target), type_(type) {}
 
   /// `arch` is "ipu1", "ipu2", "ipu21" or the name of a target.
-  static DeviceTarget createIPUTarget(unsigned numIPUs, const std::string &arch,
-                                      const OptionFlags &options = {});
-  static DeviceTarget createIPUTarget(unsigned numIPUs, unsigned tilesPerIPU,
-                                      const std::string &arch, const OptionFlags &options = {});
+  static Target createIPUTarget(unsigned numIPUs, const std::string &arch,
+                                const OptionFlags &options = {});
+  static Target createIPUTarget(unsigned numIPUs, unsigned tilesPerIPU, const std::string &arch,
+                                const OptionFlags &options = {});
   /// One tile of 1 GiB.
-  static DeviceTarget createCPUTarget();
-  DeviceTarget createVirtualTarget(unsigned numIPUs, unsigned tilesPerIPU) const;
+  static Target createCPUTarget();
+  Target createVirtualTarget(unsigned numIPUs, unsigned tilesPerIPU) const;
 
   TargetType getTargetType() const { return type_; }
   std::string getTargetArchString() const;
@@ -47,8 +47,48 @@ public:
   unsigned getFloatVectorWidth() const { return getVectorWidth(FLOAT); }
   unsigned getHalfVectorWidth() const { return getVectorWidth(HALF); }
   std::size_t getAtomicStoreGranularity() const { return 4; }
+  std::string getTargetSystemString() const { return name; }
+  unsigned getMinIPUSyncDelay() const { return 0; }
+  unsigned getMaxIPUSyncDelay() const { return static_cast<unsigned>(syncCycles); }
+  /// Whether two neighbouring tiles can share their exchange, to receive at twice the rate.
+  bool supportsExchangeBusSharing() const { return pairedBytesPerCycle > exchangeBytesPerCycle; }
+  unsigned getTilesPerSharedExchangeBus() const { return 2; }
+  /// Fields of the chip's instructions, by which programs divide their work. Nothing here is bound
+  /// by them.
+  unsigned getRptCountMax() const { return getTargetArchString() == "ipu21" ? 65535 : 4095; }
+  unsigned getNumStrideBits() const { return 10; }
+
+  // The matrix unit, whose "conv units" each work out one output channel.
+  unsigned getNumConvUnits(const Type &operands, const Type &partials) const;
+  unsigned getFp16InFp16OutConvUnitsPerTile() const { return getNumConvUnits(HALF, HALF); }
+  unsigned getFp16InFp32OutConvUnitsPerTile() const { return getNumConvUnits(HALF, FLOAT); }
+  unsigned getFp32InFp32OutConvUnitsPerTile() const { return getNumConvUnits(FLOAT, FLOAT); }
+  unsigned getWeightsPerConvUnit(const Type &type) const {
+    return static_cast<unsigned>(matrixInputBytes / type.size());
+  }
+  unsigned getConvUnitInputLoadElemsPerCycle(const Type &type) const {
+    return getVectorWidth(type);
+  }
+  unsigned getFp16ConvUnitInputLoadElemsPerCycle() const { return getVectorWidth(HALF); }
+  unsigned getFp32ConvUnitInputLoadElemsPerCycle() const { return getVectorWidth(FLOAT); }
+  unsigned getConvUnitMaxPipelineDepth(const Type &type) const {
+    return getWeightsPerConvUnit(HALF) / getVectorWidth(type);
+  }
+  unsigned getConvUnitCoeffLoadBytesPerCycle() const {
+    return static_cast<unsigned>(matrixLoadBytesPerCycle);
+  }
+
+  /// The least and the greatest finite value of a type.
+  template <typename T> T getTypeLimitsLowestAs(const Type &type) const {
+    return static_cast<T>(limitsOf(type).first);
+  }
+  template <typename T> T getTypeLimitsMaxAs(const Type &type) const {
+    return static_cast<T>(limitsOf(type).second);
+  }
 
 private:
+  static std::pair<long double, long double> limitsOf(const Type &type);
+
   TargetType type_ = TargetType::IPU;
 };
 
@@ -56,10 +96,10 @@ private:
 class QUADREL_API Device {
 public:
   Device() = default;
-  explicit Device(DeviceTarget target, unsigned id = 0) : target_(std::move(target)), id_(id) {}
-  static Device createCPUDevice() { return Device(DeviceTarget::createCPUTarget()); }
+  explicit Device(Target target, unsigned id = 0) : target_(std::move(target)), id_(id) {}
+  static Device createCPUDevice() { return Device(Target::createCPUTarget()); }
 
-  const DeviceTarget &getTarget() const { return target_; }
+  const Target &getTarget() const { return target_; }
   unsigned getId() const { return id_; }
   /// One for each chip.
   std::vector<unsigned> getDriverIDs() const {
@@ -75,7 +115,7 @@ public:
   Device createVirtualDevice(unsigned tilesPerIPU) const;
 
 private:
-  DeviceTarget target_;
+  Target target_;
   unsigned id_ = 0;
 };
 
@@ -114,9 +154,20 @@ public:
 };
 
 /// Convert between floats and the bits of HALF elements, for streams and host reads and writes.
-QUADREL_API void copyFloatToDeviceHalf(const Target &target, const float *from, void *to,
+QUADREL_API void copyFloatToDeviceHalf(const quadrel::Target &target, const float *from, void *to,
                                        std::size_t count);
-QUADREL_API void copyDeviceHalfToFloat(const Target &target, const void *from, float *to,
+QUADREL_API void copyDeviceHalfToFloat(const quadrel::Target &target, const void *from, float *to,
                                        std::size_t count);
 
+} // namespace poplar
+
+namespace quadrel {
+using DeviceTarget = poplar::Target;
+using poplar::copyDeviceHalfToFloat;
+using poplar::copyFloatToDeviceHalf;
+using poplar::Device;
+using poplar::DeviceManager;
+using poplar::IPUModel;
+using poplar::TargetType;
+using poplar::toString;
 } // namespace quadrel

@@ -1,5 +1,5 @@
 // Library operations on each element. Like all the others, each appends a step to `program`, throws
-// an OperationError for arguments that it cannot take, and ignores options that it does not know.
+// an OperationError for arguments that it cannot take, and ignores options that only tune a plan.
 // Operands have one element type, and broadcast as in NumPy.
 #pragma once
 
@@ -7,6 +7,30 @@
 #include "quadrel/graph/Graph.hpp"
 
 namespace quadrel {
+namespace detail {
+
+/// Has a compute set take these steps after its vertices.
+QUADREL_API void addCalls(Graph &graph, const ComputeSet &computeSet,
+                          const program::Sequence &calls);
+
+QUADREL_API Tensor oneMinus(Graph &graph, const Tensor &x, program::Sequence &program,
+                            const DebugContext &debugContext);
+inline double oneMinus(Graph &, double x, program::Sequence &, const DebugContext &) {
+  return 1 - x;
+}
+
+inline Tensor partOn(const Tensor &tensor, unsigned /*tile*/) { return tensor; }
+inline Tensor partOn(const Tensor &tensor, const Graph::TileToTensorMapping &mapping) {
+  const Tensor flat = tensor.flatten();
+  std::vector<Tensor> parts{flat.slice(0, 0)};
+  for (const std::vector<Interval> &intervals : mapping)
+    for (const Interval &interval : intervals)
+      parts.push_back(flat.slice(interval));
+  return concat(parts);
+}
+
+} // namespace detail
+
 namespace ops {
 
 /// A tensor, or a number that takes the type of the other operands.
@@ -29,7 +53,7 @@ private:
   std::vector<expr::Expr> number_;
 };
 
-/// The result is mapped as the first tensor of its size is, or else linearly.
+/// The result is mapped as the best spread tensor of its size is, or else linearly.
 QUADREL_API Tensor map(Graph &graph, const expr::Expr &expression,
                        const std::vector<Tensor> &tensors, program::Sequence &program,
                        const DebugContext &debugContext = {}, const OptionFlags &options = {});
@@ -86,6 +110,7 @@ inline void mapInPlace(Graph &graph, expr::TernaryOpType type, const Tensor &a, 
 }
 
 // Each operation has three forms: exp, expInPlace and expWithOutput; add, addInPlace and so on.
+// One of a binary operation's operands may be a number.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define QUADREL_UNARY(Class, ENUMERATOR, function)                                                 \
   inline Tensor function(Graph &graph, const Tensor &a, QUADREL_TAIL) {                            \
@@ -98,55 +123,82 @@ inline void mapInPlace(Graph &graph, expr::TernaryOpType type, const Tensor &a, 
                                    QUADREL_TAIL) {                                                 \
     mapWithOutput(graph, expr::Class(expr::_1), {a}, output, program, debugContext);               \
   }
-#define QUADREL_BINARY(Class, ENUMERATOR, function)                                                \
-  template <typename = void>                                                                       \
-  Tensor function(Graph &graph, const Operand &a, const Operand &b, QUADREL_TAIL) {                \
-    return map(graph, expr::BinaryOpType::ENUMERATOR, a, b, program, debugContext);                \
+#define QUADREL_FORMS(function, ENUMERATOR, PREFIX, A, B)                                          \
+  PREFIX Tensor function(Graph &graph, A a, B b, QUADREL_TAIL) {                                   \
+    return map(graph, expr::BinaryOpType::ENUMERATOR, Operand(a), Operand(b), program,             \
+               debugContext);                                                                      \
   }                                                                                                \
-  template <typename = void>                                                                       \
-  void function##InPlace(Graph &graph, const Tensor &a, const Operand &b, QUADREL_TAIL) {          \
-    mapInPlace(graph, expr::BinaryOpType::ENUMERATOR, a, b, program, debugContext);                \
-  }                                                                                                \
-  inline void function##WithOutput(Graph &graph, const Operand &a, const Operand &b,               \
-                                   const Tensor &output, QUADREL_TAIL) {                           \
+  PREFIX void function##WithOutput(Graph &graph, A a, B b, const Tensor &output, QUADREL_TAIL) {   \
     mapWithOutput(graph, expr::BinaryOpType::ENUMERATOR, a, b, output, program, debugContext);     \
   }
+#define QUADREL_IN_PLACE(function, ENUMERATOR, PREFIX, B)                                          \
+  PREFIX void function##InPlace(Graph &graph, const Tensor &a, B b, QUADREL_TAIL) {                \
+    mapInPlace(graph, expr::BinaryOpType::ENUMERATOR, a, b, program, debugContext);                \
+  }
+#define QUADREL_BINARY(Class, ENUMERATOR, function)                                                \
+  QUADREL_FORMS(function, ENUMERATOR, inline, const Tensor &, const Tensor &)                      \
+  QUADREL_FORMS(function, ENUMERATOR, template <typename T>, const Tensor &, T)                    \
+  QUADREL_FORMS(function, ENUMERATOR, template <typename T>, T, const Tensor &)                    \
+  QUADREL_IN_PLACE(function, ENUMERATOR, inline, const Tensor &)                                   \
+  QUADREL_IN_PLACE(function, ENUMERATOR, template <typename T>, T)
 QUADREL_UNARY_OPERATIONS(QUADREL_UNARY)
 QUADREL_BINARY_OPERATIONS(QUADREL_BINARY)
 #undef QUADREL_UNARY
 #undef QUADREL_BINARY
+#undef QUADREL_FORMS
+#undef QUADREL_IN_PLACE
 // NOLINTEND(bugprone-macro-parentheses)
 
-inline Tensor select(Graph &graph, const Operand &ifTrue, const Operand &ifFalse,
-                     const Tensor &condition, QUADREL_TAIL) {
-  return map(graph, expr::TernaryOpType::SELECT, ifTrue, ifFalse, condition, program, debugContext);
-}
-inline void selectInPlace(Graph &graph, const Tensor &ifTrue, const Operand &ifFalse,
-                          const Tensor &condition, QUADREL_TAIL) {
-  mapInPlace(graph, expr::TernaryOpType::SELECT, ifTrue, ifFalse, condition, program, debugContext);
-}
-inline Tensor clamp(Graph &graph, const Tensor &a, const Operand &low, const Operand &high,
-                    QUADREL_TAIL) {
-  return map(graph, expr::TernaryOpType::CLAMP, a, low, high, program, debugContext);
-}
-inline void clampInPlace(Graph &graph, const Tensor &a, const Operand &low, const Operand &high,
-                         QUADREL_TAIL) {
-  mapInPlace(graph, expr::TernaryOpType::CLAMP, a, low, high, program, debugContext);
-}
+// NOLINTBEGIN(bugprone-macro-parentheses)
+// Each of these takes tensors, or numbers in the place of some.
+#define QUADREL_TERNARY(function, ENUMERATOR)                                                      \
+  template <typename A, typename B, typename C>                                                    \
+  Tensor function(Graph &graph, const A &a, const B &b, const C &c, QUADREL_TAIL) {                \
+    return map(graph, expr::TernaryOpType::ENUMERATOR, a, b, c, program, debugContext);            \
+  }                                                                                                \
+  template <typename B, typename C>                                                                \
+  void function##InPlace(Graph &graph, const Tensor &a, const B &b, const C &c, QUADREL_TAIL) {    \
+    mapInPlace(graph, expr::TernaryOpType::ENUMERATOR, a, b, c, program, debugContext);            \
+  }
+/// a where c is true, and elsewhere b.
+QUADREL_TERNARY(select, SELECT)
+/// a, within b and c.
+QUADREL_TERNARY(clamp, CLAMP)
+#undef QUADREL_TERNARY
 
-/// a = scaleA * a + scaleB * b. Here types may differ, and halves are summed as floats.
-QUADREL_API void scaledAddTo(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
-                             const Operand &scaleB, QUADREL_TAIL);
-/// a = scaleA * a - scaleB * b.
-QUADREL_API void scaledSubtractFrom(Graph &graph, const Tensor &a, const Operand &scaleA,
-                                    const Tensor &b, const Operand &scaleB, QUADREL_TAIL);
-inline void scaledAddTo(Graph &graph, const Tensor &a, const Tensor &b, const Operand &scale,
-                        QUADREL_TAIL) {
-  scaledAddTo(graph, a, 1, b, scale, program, debugContext);
-}
-inline void scaledSubtractFrom(Graph &graph, const Tensor &a, const Tensor &b, const Operand &scale,
-                               QUADREL_TAIL) {
-  scaledSubtractFrom(graph, a, 1, b, scale, program, debugContext);
+/// a = scaleA * a + scaleB * b, or if it `subtracts`, minus that. Here types may differ, and halves
+/// are summed as floats.
+QUADREL_API void scaledSum(Graph &graph, const Tensor &a, const Operand &scaleA, const Tensor &b,
+                           const Operand &scaleB, bool subtracts, program::Sequence &program,
+                           const DebugContext &debugContext);
+
+// NOLINTBEGIN(performance-unnecessary-value-param): these are PopLibs' types.
+#define QUADREL_SCALED(function, subtracts)                                                        \
+  template <typename ScaleA, typename ScaleB>                                                      \
+  void function(Graph &graph, Tensor a, ScaleA scaleA, Tensor b, ScaleB scaleB, QUADREL_TAIL) {    \
+    scaledSum(graph, a, scaleA, b, scaleB, subtracts, program, debugContext);                      \
+  }                                                                                                \
+  template <typename Scale>                                                                        \
+  void function(Graph &graph, Tensor a, Tensor b, Scale scale, QUADREL_TAIL) {                     \
+    scaledSum(graph, a, 1, b, scale, subtracts, program, debugContext);                            \
+  }
+QUADREL_SCALED(scaledAddTo, false)
+QUADREL_SCALED(scaledSubtractFrom, true)
+#undef QUADREL_SCALED
+// NOLINTEND(performance-unnecessary-value-param)
+// NOLINTEND(bugprone-macro-parentheses)
+
+/// X_MINUS_AX_PLUS_BY scales `a` by 1 - scaleA.
+enum class ScaledAddSpecialisation : std::uint8_t { DEFAULT, X_MINUS_AX_PLUS_BY };
+
+template <typename Scale>
+void scaledAddTo(Graph &graph, const Tensor &a, Scale scaleA, const Tensor &b, Scale scaleB,
+                 program::Sequence &program, ScaledAddSpecialisation kind,
+                 const DebugContext &debugContext = {}, const OptionFlags & = {}) {
+  if (kind == ScaledAddSpecialisation::DEFAULT)
+    return scaledAddTo(graph, a, scaleA, b, scaleB, program, debugContext);
+  scaledAddTo(graph, a, detail::oneMinus(graph, scaleA, program, debugContext), b, scaleB, program,
+              debugContext);
 }
 
 /// A float becomes an integer towards zero, and saturates.
@@ -162,6 +214,16 @@ inline program::Program cast(Graph &graph, const Tensor &from, const Tensor &to,
   castWithOutput(graph, from, to, steps, debugContext);
   return program::Sequence({steps}, debugContext);
 }
+inline void cast(Graph &graph, const Tensor &from, const Tensor &to, const ComputeSet &computeSet) {
+  detail::addCalls(graph, computeSet, {cast(graph, from, to)});
+}
+inline Tensor cast(Graph &graph, const Tensor &from, const Type &type, const ComputeSet &computeSet,
+                   const DebugContext &debugContext = {}) {
+  program::Sequence steps;
+  Tensor result = cast(graph, from, type, steps, debugContext);
+  detail::addCalls(graph, computeSet, steps);
+  return result;
+}
 
 #undef QUADREL_TAIL
 
@@ -175,6 +237,19 @@ detail::IfNumber<T> fill(Graph &graph, const Tensor &tensor, program::Sequence &
 inline void zero(Graph &graph, const Tensor &tensor, program::Sequence &program,
                  const DebugContext &debugContext = {}) {
   fill(graph, tensor, program, 0, debugContext);
+}
+
+// These two do the same in a compute set. `tiles` is one tile, or a mapping of the elements to set.
+template <typename T, typename Tiles>
+void fill(Graph &graph, const Tensor &tensor, const Tiles &tiles, const ComputeSet &computeSet,
+          T value) {
+  program::Sequence steps;
+  fill(graph, detail::partOn(tensor, tiles), steps, value);
+  detail::addCalls(graph, computeSet, steps);
+}
+template <typename Tiles>
+void zero(Graph &graph, const Tensor &tensor, const Tiles &tiles, const ComputeSet &computeSet) {
+  fill(graph, tensor, tiles, computeSet, 0);
 }
 
 /// A new variable, mapped as the result of map() would be.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "quadrel/graph/Graph.hpp"
+#include "quadrel/graph/ProfileValue.hpp"
 
+#include <chrono>
 #include <functional>
 
 namespace quadrel {
@@ -13,6 +15,9 @@ namespace detail {
 struct Compiled;
 class EngineState;
 } // namespace detail
+} // namespace quadrel
+
+namespace poplar {
 
 /// Gives or takes a stream's elements, one copy at a time.
 class StreamCallback {
@@ -78,14 +83,14 @@ QUADREL_API Executable compileGraph(const Graph &graph, ArrayRef<program::Progra
                                     const DebugContext &debugContext = {});
 
 /// Whether a graph fits its tiles, and what it costs to run each of the programs once.
-QUADREL_API Report checkGraph(const Graph &graph, ArrayRef<program::Program> programs,
-                              const OptionFlags &options = {});
+QUADREL_API quadrel::Report checkGraph(const Graph &graph, ArrayRef<program::Program> programs,
+                                       const OptionFlags &options = {});
 
 /// Runs an executable's programs. Variables keep their values from one run to the next. One thread
 /// uses it at a time.
 class QUADREL_API Engine {
 public:
-  using ProgressFunc = quadrel::ProgressFunc;
+  using ProgressFunc = poplar::ProgressFunc;
 
   explicit Engine(const Executable &executable, const OptionFlags &options = {});
   Engine(const Graph &graph, ArrayRef<program::Program> programs, const OptionFlags &options = {},
@@ -120,6 +125,14 @@ public:
   void connectStream(const std::string &handle, unsigned replica, void *begin, void *end);
   void connectStreamToCallback(const std::string &handle, unsigned replica,
                                StreamCallbackHandle callback);
+  /// Each of those also takes the stream itself.
+  template <typename... Rest> void connectStream(const DataStream &stream, Rest &&...rest) {
+    connectStream(stream.handle(), std::forward<Rest>(rest)...);
+  }
+  template <typename... Rest>
+  void connectStreamToCallback(const DataStream &stream, Rest &&...rest) {
+    connectStreamToCallback(stream.handle(), std::forward<Rest>(rest)...);
+  }
 
   /// The forms with an end check that the buffer is large enough.
   void writeTensor(const std::string &handle, const void *begin, const void *end);
@@ -145,15 +158,40 @@ public:
   void setPrintTensorStream(std::ostream &stream);
 
   /// The report of the last run; before any, that of checkGraph().
-  Report report() const;
+  quadrel::Report report() const;
   /// Memory, and the cycles of the profiled runs. {"showExecutionSteps", "true"} lists every step.
   void printProfileSummary(std::ostream &stream, const OptionFlags &options = {}) const;
   void enableExecutionProfiling();
   void disableExecutionProfiling();
   void resetExecutionProfile();
+  /// The target, the names of the ops, and the memory of each tile.
+  ProfileValue getGraphProfile() const;
+  /// The cycles of the profiled runs, in all and by op. On a GPU, their number and their time.
+  ProfileValue getExecutionProfile() const;
+  /// Those ops as CSV: when each starts if they are laid end to end, and how long it takes.
+  void reportIntervals(std::ostream &stream) const;
+
+  /// The host's time, and the target's cycles in all the runs so far. A GPU has none of those.
+  struct TimerTimePoint {
+    std::chrono::steady_clock::time_point host;
+    std::uint64_t cycles;
+  };
+  TimerTimePoint getTimeStamp() const;
+  /// What passed between two, for people.
+  std::string reportTiming(const TimerTimePoint &start, const TimerTimePoint &end) const;
 
 private:
   std::unique_ptr<detail::EngineState> state_;
 };
 
+} // namespace poplar
+
+namespace quadrel {
+using poplar::checkGraph;
+using poplar::compileGraph;
+using poplar::Engine;
+using poplar::Executable;
+using poplar::ProgressFunc;
+using poplar::StreamCallback;
+using poplar::StreamCallbackHandle;
 } // namespace quadrel

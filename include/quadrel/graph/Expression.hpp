@@ -106,8 +106,9 @@ protected:
   using Kind = detail::Term::Kind;
 
   template <typename Which>
-  Expr(Kind kind, Which which, std::initializer_list<Expr> operands, Type type = Type()) {
-    detail::Term term{kind, static_cast<unsigned>(which), 0, type, {}};
+  Expr(Kind kind, Which which, std::initializer_list<Expr> operands, Type type = Type(),
+       detail::Number value = 0) {
+    detail::Term term{kind, static_cast<unsigned>(which), value, type, {}};
     for (const Expr &operand : operands)
       term.operands.push_back(operand.term_);
     term_ = std::make_shared<detail::Term>(std::move(term));
@@ -125,7 +126,11 @@ using Any = Expr;
 struct Const : Expr {
   template <typename T, typename = detail::IfNumber<T>> explicit Const(T value) : Expr(value) {}
 };
-using ConstHalf = Const;
+/// It is rounded to a half, and among other numbers it makes the result one.
+struct ConstHalf : Expr {
+  template <typename T, typename = detail::IfNumber<T>>
+  explicit ConstHalf(T value) : Expr(Kind::Const, 0, {}, HALF, value) {}
+};
 
 /// One of the tensors that the expression is applied to, counted from 1.
 struct PlaceHolder : Expr {

@@ -4,10 +4,12 @@
 #include "quadrel/graph/Program.hpp"
 
 namespace quadrel {
-
 namespace detail {
 struct GraphState;
 }
+} // namespace quadrel
+
+namespace poplar {
 
 class FieldRef;
 
@@ -98,14 +100,14 @@ public:
     bool isList_ = false;
   };
 
-  Graph() : Graph(DeviceTarget()) {}
+  Graph() : Graph(Target()) {}
   /// The replicas share the target's chips evenly, and getTarget() describes those of one.
-  Graph(const DeviceTarget &target, ReplicationFactor replicas = ReplicationFactor(1));
-  explicit Graph(const Target &target) : Graph(DeviceTarget(target)) {}
+  Graph(const Target &target, ReplicationFactor replicas = ReplicationFactor(1));
+  explicit Graph(const quadrel::Target &target) : Graph(Target(target)) {}
   Graph(const Device &device, ReplicationFactor replicas = ReplicationFactor(1))
       : Graph(device.getTarget(), replicas) {}
 
-  const DeviceTarget &getTarget() const;
+  const Target &getTarget() const;
   /// The same graph, seen through some of its tiles, which are numbered from 0.
   Graph createVirtualGraph(unsigned tilesPerIPU) const;
   Graph createVirtualGraph(unsigned lowerTile, unsigned upperTile) const;
@@ -290,10 +292,49 @@ QUADREL_API Tensor cycleStamp(Graph &graph, program::Sequence &program, unsigned
                               SyncType syncType = SyncType::INTERNAL,
                               const DebugContext &debugContext = {});
 
+/// With `inv`, `div0` or `oflo`, a run on the simulator ends in a RunError when an invalid
+/// operation, a division by zero or an overflow puts a NaN or an infinity in a tensor. `esr` and
+/// `nanoo` concern halves, which always round to nearest and overflow to infinity. So a graph that
+/// has halves is refused if `esr` is set, or `oflo` is not.
+struct FloatingPointBehaviour {
+  FloatingPointBehaviour(bool inv = true, bool div0 = true, bool oflo = true, bool esr = true,
+                         bool nanoo = true)
+      : inv(inv), div0(div0), oflo(oflo), esr(esr), nanoo(nanoo) {}
+
+  bool inv, div0, oflo, esr, nanoo;
+};
+
+/// It holds from this step on, and in later runs. At first nothing is trapped.
+QUADREL_API void setFloatingPointBehaviour(Graph &graph, program::Sequence &program,
+                                           const FloatingPointBehaviour &behaviour,
+                                           const DebugContext &debugContext = {});
+/// Sets `esr` alone.
+QUADREL_API void setStochasticRounding(Graph &graph, program::Sequence &program, bool isOn,
+                                       const DebugContext &debugContext = {});
+
 /// Compiles sources into one file for Graph::addCodelets, which then needs no clang. It is what
 /// `popc` does.
 QUADREL_API void precompileCodelets(const std::vector<std::string> &sources,
                                     const std::vector<std::string> &flags,
                                     const std::string &output);
 
+} // namespace poplar
+
+namespace quadrel {
+using poplar::CodeletFileType;
+using poplar::cycleCount;
+using poplar::cycleStamp;
+using poplar::FieldRef;
+using poplar::FloatingPointBehaviour;
+using poplar::Graph;
+using poplar::precompileCodelets;
+using poplar::ReplicatedStreamMode;
+using poplar::ReplicationFactor;
+using poplar::SerializationFormat;
+using poplar::setFloatingPointBehaviour;
+using poplar::setStochasticRounding;
+using poplar::TensorCloneMethod;
+using poplar::VariableMappingMethod;
+using poplar::VertexPerfEstimate;
+using poplar::VertexRef;
 } // namespace quadrel

@@ -6,7 +6,8 @@
 namespace quadrel {
 namespace nn {
 
-/// GELU is the tanh form. The two softmaxes are alike, and go along the last dimension.
+/// GELU is the tanh form. The softmaxes go along the last dimension, and the scaled one is 62000
+/// times the others.
 enum class NonLinearityType : std::uint8_t {
   SIGMOID,
   HARD_SIGMOID,
@@ -17,6 +18,7 @@ enum class NonLinearityType : std::uint8_t {
   SWISH,
   SOFTMAX,
   SOFTMAX_STABLE,
+  SOFTMAX_SCALED,
 };
 
 QUADREL_API Tensor nonLinearity(Graph &graph, NonLinearityType type, const Tensor &in,
@@ -30,29 +32,76 @@ QUADREL_API Tensor nonLinearityInputGradient(Graph &graph, NonLinearityType type
                                              program::Sequence &program,
                                              const DebugContext &debugContext = {});
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
+/// What a non-linearity's results are multiplied by.
+inline float scalingOf(NonLinearityType type) {
+  return type == NonLinearityType::SOFTMAX_SCALED ? 62000.0F : 1.0F;
+}
+
+// The same three, setting `scaling` to that, or in a compute set.
+inline Tensor nonLinearity(Graph &graph, NonLinearityType type, const Tensor &in, float &scaling,
+                           program::Sequence &program, const DebugContext &debugContext = {}) {
+  scaling = scalingOf(type);
+  return nonLinearity(graph, type, in, program, debugContext);
+}
+inline void nonLinearityInPlace(Graph &graph, NonLinearityType type, const Tensor &in,
+                                float &scaling, program::Sequence &program,
+                                const DebugContext &debugContext = {}) {
+  scaling = scalingOf(type);
+  nonLinearityInPlace(graph, type, in, program, debugContext);
+}
+inline void nonLinearityInPlace(Graph &graph, NonLinearityType type, const Tensor &in,
+                                const ComputeSet &computeSet,
+                                const DebugContext &debugContext = {}) {
+  program::Sequence steps;
+  nonLinearityInPlace(graph, type, in, steps, debugContext);
+  detail::addCalls(graph, computeSet, steps);
+}
+inline Tensor nonLinearityInputGradient(Graph &graph, NonLinearityType type,
+                                        const Tensor &activations, const Tensor &outGradient,
+                                        const ComputeSet &computeSet,
+                                        const DebugContext &debugContext = {}) {
+  program::Sequence steps;
+  Tensor gradient =
+      nonLinearityInputGradient(graph, type, activations, outGradient, steps, debugContext);
+  detail::addCalls(graph, computeSet, steps);
+  return gradient;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses, performance-unnecessary-value-param)
+#define QUADREL_TAIL program::Sequence &program, const DebugContext &debugContext = {}
 #define QUADREL_NON_LINEARITY(function, TYPE)                                                      \
-  inline Tensor function(Graph &graph, const Tensor &in, program::Sequence &program,               \
-                         const DebugContext &debugContext = {}) {                                  \
+  inline Tensor function(Graph &graph, Tensor in, QUADREL_TAIL) {                                  \
     return nonLinearity(graph, NonLinearityType::TYPE, in, program, debugContext);                 \
   }                                                                                                \
-  inline void function##InPlace(Graph &graph, const Tensor &in, program::Sequence &program,        \
-                                const DebugContext &debugContext = {}) {                           \
+  inline Tensor function(Graph &graph, Tensor in, float &scaling, QUADREL_TAIL) {                  \
+    return nonLinearity(graph, NonLinearityType::TYPE, in, scaling, program, debugContext);        \
+  }                                                                                                \
+  inline void function##InPlace(Graph &graph, Tensor in, QUADREL_TAIL) {                           \
     nonLinearityInPlace(graph, NonLinearityType::TYPE, in, program, debugContext);                 \
+  }                                                                                                \
+  inline void function##InPlace(Graph &graph, Tensor in, float &scaling, QUADREL_TAIL) {           \
+    nonLinearityInPlace(graph, NonLinearityType::TYPE, in, scaling, program, debugContext);        \
   }
+QUADREL_NON_LINEARITY(sigmoid, SIGMOID)
+QUADREL_NON_LINEARITY(relu, RELU)
+QUADREL_NON_LINEARITY(tanh, TANH)
 QUADREL_NON_LINEARITY(gelu, GELU)
+QUADREL_NON_LINEARITY(geluErf, GELU_ERF)
+QUADREL_NON_LINEARITY(swish, SWISH)
 QUADREL_NON_LINEARITY(softmax, SOFTMAX)
 QUADREL_NON_LINEARITY(softmaxStable, SOFTMAX_STABLE)
+QUADREL_NON_LINEARITY(scaledSoftmaxStable, SOFTMAX_SCALED)
 #undef QUADREL_NON_LINEARITY
-// NOLINTEND(bugprone-macro-parentheses)
-
-using ops::relu;
-using ops::reluInPlace;
-using ops::sigmoid;
-using ops::sigmoidInPlace;
+#undef QUADREL_TAIL
+// NOLINTEND(bugprone-macro-parentheses, performance-unnecessary-value-param)
 
 QUADREL_API Tensor logSoftmax(Graph &graph, const Tensor &in, program::Sequence &program,
                               const DebugContext &debugContext = {});
+inline void logSoftmaxInPlace(Graph &graph, const Tensor &in, program::Sequence &program,
+                              const DebugContext &debugContext = {}) {
+  const Tensor result = logSoftmax(graph, in, program, debugContext);
+  ops::mapWithOutput(graph, expr::_1, {result}, in, program, debugContext);
+}
 
 enum LossType : std::uint8_t { SUM_SQUARED_LOSS, CROSS_ENTROPY_LOSS };
 
@@ -62,6 +111,12 @@ enum LossType : std::uint8_t { SUM_SQUARED_LOSS, CROSS_ENTROPY_LOSS };
 QUADREL_API program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tensor &expected,
                                       const Tensor &loss, const Tensor &deltas, LossType type,
                                       const DebugContext &debugContext = {});
+/// Under CROSS_ENTROPY_LOSS, the outputs are probabilities times the scalar `outputScaling`, and
+/// the deltas are multiplied by the scalar `deltasScale`.
+QUADREL_API program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tensor &expected,
+                                      const Tensor &loss, const Tensor &deltas,
+                                      const Tensor &deltasScale, const Tensor &outputScaling,
+                                      LossType type, const DebugContext &debugContext = {});
 /// Adds to the one element of `numCorrect` the rows whose greatest output is the expected one.
 QUADREL_API program::Program calcAccuracy(Graph &graph, const Tensor &outputs,
                                           const Tensor &expected, const Tensor &numCorrect,
@@ -71,6 +126,15 @@ inline program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tens
                                  LossType type, const DebugContext &debugContext = {}) {
   return program::Sequence({calcAccuracy(graph, outputs, expected, numCorrect, debugContext),
                             calcLoss(graph, outputs, expected, loss, deltas, type, debugContext)});
+}
+inline program::Program calcLoss(Graph &graph, const Tensor &outputs, const Tensor &expected,
+                                 const Tensor &loss, const Tensor &deltas,
+                                 const Tensor &deltasScale, const Tensor &outputScaling,
+                                 const Tensor &numCorrect, LossType type,
+                                 const DebugContext &debugContext = {}) {
+  return program::Sequence({calcAccuracy(graph, outputs, expected, numCorrect, debugContext),
+                            calcLoss(graph, outputs, expected, loss, deltas, deltasScale,
+                                     outputScaling, type, debugContext)});
 }
 
 /// The first UNSIGNED_INT index of the greatest, or the least, along the last dimension.
@@ -84,7 +148,7 @@ enum class PoolingType : std::uint8_t { MAX, AVG, SUM };
 
 namespace pooling {
 
-struct PoolParams {
+struct QUADREL_API PoolParams {
   PoolParams(PoolingType poolingType, std::vector<std::size_t> inputFieldShape,
              std::vector<std::size_t> kernelShape, std::vector<unsigned> stride,
              std::vector<int> inputTruncationOrPaddingLower,
@@ -95,6 +159,9 @@ struct PoolParams {
         inputTruncationOrPaddingLower(std::move(inputTruncationOrPaddingLower)),
         inputTruncationOrPaddingUpper(std::move(inputTruncationOrPaddingUpper)),
         numChannels(numChannels), batchSize(batchSize), dType(dType) {}
+
+  std::size_t getNumFieldDims() const { return inputFieldShape.size(); }
+  std::vector<std::size_t> getOutputFieldShape() const;
 
   PoolingType poolingType;
   std::vector<std::size_t> inputFieldShape;
@@ -111,75 +178,24 @@ struct PoolParams {
 QUADREL_API Tensor pool(Graph &graph, const PoolParams &params, const Tensor &in,
                         program::Sequence &program, const DebugContext &debugContext = {},
                         const OptionFlags &options = {});
+/// Under MAX, each input that equals its window's result gets that one's gradient, or with
+/// `useScaledGradient` an equal share of it.
+QUADREL_API Tensor poolInputGradient(Graph &graph, const PoolParams &params, const Tensor &in,
+                                     const Tensor &pooled, const Tensor &pooledGradient,
+                                     bool useScaledGradient, program::Sequence &program,
+                                     const DebugContext &debugContext = {},
+                                     const OptionFlags &options = {});
+/// For AVG and SUM, which need no activations.
+QUADREL_API Tensor poolInputGradient(Graph &graph, const PoolParams &params,
+                                     unsigned fwdChansPerGroup, const Tensor &pooledGradient,
+                                     program::Sequence &program,
+                                     const DebugContext &debugContext = {},
+                                     const OptionFlags &options = {});
+inline std::vector<std::size_t> getOutputFieldShape(const PoolParams &params) {
+  return params.getOutputFieldShape();
+}
 
 } // namespace pooling
-
-// A norm's `Statistics` are the mean and 1 / sqrt(variance + eps), computed stably and in floats.
-// Its `Normalise` gives gamma * whitened + beta, and whitened. Gamma and beta are for each channel.
-using TensorPair = std::pair<Tensor, Tensor>;
-
-/// Gamma and beta.
-inline TensorPair createNormParams(Graph &graph, const Tensor &activations,
-                                   const DebugContext &debugContext = {}) {
-  const auto create = [&](const char *name) {
-    return graph.addVariable(activations.elementType(), {activations.dim(1)},
-                             VariableMappingMethod::LINEAR, {debugContext, name});
-  };
-  return {create("gamma"), create("beta")};
-}
-
-#define QUADREL_STATISTICS_TAIL                                                                    \
-  bool unbiasedVarEstimate, bool /*stableAlgo*/ = false, const Type & /*partialsType*/ = FLOAT,    \
-                                 const DebugContext &debugContext = {},                            \
-                                 const OptionFlags &options = {}
-#define QUADREL_NORMALISE_PARAMETERS                                                               \
-  Graph &graph, const Tensor &activations, const Tensor &gamma, const Tensor &beta,                \
-      const Tensor &mean, const Tensor &invStdDev, program::Sequence &program,                     \
-      const DebugContext &debugContext = {}, const OptionFlags &options = {}
-
-namespace bn {
-/// For each channel.
-QUADREL_API TensorPair batchNormStatistics(Graph &graph, const Tensor &activations, float eps,
-                                           program::Sequence &program, QUADREL_STATISTICS_TAIL);
-QUADREL_API TensorPair batchNormalise(QUADREL_NORMALISE_PARAMETERS);
-} // namespace bn
-
-namespace gn {
-/// [batch * groups]. Channel c is in group c % groups; or, if the option
-/// "groupNormStridedChannelGrouping" is "false", neighbouring channels share a group.
-QUADREL_API TensorPair groupNormStatistics(Graph &graph, const Tensor &activations, float eps,
-                                           program::Sequence &program, unsigned numGroups,
-                                           QUADREL_STATISTICS_TAIL);
-QUADREL_API TensorPair groupNormalise(QUADREL_NORMALISE_PARAMETERS);
-} // namespace gn
-
-namespace ln {
-inline TensorPair layerNormStatistics(Graph &graph, const Tensor &activations, float eps,
-                                      program::Sequence &program, QUADREL_STATISTICS_TAIL) {
-  return gn::groupNormStatistics(graph, activations, eps, program, 1, unbiasedVarEstimate, true,
-                                 FLOAT, debugContext, options);
-}
-inline TensorPair layerNormalise(QUADREL_NORMALISE_PARAMETERS) {
-  return gn::groupNormalise(graph, activations, gamma, beta, mean, invStdDev, program, debugContext,
-                            options);
-}
-} // namespace ln
-
-namespace in {
-inline TensorPair instanceNormStatistics(Graph &graph, const Tensor &activations, float eps,
-                                         program::Sequence &program, QUADREL_STATISTICS_TAIL) {
-  return gn::groupNormStatistics(graph, activations, eps, program,
-                                 static_cast<unsigned>(activations.dim(1)), unbiasedVarEstimate,
-                                 true, FLOAT, debugContext, options);
-}
-inline TensorPair instanceNormalise(QUADREL_NORMALISE_PARAMETERS) {
-  return gn::groupNormalise(graph, activations, gamma, beta, mean, invStdDev, program, debugContext,
-                            options);
-}
-} // namespace in
-
-#undef QUADREL_STATISTICS_TAIL
-#undef QUADREL_NORMALISE_PARAMETERS
 
 } // namespace nn
 } // namespace quadrel

@@ -1,4 +1,4 @@
-// Library operations that reduce, index, pad and sort.
+// Library operations that reduce, count, pad and sort.
 #pragma once
 
 #include "quadrel/graph/ElementWise.hpp"
@@ -68,77 +68,28 @@ inline Tensor allTrue(Graph &graph, const Tensor &in, program::Sequence &program
   return reduce(graph, in.flatten(), {0}, Operation::LOGICAL_AND, program, debugContext);
 }
 
-/// `sizes[i]` indices of dimension `dimensions[i]`, from `offsets[i]` on. They wrap around at both
-/// ends.
-QUADREL_API Tensor dynamicSlice(Graph &graph, const Tensor &tensor, const Tensor &offsets,
-                                const std::vector<std::size_t> &dimensions,
-                                const std::vector<std::size_t> &sizes, program::Sequence &program,
-                                const DebugContext &debugContext = {},
-                                const OptionFlags &options = {});
-QUADREL_API void dynamicUpdate(Graph &graph, const Tensor &tensor, const Tensor &update,
-                               const Tensor &offsets, const std::vector<std::size_t> &dimensions,
-                               const std::vector<std::size_t> &sizes, program::Sequence &program,
-                               const DebugContext &debugContext = {},
-                               const OptionFlags &options = {});
+using CountedLoopBodyType = std::function<program::Program(const Tensor &)>;
 
-/// Holds nothing: the compiler plans each operation.
-struct SlicePlan {};
-
-/// One slice for each offset, of one index of one dimension, stacked along a new first dimension.
-/// An offset that is out of range reads zeros, and updates nothing.
-QUADREL_API Tensor multiSlice(Graph &graph, const Tensor &tensor, const Tensor &offsets,
-                              const std::vector<std::size_t> &dimensions,
-                              const std::vector<std::size_t> &sizes, program::Sequence &program,
-                              const SlicePlan &plan = {}, const OptionFlags &options = {},
-                              const DebugContext &debugContext = {});
-QUADREL_API void multiUpdate(Graph &graph, const Tensor &tensor, const Tensor &updates,
-                             const Tensor &offsets, const std::vector<std::size_t> &dimensions,
-                             const std::vector<std::size_t> &sizes, program::Sequence &program,
-                             const SlicePlan &plan = {}, const OptionFlags &options = {},
-                             const DebugContext &debugContext = {});
-QUADREL_API void multiUpdateAdd(Graph &graph, const Tensor &tensor, const Tensor &updates,
-                                const Tensor &offsets, const Tensor &scale,
-                                const std::vector<std::size_t> &dimensions,
-                                const std::vector<std::size_t> &sizes, program::Sequence &program,
-                                const SlicePlan &plan = {}, const OptionFlags &options = {},
-                                const DebugContext &debugContext = {});
-
-inline Tensor createSliceableTensor(Graph &graph, const Type &type,
-                                    const std::vector<std::size_t> &shape,
-                                    const std::vector<std::size_t> & /*dimensions*/,
-                                    const std::vector<std::size_t> & /*sizes*/,
-                                    std::size_t /*minGrainSize*/ = 0,
-                                    const DebugContext &debugContext = {}) {
-  return graph.addVariable(type, shape, VariableMappingMethod::LINEAR, debugContext);
-}
-
-inline Tensor createSliceableTensor(Graph &graph, const Type &type,
-                                    const std::vector<std::size_t> &shape,
-                                    const std::vector<std::size_t> &dimensions,
-                                    const std::vector<std::size_t> &sizes, const SlicePlan &,
-                                    const OptionFlags &, const DebugContext &debugContext = {}) {
-  return createSliceableTensor(graph, type, shape, dimensions, sizes, 0, debugContext);
-}
-inline Tensor createIndicesTensor(Graph &graph, const std::vector<std::size_t> &dimensions,
-                                  std::size_t count, const SlicePlan &, const OptionFlags &,
-                                  const DebugContext &debugContext = {}) {
-  return graph.addVariable(UNSIGNED_INT, {count, dimensions.size()}, VariableMappingMethod::LINEAR,
-                           debugContext);
-}
-
-/// Repeats what `body` returns. It is given an UNSIGNED_INT of shape {1}, which counts the trips
-/// from 0.
-inline program::Sequence countedLoop(Graph &graph, std::size_t count,
-                                     const std::function<program::Program(const Tensor &)> &body,
+/// Repeats what `body` returns. It is given an UNSIGNED_INT of shape {1}, which counts from `begin`
+/// up to, but without, `end`.
+inline program::Sequence countedLoop(Graph &graph, std::size_t begin, std::size_t end,
+                                     std::size_t step, const CountedLoopBodyType &body,
                                      const DebugContext &debugContext = {}) {
+  if (step == 0 || end < begin)
+    throw OperationError("countedLoop: the step must be above 0, and the end not below the start");
   const Tensor index =
       graph.addVariable(UNSIGNED_INT, {1}, VariableMappingMethod::LINEAR, debugContext);
   program::Sequence trip{body(index)};
-  addInPlace(graph, index, 1, trip, debugContext);
+  addInPlace(graph, index, step, trip, debugContext);
   program::Sequence loop;
-  zero(graph, index, loop, debugContext);
-  loop.add(program::Repeat(static_cast<unsigned>(count), trip));
+  fill(graph, index, loop, begin, debugContext);
+  loop.add(program::Repeat(static_cast<unsigned>((end - begin + step - 1) / step), trip));
   return loop;
+}
+inline program::Sequence countedLoop(Graph &graph, std::size_t count,
+                                     const CountedLoopBodyType &body,
+                                     const DebugContext &debugContext = {}) {
+  return countedLoop(graph, 0, count, 1, body, debugContext);
 }
 
 /// Counts up from `start`, in row-major order.
@@ -147,18 +98,38 @@ QUADREL_API void iota(Graph &graph, const Tensor &tensor, const detail::Number &
 /// Row i of the matrix `encoded` has a 1 in column `indices[i]`, and zeros.
 QUADREL_API void encodeOneHot(Graph &graph, const Tensor &indices, const Tensor &encoded,
                               program::Sequence &program, const DebugContext &debugContext = {});
+/// With two scalars in the place of 1 and 0.
+inline void encodeOneHot(Graph &graph, const Tensor &indices, const Tensor &encoded,
+                         program::Sequence &program, const Tensor &on, const Tensor &off,
+                         const DebugContext &debugContext = {}) {
+  encodeOneHot(graph, indices, encoded, program, debugContext);
+  mapInPlace(graph, expr::Select(expr::_2, expr::_3, expr::_1 != 0), {encoded, on, off}, program,
+             debugContext);
+}
 
 namespace padding {
 enum class Type : std::uint8_t { EDGE, REFLECT };
+/// Whichever is asked for, a number's padding is one constant on tile 0.
+enum class MappingMethod : std::uint8_t { NONE, ZERO, EDGE };
 } // namespace padding
 
-/// Padding makes a view, and no step. A negative amount crops.
+/// Padding makes a view, and no step. A negative amount crops. `value` is a number or a scalar.
 QUADREL_API Tensor pad(Graph &graph, const Tensor &tensor, const std::vector<std::ptrdiff_t> &lower,
-                       const std::vector<std::ptrdiff_t> &upper, const detail::Number &value = 0);
+                       const std::vector<std::ptrdiff_t> &upper, const detail::Number &value = 0,
+                       padding::MappingMethod = padding::MappingMethod::ZERO);
+QUADREL_API Tensor pad(Graph &graph, const Tensor &tensor, const std::vector<std::ptrdiff_t> &lower,
+                       const std::vector<std::ptrdiff_t> &upper, const Tensor &value,
+                       padding::MappingMethod = padding::MappingMethod::ZERO);
 QUADREL_API Tensor pad(Graph &graph, const Tensor &tensor, std::ptrdiff_t lower,
-                       std::ptrdiff_t upper, unsigned dimension, const detail::Number &value = 0);
+                       std::ptrdiff_t upper, unsigned dimension, const detail::Number &value = 0,
+                       padding::MappingMethod = padding::MappingMethod::ZERO);
+QUADREL_API Tensor pad(Graph &graph, const Tensor &tensor, std::ptrdiff_t lower,
+                       std::ptrdiff_t upper, unsigned dimension, const Tensor &value,
+                       padding::MappingMethod = padding::MappingMethod::ZERO);
 QUADREL_API Tensor pad(const Tensor &tensor, const std::vector<std::ptrdiff_t> &lower,
                        const std::vector<std::ptrdiff_t> &upper, padding::Type type);
+QUADREL_API Tensor pad(const Tensor &tensor, std::ptrdiff_t lower, std::ptrdiff_t upper,
+                       unsigned dimension, padding::Type type);
 
 enum class SortOrder : std::uint8_t { NONE, ASCENDING, DESCENDING };
 
@@ -194,6 +165,32 @@ inline void sortInPlace(Graph &graph, const Tensor &tensor, unsigned dimension,
   const Tensor sorted = sort(graph, tensor, dimension, program, debugContext);
   program.add(program::Copy(sorted, tensor));
 }
+inline void sortKeyValueInPlace(Graph &graph, const Tensor &keys, const Tensor &values,
+                                unsigned dimension, program::Sequence &program,
+                                const DebugContext &debugContext = {}) {
+  const Tensor sorted = sortKeyValue(graph, keys, values, dimension, program, debugContext);
+  sortInPlace(graph, keys, dimension, program, debugContext);
+  program.add(program::Copy(sorted, values));
+}
 
+namespace rearrange {
+
+// Each gives back its tensor: a library call lays its operands out for itself, so regrouping them
+// first never pays.
+inline Tensor regroupIfBeneficial(Graph &, const Tensor &in, const Tensor & /*reference*/,
+                                  program::Sequence &, const DebugContext & = {}) {
+  return in;
+}
+inline Tensor regroupIfBeneficial(Graph &, const Tensor &in, std::size_t /*grouping*/,
+                                  program::Sequence &, const DebugContext & = {}) {
+  return in;
+}
+inline Tensor regroupIfBeneficial(Graph &, const Tensor &in, const Tensor & /*reference*/,
+                                  std::vector<program::Copy> &, ComputeSet,
+                                  const DebugContext & = {}) {
+  return in;
+}
+
+} // namespace rearrange
 } // namespace ops
 } // namespace quadrel

@@ -40,6 +40,9 @@ private:
 };
 
 } // namespace detail
+} // namespace quadrel
+
+namespace poplar {
 
 /// Vertices that run together, in one superstep.
 class ComputeSet : public detail::Handle {};
@@ -106,7 +109,7 @@ public:
 private:
   friend struct detail::Access;
 
-  std::shared_ptr<mapped::Node> node_;
+  std::shared_ptr<quadrel::mapped::Node> node_;
 };
 
 class QUADREL_API Sequence : public Program {
@@ -242,4 +245,15 @@ public:
 };
 
 } // namespace program
+} // namespace poplar
+
+namespace quadrel {
+namespace program = poplar::program;
+using poplar::ComputeSet;
+using poplar::DataStream;
+using poplar::DataStreamType;
+using poplar::Function;
+using poplar::PrintTensorFmt;
+using poplar::RemoteBuffer;
+using poplar::SyncType;
 } // namespace quadrel

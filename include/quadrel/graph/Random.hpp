@@ -34,6 +34,14 @@ QUADREL_API Tensor dropout(Graph &graph, const Tensor *seed, std::uint32_t modif
                            const Tensor &in, const Tensor &reference, double keepProbability,
                            double scale, program::Sequence &program,
                            const DebugContext &debugContext = {});
+/// Unless `outputClonesRef`, the result is mapped as the input is.
+inline Tensor dropout(Graph &graph, const Tensor *seed, std::uint32_t modifier, const Tensor &in,
+                      const Tensor &reference, double keepProbability, double scale,
+                      bool outputClonesRef, program::Sequence &program,
+                      const DebugContext &debugContext = {}) {
+  return dropout(graph, seed, modifier, in, outputClonesRef ? reference : in, keepProbability,
+                 scale, program, debugContext);
+}
 
 } // namespace rng
 } // namespace quadrel

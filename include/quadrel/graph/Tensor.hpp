@@ -3,10 +3,12 @@
 #include "quadrel/graph/Basics.hpp"
 
 namespace quadrel {
-
 namespace detail {
 struct TensorState;
 }
+} // namespace quadrel
+
+namespace poplar {
 
 enum class UpsampleMethod : std::uint8_t { REPEAT };
 
@@ -100,4 +102,11 @@ inline Tensor append(const Tensor &first, const Tensor &second, unsigned dimensi
 /// Its type and its shape.
 QUADREL_API std::ostream &operator<<(std::ostream &stream, const Tensor &tensor);
 
+} // namespace poplar
+
+namespace quadrel {
+using poplar::append;
+using poplar::concat;
+using poplar::Tensor;
+using poplar::UpsampleMethod;
 } // namespace quadrel

@@ -22,74 +22,23 @@
 #include <optional>
 #endif
 
-// NOLINTBEGIN(misc-unused-using-decls, readability-identifier-naming)
+namespace quadrel {
+namespace detail {
+template <Type::Id Id> struct TypeConstant {
+  static const Type value;
+};
+template <Type::Id Id> const Type TypeConstant<Id>::value{Id};
+} // namespace detail
+} // namespace quadrel
+
+// NOLINTBEGIN(readability-identifier-naming)
 namespace poplar {
-
-namespace program = quadrel::program;
-
-using quadrel::ArrayRef;
-using quadrel::CodeletFileType;
-using quadrel::ComputeSet;
-using quadrel::DataStream;
-using quadrel::DataStreamType;
-using quadrel::DebugContext;
-using quadrel::Device;
-using quadrel::DeviceManager;
-using quadrel::Engine;
-using quadrel::Executable;
-using quadrel::FieldRef;
-using quadrel::Function;
-using quadrel::Graph;
-using quadrel::Interval;
-using quadrel::IPUModel;
-using quadrel::OptionFlags;
-using quadrel::PrintTensorFmt;
-using quadrel::ProgressFunc;
-using quadrel::RemoteBuffer;
-using quadrel::ReplicatedStreamMode;
-using quadrel::SerializationFormat;
-using quadrel::StreamCallback;
-using quadrel::StreamCallbackHandle;
-using quadrel::SyncType;
-using quadrel::TargetType;
-using quadrel::Tensor;
-using quadrel::TensorCloneMethod;
-using quadrel::Type;
-using quadrel::UpsampleMethod;
-using quadrel::VariableMappingMethod;
-using quadrel::VertexPerfEstimate;
-using quadrel::VertexRef;
-
-using quadrel::BOOL;
-using quadrel::CHAR;
-using quadrel::FLOAT;
-using quadrel::HALF;
-using quadrel::INT;
-using quadrel::LONG;
-using quadrel::LONGLONG;
-using quadrel::SHORT;
-using quadrel::SIGNED_CHAR;
-using quadrel::UNSIGNED_CHAR;
-using quadrel::UNSIGNED_INT;
-using quadrel::UNSIGNED_LONG;
-using quadrel::UNSIGNED_LONGLONG;
-using quadrel::UNSIGNED_SHORT;
-
-using quadrel::append;
-using quadrel::compileGraph;
-using quadrel::concat;
-using quadrel::copyDeviceHalfToFloat;
-using quadrel::copyFloatToDeviceHalf;
-using quadrel::cycleCount;
-using quadrel::cycleStamp;
-using quadrel::toString;
 
 using DebugInfo = DebugContext;
 using DebugNameAndId = DebugContext;
 using LegacyStreamCallback = StreamCallback;
-using replication_factor = quadrel::ReplicationFactor;
+using replication_factor = ReplicationFactor;
 using StringRef = std::string;
-using Target = quadrel::DeviceTarget;
 using VoidFunction = Function;
 
 using poplar_error = quadrel::Error;
@@ -136,28 +85,9 @@ private:
   unsigned line_;
 };
 
-/// These change nothing: arithmetic always rounds to nearest, and raises no exception.
-struct FloatingPointBehaviour {
-  FloatingPointBehaviour(bool inv = true, bool div0 = true, bool oflo = true, bool esr = true,
-                         bool nanoo = true)
-      : inv(inv), div0(div0), oflo(oflo), esr(esr), nanoo(nanoo) {}
-
-  bool inv, div0, oflo, esr, nanoo;
-};
-inline void setFloatingPointBehaviour(Graph &, program::Sequence &, const FloatingPointBehaviour &,
-                                      const DebugContext & = {}) {}
-inline void setStochasticRounding(Graph &, program::Sequence &, bool, const DebugContext & = {}) {}
-
 /// `value` is the element type that holds a T.
 template <typename T> struct equivalent_device_type;
 template <typename T> struct equivalent_device_type<const T> : equivalent_device_type<T> {};
-
-namespace detail {
-template <Type::Id Id> struct TypeConstant {
-  static const Type value;
-};
-template <Type::Id Id> const Type TypeConstant<Id>::value{Id};
-} // namespace detail
 
 #define QUADREL_EQUIVALENT(T, Name)                                                                \
   template <> struct equivalent_device_type<T> : detail::TypeConstant<Type::Id::Name> {};
@@ -177,4 +107,4 @@ QUADREL_EQUIVALENT(float, Float)
 #undef QUADREL_EQUIVALENT
 
 } // namespace poplar
-// NOLINTEND(misc-unused-using-decls, readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)

@@ -7,10 +7,6 @@ namespace poplin {
 
 using namespace quadrel::linear;
 
-namespace matmul {
-using PlanningCache = quadrel::linear::PlanningCache;
-} // namespace matmul
-
 /// The library's operations need no codelets.
 inline void addCodelets(poplar::Graph &) {}
 

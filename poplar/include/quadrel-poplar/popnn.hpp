@@ -1,7 +1,22 @@
 #pragma once
 
 #include <quadrel-poplar/poplar.hpp>
-#include <quadrel/graph/Neural.hpp>
+#include <quadrel/graph/Norms.hpp>
+#include <quadrel/graph/Recurrent.hpp>
+
+// NOLINTBEGIN(misc-unused-using-decls)
+using quadrel::nn::BASIC_GRU_CELL_CANDIDATE;
+using quadrel::nn::BASIC_GRU_CELL_NUM_UNITS;
+using quadrel::nn::BASIC_GRU_CELL_RESET_GATE;
+using quadrel::nn::BASIC_GRU_CELL_UPDATE_GATE;
+using quadrel::nn::BASIC_LSTM_CELL_CANDIDATE;
+using quadrel::nn::BASIC_LSTM_CELL_FORGET_GATE;
+using quadrel::nn::BASIC_LSTM_CELL_INPUT_GATE;
+using quadrel::nn::BASIC_LSTM_CELL_NUM_UNITS;
+using quadrel::nn::BASIC_LSTM_CELL_OUTPUT_GATE;
+using quadrel::nn::BasicGruCellUnit;
+using quadrel::nn::BasicLstmCellUnit;
+// NOLINTEND(misc-unused-using-decls)
 
 namespace popnn {
 

@@ -72,6 +72,18 @@ TEST_F(Replicas, EachCollectiveInEachKindOfGroup) {
   }
   expect(allReduceCrossReplica(graph, index, Op::MAX, steps), Doubles(count, 5));
   expect(allReduceCrossReplica(graph, index, Op::SQUARE_ADD, steps), Doubles(count, 55));
+  const Tensor halves = ops::cast(graph, data, HALF, steps);
+  allReduceInPlaceCrossReplica(graph, halves, Op::ADD, steps);
+  // A result that is mapped anew no longer suits the tile compiler's ring.
+  const Tensor moved = allReduceCrossReplica(graph, data, Op::ADD, steps);
+  graph.setTileMapping(moved, 3);
+  for (const Tensor &sum : {halves, moved})
+    expect(sum, tabulate(length, [](size_t, size_t i) {
+             double total = 0;
+             for (size_t replica = 0; replica < count; ++replica)
+               total += valueAt(replica, i);
+             return total;
+           }));
   const Tensor large = tensor(INT, {}, Ints{2000000000});
   expect(allReduceCrossReplica(graph, large, Op::MEAN, steps), Doubles(count, 2e9));
   verify();
@@ -84,7 +96,8 @@ TEST_F(Replicas, SendAndReceiveAfterTakingDifferentBranches) {
   ops::mulInPlace(graph, data[1], 2, doubled);
   steps.add(Switch(index, {{4, doubled}}));
   steps.add(CrossReplicaCopy(data[1], data[1], {{4, 0}, {0, 1}}));
-  expect(data[1], {2, 3, 2, 7, 2, 6});
+  steps.add(CrossReplicaCopy(data.slice(0, 2), data.slice(0, 2).reverse(0), {{5, 5}}));
+  expect(data[1], {2, 3, 2, 7, 2, 3});
   verify();
 }
 
@@ -129,7 +142,8 @@ TEST(Links, ALargeAllReduceTakesTheTimeOfARing) {
   allReduceCrossReplica(graph, graph.addVariable(FLOAT, {elements}, VariableMappingMethod::LINEAR),
                         Op::ADD, steps);
   const Report report = checkGraph(graph, {steps});
-  const double ideal = 2.0 * (chips - 1) / chips * elements * 4 / report.target.linkBytesPerSecond;
+  // Half of the data goes each way round.
+  const double ideal = 1.0 * (chips - 1) / chips * elements * 4 / report.target.linkBytesPerSecond;
   EXPECT_EQ(report.tilePeakBytes.size(), chips);
   EXPECT_NEAR(report.cycles.link / report.target.clockHz, ideal, ideal / 20);
 }

@@ -130,6 +130,51 @@ TEST_F(Vertices, FaultsNameTheVertexTheFieldAndTheLine) {
   EXPECT_FAILS(RunError, provoke(5, 0), "Faulty", "returned false");
 }
 
+TEST_F(Vertices, MustWriteAllOfAnOutputThatIsCopied) {
+  if (isOnGpu())
+    GTEST_SKIP() << "only the simulator checks it";
+  const Tensor t = tensor(INT, {6}, Ints{1, 2, 3, 4, 5, 6});
+  const VertexRef v = vertex(set, "Faulty", 1, {{"in", t.slice(0, 3)}, {"out", t.slice(3, 6)}});
+  expect(t, {1, 2, 3, 1, 5, 6});
+  verify();
+  graph.setTileMapping(v, 2);
+  EXPECT_FAILS(RunError, run(), "vertex 0 (Faulty)", "tile 2", "element 1 of 3", "'out' unwritten");
+
+  const ComputeSet other = graph.addComputeSet();
+  vertex(other, "Accumulate", 5, {{"out", tensor(FLOAT, {})}});
+  steps = {Execute(other)};
+  EXPECT_FAILS(RunError, run(), "Accumulate", "unwritten");
+}
+
+TEST_F(Vertices, MayWriteAnyValueToAnOutput) {
+  const Tensor bytes = tensor(UNSIGNED_CHAR, {256});
+  const Tensor calls = tensor(INT, {});
+  vertex(set, "Bytes", 0, {{"out", bytes}, {"calls", calls}});
+  expect(ops::reduce(graph, bytes, INT, {0}, ops::Operation::ADD, steps), {255 * 128});
+  expect(calls, {1});
+  verify();
+}
+
+TEST_F(Vertices, RaiseTheExceptionsThatAreTrapped) {
+  if (isOnGpu())
+    GTEST_SKIP() << "a GPU has no traps";
+  const Tensor t = tensor(FLOAT, {3});
+  vertex(set, "Quotient", 9, {{"a", t[0]}, {"b", t[1]}, {"out", t[2]}});
+  const auto divide = [&](float a, float b, const FloatingPointBehaviour &behaviour) {
+    graph.setInitialValue(t, Floats{a, b, 0});
+    steps = {};
+    setFloatingPointBehaviour(graph, steps, behaviour);
+    steps.add(Execute(set));
+    run();
+  };
+  divide(1, 2, {});
+  divide(INFINITY, 2, {});
+  divide(1, 0, {true, false, true});
+  EXPECT_FAILS(RunError, divide(1, 0, {}), "Quotient", "tile 9", "division by zero", "'out'");
+  EXPECT_FAILS(RunError, divide(0, 0, {}), "invalid operation", "NaN");
+  EXPECT_FAILS(RunError, divide(1e30, 1e-30, {}), "overflow");
+}
+
 TEST_F(Vertices, TwoCannotWriteOneElement) {
   const Tensor t = tensor(INT, {4}, Ints{}, "shared");
   vertex(set, "Increment", 0, {{"value", t[2]}});

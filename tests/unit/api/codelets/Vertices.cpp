@@ -124,3 +124,29 @@ struct Faulty : Vertex {
     return mode != 5;
   }
 };
+
+/// Writes every byte value, and counts its calls.
+struct Bytes : Vertex {
+  Output<Vector<unsigned char>> out;
+  InOut<int> calls;
+
+  void compute() {
+    for (unsigned i = 0; i < out.size(); ++i)
+      out[i] = i;
+    ++*calls;
+  }
+};
+
+struct Accumulate : Vertex {
+  Output<float> out;
+
+  void compute() { *out += 1; }
+};
+
+struct Quotient : Vertex {
+  Input<float> a;
+  Input<float> b;
+  Output<float> out;
+
+  void compute() { *out = a / b; }
+};
