@@ -1,7 +1,7 @@
 #include "lib/tile/Clock.hpp"
 
-#include "lib/tile/ListedPrices.hpp"
-#include "lib/tile/Mesh.hpp"
+#include "lib/tile/ExchangeLoad.hpp"
+#include "lib/tile/Listed.hpp"
 
 namespace quadrel::tile {
 
@@ -35,9 +35,14 @@ Clock::Clock(const Program &program) : program_(program), opCycles_(program.ops.
 
 Clock::Price Clock::priceOf(const Superstep &step) {
   const Target &target = program_.target;
-  if (step.listed || step.computeSet)
-    return priceOfListed(step, target);
   Price price;
+  if (step.listed) {
+    ExchangeLoad load(target);
+    load.add(*step.listed);
+    price = {load.cycles(), load.bytes()};
+  }
+  if (step.computeSet)
+    price.cycles.compute += std::ranges::max(step.computeSet->cycles, {}, &TileCount::count).count;
   if (!step.copies.empty()) {
     decltype(exchanges_)::key_type key;
     for (const Copy &copy : step.copies) {
@@ -58,43 +63,10 @@ Clock::Price Clock::priceOf(const Superstep &step) {
 }
 
 Clock::Price Clock::priceOfExchange(const std::vector<Copy> &copies) const {
-  const Target &target = program_.target;
-  Price price;
-  // Transfers that share a sender or a receiver queue; a tile sends and receives at once.
-  Axes sending(1);
-  Axes receiving(1);
-  Axes shuffling(1);
-  const auto at = [](Axes &tiles, int64_t tile) -> int64_t & {
-    if (tile >= std::ssize(tiles))
-      tiles.resize(2 * tile);
-    return tiles[tile];
-  };
-  const std::optional<Mesh> mesh = Mesh::of(target);
-  std::optional<MeshTraffic> traffic(mesh);
-  for (const Copy &copy : copies) {
-    const Transfer &transfer = *copy.transfer;
-    const Buffer &source = program_.buffers[copy.from];
-    const bool paired = transfer.destination.isPaired();
-    for (const Share &share : transfer.senders())
-      at(sending, source.tileOf(share.block)) +=
-          wireCycles(share.elements * transfer.elementBytes, share.messages, paired, target);
-    for (const Share &share : transfer.receivers()) {
-      const int64_t bytes = share.elements * transfer.elementBytes;
-      at(receiving, share.block) += wireCycles(bytes, share.messages, paired, target);
-      at(shuffling, share.block) += shuffleCycles(transfer, share.elements, target);
-      price.exchangedBytes += bytes;
-    }
-    if (traffic)
-      traffic->add(transfer,
-                   source.residence ? source.residence->tiles : std::span<const std::int32_t>());
-  }
-  const int64_t busiest = std::max(std::ranges::max(sending), std::ranges::max(receiving));
-  const int64_t receivers = std::ssize(receiving) - std::ranges::count(receiving, 0);
-  price.cycles.sync = target.syncCycles;
-  price.cycles.exchange =
-      traffic ? traffic->cycles(busiest) : latencyCycles(receivers, target) + busiest;
-  price.cycles.compute += std::ranges::max(shuffling);
-  return price;
+  ExchangeLoad load(program_.target);
+  for (const Copy &copy : copies)
+    load.add(*copy.transfer, program_.buffers[copy.from]);
+  return {load.cycles(), load.bytes()};
 }
 
 Clock::Price Clock::priceOf(const Step &step) {

@@ -3,13 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace quadrel::tile {
 namespace {
-
-/// The exchange moves runs of aligned words.
-constexpr int64_t word = 4;
 
 /// The traffic of one side of an exchange.
 class Tally {
@@ -43,7 +41,7 @@ private:
 };
 
 /// As shuffleCycles() counts them for a Transfer.
-int64_t shuffledUnits(const ByteMove &move) {
+int64_t shuffledUnits(const ByteMove &move, int64_t word) {
   const int64_t bytes = move.count * move.bytes;
   if (move.count > 1 && move.bytes == move.elementBytes)
     return ceilDiv(bytes, word);
@@ -52,31 +50,32 @@ int64_t shuffledUnits(const ByteMove &move) {
   return isAligned ? 0 : bytes / move.elementBytes;
 }
 
-/// The moves are in the order of their receivers.
-bool goesToPairs(std::span<const ByteMove *const> multicast) {
-  bool isPaired = multicast.size() % 2 == 0;
-  for (size_t i = 0; isPaired && i < multicast.size(); i += 2)
-    isPaired =
-        multicast[i]->toTile % 2 == 0 && multicast[i + 1]->toTile == multicast[i]->toTile + 1;
+bool arePairs(const Axes &tiles) {
+  bool isPaired = tiles.size() % 2 == 0;
+  for (size_t i = 0; isPaired && i < tiles.size(); i += 2)
+    isPaired = tiles[i] % 2 == 0 && tiles[i + 1] == tiles[i] + 1;
   return isPaired;
 }
 
-void tallyMulticasts(std::vector<const ByteMove *> moves, Tally &sent, Tally &received) {
-  std::ranges::sort(moves, {}, [](const ByteMove *move) {
+} // namespace
+
+void forEachMulticast(const std::vector<ByteMove> &moves,
+                      const std::function<void(const ByteMove &, const Axes &)> &visit) {
+  std::vector<const ByteMove *> order;
+  for (const ByteMove &move : moves)
+    if (move.fromTile >= 0 && move.toTile >= 0)
+      order.push_back(&move);
+  std::ranges::sort(order, {}, [](const ByteMove *move) {
     return std::tuple_cat(move->source(), std::tuple(move->toTile));
   });
-  for (auto first = moves.begin(); first != moves.end();) {
-    const ByteMove &lead = **first;
-    const auto end = std::find_if(
-        first, moves.end(), [&](const ByteMove *move) { return move->source() != lead.source(); });
-    const bool isPaired = goesToPairs({first, end});
-    sent.add(lead.fromTile, isPaired, lead.toTile, lead.count * lead.bytes);
-    for (; first != end; ++first)
-      received.add((*first)->toTile, isPaired, lead.fromTile, lead.count * lead.bytes);
+  Axes receivers;
+  for (auto next = order.begin(); next != order.end();) {
+    const ByteMove &first = **next;
+    for (receivers.clear(); next != order.end() && (*next)->source() == first.source(); ++next)
+      receivers.push_back((*next)->toTile);
+    visit(first, receivers);
   }
 }
-
-} // namespace
 
 std::shared_ptr<const ListedExchange> listExchange(std::vector<ByteMove> moves,
                                                    const Target &target, int64_t bufferBytes) {
@@ -86,7 +85,7 @@ std::shared_ptr<const ListedExchange> listExchange(std::vector<ByteMove> moves,
   Tally sent(tiles);
   Tally received(tiles);
   Axes vectorCycles(tiles);
-  std::vector<const ByteMove *> amongTiles;
+  Axes shuffled(tiles);
   for (const ByteMove &move : moves) {
     const int64_t bytes = move.count * move.bytes;
     if (move.fromTile == immediateTile) {
@@ -97,15 +96,21 @@ std::shared_ptr<const ListedExchange> listExchange(std::vector<ByteMove> moves,
     } else if (move.toTile == offTile) {
       sent.add(move.fromTile, false, offTile, bytes);
     } else {
-      amongTiles.push_back(&move);
-      vectorCycles[move.toTile] += shuffledUnits(move);
+      shuffled[move.toTile] += shuffledUnits(move, target.exchangeWordBytes);
     }
   }
-  tallyMulticasts(std::move(amongTiles), sent, received);
+  forEachMulticast(moves, [&](const ByteMove &move, const Axes &receivers) {
+    const bool isPaired = arePairs(receivers);
+    sent.add(move.fromTile, isPaired, move.toTile, move.count * move.bytes);
+    for (const int64_t tile : receivers)
+      received.add(static_cast<std::int32_t>(tile), isPaired, move.fromTile,
+                   move.count * move.bytes);
+  });
   ListedExchange exchange{std::move(moves), bufferBytes, sent.traffic(), received.traffic()};
   for (std::int32_t tile = 0; tile < tiles; ++tile)
-    if (vectorCycles[tile] > 0)
-      exchange.vectorCycles.push_back({tile, vectorCycles[tile]});
+    if (vectorCycles[tile] + shuffled[tile] > 0)
+      exchange.vectorCycles.push_back(
+          {tile, vectorCycles[tile] + std::llround(shuffled[tile] * target.shuffleCycles)});
   return std::make_shared<const ListedExchange>(std::move(exchange));
 }
 

@@ -6,6 +6,8 @@
 #include "lib/tile/ComputeSet.hpp"
 #include "lib/tile/Program.hpp"
 
+#include <functional>
+
 namespace quadrel::tile {
 
 /// In a ByteMove, the buffer that is off the tiles: on the host, in Streaming Memory, or a message.
@@ -52,6 +54,11 @@ struct ListedExchange {
 
 std::shared_ptr<const ListedExchange> listExchange(std::vector<ByteMove> moves,
                                                    const Target &target, int64_t bufferBytes = 0);
+
+/// Visits each piece of data that moves among the tiles: one of its moves, and all its receivers in
+/// order.
+void forEachMulticast(const std::vector<ByteMove> &moves,
+                      const std::function<void(const ByteMove &, const Axes &)> &visit);
 
 /// What a chip holds beside its Buffers. Variables lie at the top of each tile, and scratch below
 /// them. Scratch is never live while a temporary is. The lists of numbers are by tile.

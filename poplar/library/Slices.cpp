@@ -140,8 +140,8 @@ Value slotsOf(Value rows, int64_t axis, int64_t extent) {
 }
 
 /// Halves are summed and multiplied as floats, for which a scatter takes room like its whole table.
-/// This widens only the rows that are updated. All the updates of one row meet in one slot, and each
-/// then writes the same result.
+/// This widens only the rows that are updated. All the updates of one row meet in one slot, and
+/// each then writes the same result.
 Value scatterHalves(Value table, Value rows, Value updates, int64_t axis, Combine combine) {
   const Value slots = slotsOf(rows, axis, table.shape()[axis]);
   const Value totals =

@@ -275,8 +275,10 @@ void bindRandom(py::module_ &module) {
   draw("bernoulli", &rng::bernoulli, "probability"_a);
   draw("normal", &rng::normal, "mean"_a, "std_dev"_a);
   draw("truncated_normal", &rng::truncatedNormal, "mean"_a, "std_dev"_a, "alpha"_a);
-  define(module, "dropout", py::overload_cast<Graph &, const Tensor *, std::uint32_t, T, T, double, double, Sequence &, Name>(&rng::dropout), "seed"_a, "modifier"_a, "a"_a, "reference"_a,
-         "keep_probability"_a, "scale"_a);
+  define(module, "dropout",
+         py::overload_cast<Graph &, const Tensor *, std::uint32_t, T, T, double, double, Sequence &,
+                           Name>(&rng::dropout),
+         "seed"_a, "modifier"_a, "a"_a, "reference"_a, "keep_probability"_a, "scale"_a);
   define(module, "set_seed", &rng::setSeed, "seed"_a, "modifier"_a);
 }
 

@@ -102,6 +102,17 @@ def test_popc_precompiles_for_a_machine_with_no_clang(shell):
     assert "total.cpp:9:" in shell("popc total.cpp", status=2).stderr
     assert "is a source" in shell("popc -DSCALE=2 total.cpp -o ./total.cpp", status=2).stderr
     assert "IPU assembly" in shell("popc kernel.S", status=4).stderr
+    assert re.fullmatch(r"\d+\.\d+\.\d+", shell("popc --version").stdout.split()[2])
+
+
+def test_tracepoints_go_to_a_file_that_is_asked_for(shell):
+    (shell.folder / "traced.cpp").write_text(
+        '#include <pvti/pvti.hpp>\npvti::TraceChannel channel = {"host"};\n'
+        'int main() { pvti::Tracepoint span(&channel, "a \\"span\\""); }\n'
+    )
+    shell("g++ --std=c++11 traced.cpp -lpvti -o traced && QUADREL_HOST_TRACE=t.json ./traced")
+    events = json.loads((shell.folder / "t.json").read_text().rstrip(",\n") + "]")
+    assert [(each["ph"], each["name"]) for each in events] == [("B", 'a "span"'), ("E", 'a "span"')]
 
 
 def test_cmake_finds_poplar(shell):
@@ -117,7 +128,7 @@ def test_cmake_finds_poplar(shell):
 @pytest.mark.parametrize("standard", [11, 14, 17, 20])
 def test_headers_compile_without_warnings(compiler, standard):
     folder = BUILD / "poplar/include"
-    source = "".join(f"#include <{path.relative_to(folder)}>\n" for path in folder.glob("*/*.hpp"))
+    source = "".join(f"#include <{path.relative_to(folder)}>\n" for path in folder.glob("*/**/*.hpp"))
     flags = [f"-std=c++{standard}", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
     paths = ["-I", folder, "-I", ROOT / "include"]
     subprocess.run(
