@@ -234,12 +234,7 @@ Val combine(ir::Combine kind, const Val &earlier, const Val &later, DType type) 
 
 Val combineLanes(ir::Combine kind, Val vector, DType type) {
   for (int64_t distance = lanes / 2; distance > 0; distance /= 2) {
-    Axes partners(lanes);
-    for (int64_t lane = 0; lane < lanes; ++lane)
-      partners[lane] = lane ^ distance;
-    const Val swapped(vector.builder(),
-                      mlir::vector::ShuffleOp::create(vector.builder(), vector.value(),
-                                                      vector.value(), partners));
+    const Val swapped = shuffle(vector, vector, [&](int64_t lane) { return lane ^ distance; });
     vector = combine(kind, vector, swapped, type);
   }
   return vector;

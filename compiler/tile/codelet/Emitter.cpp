@@ -90,6 +90,14 @@ Val select(const Val &condition, const Val &ifTrue, const Val &ifFalse) {
   return condition.apply<arith::SelectOp>(ifTrue, ifFalse);
 }
 
+Val shuffle(const Val &first, const Val &second, llvm::function_ref<int64_t(int64_t)> pick) {
+  std::array<int64_t, lanes> picked{};
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    picked[lane] = pick(lane);
+  return {first.builder(),
+          vector::ShuffleOp::create(first.builder(), first.value(), second.value(), picked)};
+}
+
 mlir::Type carrierOf(mlir::MLIRContext *context, DType type) {
   return scalarType(context, accumulatorOf(type));
 }
@@ -126,6 +134,19 @@ Val toStorage(const Val &carried, DType type) {
   const Val quietNaN = bits | bits.integer(0x400000);
   return upper(select(carried.equals(carried), rounded, quietNaN))
       .cast<arith::TruncIOp>(types.getI16Type());
+}
+
+void Memory::prefetch(const Val &index) const {
+  constexpr uint32_t nearestCache = 3;
+  memref::PrefetchOp::create(index.builder(), elements_.value(), index.value(), false, nearestCache,
+                             true);
+}
+
+Val Memory::loadPair(const Val &index) const {
+  auto &builder = index.builder();
+  const auto type = mlir::VectorType::get({2}, elements_.element());
+  const Val pair(builder, vector::LoadOp::create(builder, type, elements_.value(), index.value()));
+  return fromStorage(shuffle(pair, pair, [](int64_t lane) { return lane % 2; }), type_);
 }
 
 Val Memory::load(const Val &index) const {
@@ -203,6 +224,14 @@ Memory Emitter::buffer(DType type) {
       memref::ViewOp::create(builder_, arrayOf(storageOf(builder_.getContext(), type)), memory_,
                              address.value(), mlir::ValueRange{count.value()});
   return {{builder_, view}, type};
+}
+
+Memory Emitter::offsets(int64_t count) {
+  // In a loop it would take more of the stack on each trip.
+  const mlir::OpBuilder::InsertionGuard guard(builder_);
+  builder_.setInsertionPointToStart(memory_.getParentBlock());
+  const auto type = mlir::MemRefType::get({count}, builder_.getIndexType());
+  return {{builder_, memref::AllocaOp::create(builder_, type)}, DType::I64};
 }
 
 Val Emitter::index(int64_t number) {

@@ -66,6 +66,8 @@ private:
 using Vals = std::vector<Val>;
 
 Val select(const Val &condition, const Val &ifTrue, const Val &ifFalse);
+/// A vector whose lane i is lane `pick(i)` of the two, which are numbered end to end.
+Val shuffle(const Val &first, const Val &second, llvm::function_ref<int64_t(int64_t)> pick);
 
 /// The type in which values of `type` are carried: f32 for the 16-bit floats, and i1 for bool.
 mlir::Type carrierOf(mlir::MLIRContext *context, DType type);
@@ -80,6 +82,11 @@ class Memory {
 public:
   Memory(Val elements, DType type) : elements_(elements), type_(type) {}
 
+  DType type() const { return type_; }
+  /// Starts to bring an element into the host's cache. It may lie outside the buffer.
+  void prefetch(const Val &index) const;
+  /// A vector with the element at `index` in its even lanes, and the next in its odd ones.
+  Val loadPair(const Val &index) const;
   Val load(const Val &index) const;
   void store(const Val &index, const Val &value) const;
   /// Lanes outside the mask are not written, and read as zero. The first lane must lie in the
@@ -134,6 +141,9 @@ public:
     forEachWord<Val>(empty, [&](Val &each) { each = word(); });
     return empty;
   }
+
+  /// Room for so many offsets, on the host's stack.
+  Memory offsets(int64_t count);
 
   Val index(int64_t number);
   /// As it is carried.

@@ -3,28 +3,13 @@
 
 #include "compiler/tile/codelet/Codelets.hpp"
 #include "compiler/tile/codelet/Codes.hpp"
+#include "compiler/tile/codelet/PairedSums.hpp"
 
 namespace quadrel::compiler::codelet {
 namespace {
 
 /// Rows whose sums fill eight registers, which is enough to hide a multiply-add's latency.
 int64_t rowsAtOnce() { return hostHasWideVectors() ? 8 : 4; }
-
-/// Steps to the next row. `place` is its offset in x, then its index on each row axis but the
-/// first.
-void advance(const std::vector<Stride> &rows, Vals &place) {
-  Val step = rows.back().stride;
-  Val carries;
-  for (size_t axis = rows.size() - 1; axis > 0; --axis) {
-    const Val next =
-        carries.value() ? select(carries, place[axis] + 1, place[axis]) : place[axis] + 1;
-    carries = next.equals(rows[axis].extent);
-    place[axis] = select(carries, next.integer(0), next);
-    step = select(carries, step + (rows[axis - 1].stride - (rows[axis].extent * rows[axis].stride)),
-                  step);
-  }
-  place[0] = place[0] + step;
-}
 
 /// One vector of columns, for the rows that start at `from` in x and at `to` in y.
 void writePatch(Emitter &emit, const Product &product, const Vals &from, const Vals &to,
@@ -69,6 +54,20 @@ void writePatch(Emitter &emit, const Product &product, const Vals &from, const V
     product.y.memory.store(to[row] + column, sums[row], mask);
 }
 
+/// Stores a vector of columns of each row that starts at `to` in y, or adds it to what is there.
+void storeSums(Emitter &emit, const Product &product, const Vals &sums, const Vals &to,
+               const Val &column, const Val &mask) {
+  // A row may be repeated, so all are read before any is written.
+  const Vals totals = emit.when(product.accumulate, sums, [&] {
+    Vals added;
+    for (size_t row = 0; row < sums.size(); ++row)
+      added.push_back(product.y.memory.load(to[row] + column, mask) + sums[row]);
+    return added;
+  });
+  for (size_t row = 0; row < sums.size(); ++row)
+    product.y.memory.store(to[row] + column, totals[row], mask);
+}
+
 /// Where the channels of neighbouring taps lie end to end, a row of taps is one long sum. Its terms
 /// keep their order.
 void joinLastTaps(Product &product) {
@@ -88,24 +87,46 @@ void write(Emitter &emit, const Product &product) {
   Val rows = emit.index(1);
   for (const Stride &axis : product.rows)
     rows = rows * axis.extent;
-  Vals start(product.rows.size(), emit.index(0));
-  start[0] = product.x.start;
-  emit.loop(emit.index(0), rows, rowsAtOnce(), start, [&](const Val &first, Vals place) {
-    Vals from;
-    Vals to;
-    for (int64_t i = 0; i < rowsAtOnce(); ++i) {
-      // A row past the end repeats the last one.
-      const Val exists = first + i < rows;
-      const Val at = product.y.start + ((first + i) * product.y.rowStride);
-      from.push_back(i == 0 ? place[0] : select(exists, place[0], from.back()));
-      to.push_back(i == 0 ? at : select(exists, at, to.back()));
-      advance(product.rows, place);
-    }
+  // The rows' places in x and in y are listed until there are enough for a patch.
+  const int64_t height = rowsAtOnce();
+  const Memory inX = emit.offsets(height);
+  const Memory inY = emit.offsets(height);
+  const auto listedIn = [&](const Memory &list) {
+    Vals places;
+    for (int64_t i = 0; i < height; ++i)
+      places.push_back(list.load(emit.index(i)));
+    return places;
+  };
+  const auto writePatches = [&] {
     emit.vectors(product.columns, [&](const Val &column, const Val &mask) {
-      writePatch(emit, product, from, to, column, mask);
+      // The results' lines come from memory while the sums are made.
+      for (const Val &row : listedIn(inY))
+        product.y.memory.prefetch(row + column);
+      if (sumsInPairs(product)) {
+        const Vals sums = pairedSums(emit, product, listedIn(inX), column, mask);
+        storeSums(emit, product, sums, listedIn(inY), column, mask);
+      } else {
+        writePatch(emit, product, listedIn(inX), listedIn(inY), column, mask);
+      }
     });
-    return place;
-  });
+  };
+  emit.nest(product.rows, product.x.start, {emit.index(0)},
+            [&](const Val &place, const Val &row, const Vals &listed) {
+              const auto list = [&](const Val &slot, const Vals &) {
+                inX.store(slot, place);
+                inY.store(slot, product.y.start + (row * product.y.rowStride));
+                return Vals();
+              };
+              list(listed[0], {});
+              const Val count = listed[0] + 1;
+              return emit.when(count.equals(emit.index(height)) | rows.equals(row + 1), {count},
+                               [&] {
+                                 // A row past the end repeats the last one.
+                                 emit.loop(count, emit.index(height), 1, {}, list);
+                                 writePatches();
+                                 return Vals{emit.index(0)};
+                               });
+            });
 }
 
 void write(Emitter &emit, const MatrixCodelet &spec) {
