@@ -29,7 +29,7 @@ def figures_of(model: str, inputs: str, wide_chip: Path) -> Iterator[Figure]:
     opening = median_seconds(lambda: onnxruntime.InferenceSession(model))
     checking = median_seconds(lambda: quadrel("check", *flags))
     yield Figure(f"{name}: seconds to check", checking)
-    yield Figure(f"{name}: that over ONNX Runtime's time to open it", checking / opening, most=5)
+    yield Figure(f"{name}: that over ONNX Runtime's time to open it", checking / opening, most=1)
     yield Figure(f"{name}: GB to check", quadrel("check", *flags)[2], most=1)
     wide = median_seconds(lambda: quadrel("check", *flags, "--target", wide_chip))
     yield Figure(f"{name}: time to check ten times the tiles, over that", wide / checking, most=3)
@@ -38,7 +38,7 @@ def figures_of(model: str, inputs: str, wide_chip: Path) -> Iterator[Figure]:
     peer = median_seconds(lambda: session.run(None, feed))
     report, _, memory = quadrel("bench", *flags, "--warmup", 1, "--iterations", REPEATS)
     yield Figure(f"{name}: seconds for a simulated run", report["median_s"])
-    yield Figure(f"{name}: that over ONNX Runtime's time", report["median_s"] / peer, most=5)
+    yield Figure(f"{name}: that over ONNX Runtime's time", report["median_s"] / peer, most=3.5)
     yield Figure(f"{name}: GB to simulate", memory, most=4)
 
 

@@ -27,13 +27,20 @@ void fillWords(std::byte *to, int64_t bytes, uint64_t word) {
 } // namespace
 
 Delivery::Delivery(const tile::Program &program, const TileMemory &memory, tile::BufferId buffer)
-    : info_(program.buffers[buffer]), memory_(memory), id_(buffer), tiles_(info_.layout.blocks()),
-      blockBytes_(info_.blockBytes()), blocks_(memory.writable(buffer)) {}
+    : program_(program), memory_(memory), id_(buffer),
+      tiles_(program.buffers[buffer].layout.blocks()),
+      blockBytes_(program.buffers[buffer].blockBytes()), blocks_(memory.writable(buffer)) {}
 
-void Delivery::add(const tile::Fill &fill) { fillWord_ = repeated(fill.bits, info_.elementBytes); }
+void Delivery::add(const tile::Fill &fill) {
+  fillWord_ = repeated(fill.bits, program_.buffers[id_].elementBytes);
+}
 
-void Delivery::add(const tile::Copy &copy) {
-  sources_.emplace_back(copy.transfer.get(), memory_.blocksOf(copy.from));
+void Delivery::add(const tile::Copy &copy, FlatTransfers &flats) {
+  const tile::Transfer *transfer = copy.transfer.get();
+  if (const std::optional<Blocks> blocks = memory_.spacingOf(copy.from))
+    sources_.push_back({transfer, &flats.of(*transfer, blocks->stride), {blocks->base}});
+  else
+    sources_.push_back({transfer, transfer, memory_.blocksOf(copy.from)});
 }
 
 int64_t Delivery::prepare(std::span<const std::int32_t> distances, bool isTransient) {
@@ -42,7 +49,7 @@ int64_t Delivery::prepare(std::span<const std::int32_t> distances, bool isTransi
   if (sources_.size() != 1) {
     sourcesOfTile_.resize(tiles_);
     for (size_t source = 0; source < sources_.size(); ++source)
-      for (const tile::Share &share : sources_[source].first->receivers())
+      for (const tile::Share &share : sources_[source].transfer->receivers())
         sourcesOfTile_[share.block].push_back(source);
   }
   // The spare line is for a codelet's last vector, which may reach past the block.
@@ -61,8 +68,7 @@ int64_t Delivery::pull(int64_t tile, std::byte *block) const {
   if (fillWord_)
     fillWords(block, blockBytes_, *fillWord_);
   const auto pullFrom = [&](size_t source) {
-    const auto &[transfer, blocks] = sources_[source];
-    return transfer->pull(tile, block, blocks.data());
+    return sources_[source].pulled->pull(tile, block, sources_[source].blocks.data());
   };
   if (sources_.size() == 1)
     return pullFrom(0);

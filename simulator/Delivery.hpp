@@ -1,5 +1,6 @@
 #pragma once
 
+#include "simulator/FlatTransfers.hpp"
 #include "simulator/TileMemory.hpp"
 
 namespace quadrel::simulator {
@@ -18,11 +19,11 @@ public:
   int64_t blockBytes() const { return blockBytes_; }
   /// Null unless exactly one copy fills the buffer.
   const tile::Transfer *onlyTransfer() const {
-    return sources_.size() == 1 ? sources_.front().first : nullptr;
+    return sources_.size() == 1 ? sources_.front().transfer : nullptr;
   }
 
   void add(const tile::Fill &fill);
-  void add(const tile::Copy &copy);
+  void add(const tile::Copy &copy, FlatTransfers &flats);
   /// After the last add(). `distances` are as in a TileOrder. Returns the bytes of a thread's ring,
   /// which is 0 if the blocks stay in the tiles' memories.
   int64_t prepare(std::span<const std::int32_t> distances, bool isTransient);
@@ -51,16 +52,23 @@ public:
   };
 
 private:
+  struct Source {
+    const tile::Transfer *transfer;
+    /// The form of it that is pulled from `blocks`.
+    const tile::Transfer *pulled;
+    std::vector<std::byte *> blocks;
+  };
+
   int64_t pull(int64_t tile, std::byte *block) const;
 
-  const tile::Buffer &info_;
+  const tile::Program &program_;
   const TileMemory &memory_;
   tile::BufferId id_;
   int64_t tiles_;
   int64_t blockBytes_;
   Blocks blocks_;
   std::optional<uint64_t> fillWord_;
-  std::vector<std::pair<const tile::Transfer *, std::vector<std::byte *>>> sources_;
+  std::vector<Source> sources_;
   /// Indices into `sources_`, if there are several.
   std::vector<std::vector<size_t>> sourcesOfTile_;
   std::span<const std::int32_t> distances_;

@@ -31,8 +31,8 @@ Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options
     vertices_ = std::make_unique<VertexRunner>(*program_, *memory_, options.cache);
   else
     cursor_.clock.chargeAssumed(program_->steps);
-  runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads,
-                                              options.poison || options.guardPages, options.cache);
+  runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads, options.poison,
+                                              options.cache);
   remotes_ = std::make_unique<RemoteMemory>(*program_, *memory_, *runner_, options.poison);
   if (options_.poison)
     memory_->poisonTemporaries();

@@ -5,19 +5,23 @@
 #include "simulator/Transients.hpp"
 
 #include <atomic>
+#include <thread>
 
 namespace quadrel::simulator {
 namespace {
 
-/// A vertex that selects from a table has too few cycles to read it all.
-bool readsAll(const tile::Vertex &vertex, const tile::Buffer &buffer) {
+/// Whether a vertex's buffer is worth fetching into the host's cache before the call. A product
+/// fetches its own results as it goes, and a vertex that selects from a table has too few cycles to
+/// read it all.
+bool meritsPrefetch(const tile::Vertex &vertex, tile::BufferId id, const tile::Program &program) {
   constexpr int64_t mostBytesPerCycle = 16;
-  return vertex.work.passes > 0 ||
-         vertex.work.vectorCycles * mostBytesPerCycle >= buffer.blockBytes();
+  if (vertex.work.passes > 0)
+    return id != vertex.buffers.back();
+  return vertex.work.vectorCycles * mostBytesPerCycle >= program.buffers[id].blockBytes();
 }
 
 std::vector<Delivery> deliveriesOf(const tile::Superstep &step, const tile::Program &program,
-                                   const TileMemory &memory) {
+                                   const TileMemory &memory, FlatTransfers &flats) {
   std::vector<Delivery> deliveries;
   std::map<tile::BufferId, size_t> places;
   const auto deliveryTo = [&](tile::BufferId buffer) -> Delivery & {
@@ -27,7 +31,7 @@ std::vector<Delivery> deliveriesOf(const tile::Superstep &step, const tile::Prog
   for (const tile::Fill &fill : step.fills)
     deliveryTo(fill.buffer).add(fill);
   for (const tile::Copy &copy : step.copies)
-    deliveryTo(copy.to).add(copy);
+    deliveryTo(copy.to).add(copy, flats);
   return deliveries;
 }
 
@@ -101,9 +105,12 @@ private:
 
 SuperstepRunner::SuperstepRunner(const tile::Program &program, const TileMemory &memory,
                                  int threads, bool keepsTransients, const Cache &cache)
-    : program_(program), memory_(memory), threads_(threads), codelets_(program.codelets.size()),
-      isTransient_(keepsTransients ? std::vector<bool>(program.buffers.size())
-                                   : findTransients(program)) {
+    : program_(program), memory_(memory), threads_(threads),
+      threadCount_(threads > 0 ? threads : std::max(std::thread::hardware_concurrency(), 1U)),
+      codelets_(program.codelets.size()),
+      isTransient_(keepsTransients || !memory.keepsWeightsApart()
+                       ? std::vector<bool>(program.buffers.size())
+                       : findTransients(program)) {
   threads_.run([&] {
     inParallel(codelets_.size(), [&](size_t index) {
       checkInterrupt();
@@ -117,7 +124,10 @@ void SuperstepRunner::forEachTile(int64_t tiles, const std::function<void(size_t
     work(0, 1);
     return;
   }
-  threads_.run([&] { inParallelRanges(tiles, ceilDiv(tiles, 256), work); });
+  // A thread collects each multicast afresh in each range, so there are only a few to a thread.
+  constexpr int64_t rangesPerThread = 4;
+  const int64_t grain = std::max<int64_t>(ceilDiv(tiles, rangesPerThread * threadCount_), 1);
+  threads_.run([&] { inParallelRanges(tiles, grain, work); });
 }
 
 const TileOrder &SuperstepRunner::orderOf(int64_t tiles, const std::vector<Multicast> &multicasts) {
@@ -145,7 +155,7 @@ int64_t SuperstepRunner::scatter(const std::byte *source, const tile::Transfer &
 int64_t SuperstepRunner::run(const tile::Superstep &step) {
   const int64_t computing = step.vertices.empty() ? 0 : step.grid.blocks();
   int64_t tiles = computing;
-  std::vector<Delivery> deliveries = deliveriesOf(step, program_, memory_);
+  std::vector<Delivery> deliveries = deliveriesOf(step, program_, memory_, flats_);
   for (const Delivery &delivery : deliveries)
     tiles = std::max(tiles, delivery.tiles());
   const TileOrder &order = orderOf(tiles, multicastsOf(deliveries, program_));
@@ -159,7 +169,7 @@ int64_t SuperstepRunner::run(const tile::Superstep &step) {
   std::map<tile::BufferId, int64_t> inPlace;
   for (const tile::Vertex &vertex : step.vertices)
     for (const tile::BufferId id : vertex.buffers)
-      if (readsAll(vertex, program_.buffers[id]))
+      if (meritsPrefetch(vertex, id, program_))
         inPlace[id] = program_.buffers[id].blockBytes();
   for (const Delivery &delivery : deliveries)
     inPlace.erase(delivery.buffer());

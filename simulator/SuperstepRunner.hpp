@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/support/Parallel.hpp"
+#include "simulator/FlatTransfers.hpp"
 #include "simulator/Jit.hpp"
 #include "simulator/TileMemory.hpp"
 #include "simulator/TileOrder.hpp"
@@ -14,7 +15,7 @@ namespace quadrel::simulator {
 class SuperstepRunner {
 public:
   /// Compiles the program's codelets. `threads` is 0 for one on each core. With `keepsTransients`,
-  /// those buffers too stay at their addresses in `memory`, where they can be poisoned and guarded.
+  /// those buffers too stay at their addresses in `memory`, where they can be poisoned.
   SuperstepRunner(const tile::Program &program, const TileMemory &memory, int threads,
                   bool keepsTransients, const Cache &cache);
 
@@ -32,11 +33,13 @@ private:
   const tile::Program &program_;
   const TileMemory &memory_;
   Threads threads_;
+  int64_t threadCount_;
   std::vector<std::shared_ptr<const NativeCodelet>> codelets_;
   /// By buffer, as findTransients() gives them.
   std::vector<bool> isTransient_;
   /// Repeated layers share these.
   std::map<std::pair<int64_t, std::vector<Multicast>>, TileOrder> orders_;
+  FlatTransfers flats_;
 };
 
 } // namespace quadrel::simulator

@@ -1,13 +1,16 @@
 #include "simulator/TileMemory.hpp"
 
 #include "lib/tile/Listed.hpp"
+#include "simulator/Addresses.hpp"
 
 #include <cstring>
+#include <numeric>
 
 namespace quadrel::simulator {
 namespace {
 
 constexpr int64_t cacheLine = 64;
+constexpr int64_t leastHugeBytes = 8 << 20;
 
 /// The end of the highest temporary or weight on any tile.
 int64_t usedBytes(const tile::Program &program) {
@@ -22,38 +25,64 @@ int64_t usedBytes(const tile::Program &program) {
   return top;
 }
 
-/// Huge pages spare an exchange a TLB miss for each message, but back all of every tile at once.
-bool meritsHugePages(const tile::Program &program, int64_t bytes) {
-  int64_t touched = 0;
-  for (const tile::Buffer &buffer : program.buffers)
-    touched += buffer.isHome() ? 0 : buffer.blockBytes() * buffer.layout.blocks();
-  return touched * 4 > bytes;
-}
+/// Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
+/// The spare line also keeps a codelet's last vector from reaching into the next tile.
+int64_t strideFor(int64_t bytes) { return roundUp(bytes, 2 * cacheLine) + cacheLine; }
 
 } // namespace
 
 TileMemory::TileMemory(const tile::Program &program, bool guardPages)
-    : program_(program), homes_(program.buffers.size()) {
+    : program_(program), apart_(program.buffers.size()) {
   const std::string purpose = "the tiles of " + program.target.name;
   if (guardPages) {
     tiles_ = mapGuarded(program.target.tiles, usedBytes(program), purpose, pages_);
     return;
   }
-  // Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
-  // The spare line also keeps a codelet's last vector from reaching into the next tile.
-  const int64_t stride = roundUp(usedBytes(program), 2 * cacheLine) + cacheLine;
+  if (weightsStandClear(program)) {
+    mapApart(purpose);
+    return;
+  }
+  const int64_t stride = strideFor(usedBytes(program));
   tiles_ = {pages_.emplace(stride * program.target.tiles, purpose).data(), stride};
 }
 
+void TileMemory::mapApart(const std::string &purpose) {
+  const Axes tops = temporaryTopsOf(program_);
+  const int64_t stride = strideFor(tops.front());
+  const int64_t mapped = stride * program_.target.tiles;
+  // Huge pages spare an exchange a TLB miss for each message, but back all of every tile at once.
+  const int64_t used = std::reduce(tops.begin(), tops.end());
+  const bool areHuge = used >= leastHugeBytes && 2 * used > mapped;
+  tiles_ = {pages_.emplace(mapped, purpose, areHuge).data(), stride};
+
+  std::vector<std::pair<size_t, int64_t>> starts;
+  int64_t end = 0;
+  for (size_t id = 0; id < program_.buffers.size(); ++id)
+    if (const tile::Buffer &buffer = program_.buffers[id]; buffer.residence && !buffer.isHome()) {
+      starts.emplace_back(id, end);
+      end += roundUp(buffer.blockBytes() * buffer.layout.blocks(), cacheLine);
+    }
+  // The spare line is for a codelet's last vector.
+  std::byte *base = weightPages_.emplace(end + cacheLine, purpose).data();
+  for (const auto &[id, start] : starts)
+    apart_[id] = {base + start, program_.buffers[id].blockBytes()};
+}
+
 void TileMemory::allowHugePages() const {
-  if (pages_ && !program_.mapping &&
-      meritsHugePages(program_, tiles_.stride * program_.target.tiles))
-    pages_->allowHuge();
+  if (weightPages_)
+    weightPages_->allowHuge();
+}
+
+std::optional<Blocks> TileMemory::spacingOf(tile::BufferId buffer) const {
+  const tile::Buffer &info = program_.buffers[buffer];
+  if (liesApart(info))
+    return apart_[buffer];
+  return info.residence ? std::nullopt : std::optional(writable(buffer));
 }
 
 Blocks TileMemory::writable(tile::BufferId buffer) const {
   const tile::Buffer &info = program_.buffers[buffer];
-  return info.isHome() ? homes_[buffer] : Blocks{tile(info.firstTile) + info.offset, tiles_.stride};
+  return info.isHome() ? apart_[buffer] : Blocks{tile(info.firstTile) + info.offset, tiles_.stride};
 }
 
 std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {

@@ -13,20 +13,27 @@ public:
   /// With `guardPages`, an access just past the part of a tile that is in use ends the process.
   TileMemory(const tile::Program &program, bool guardPages);
 
-  void attach(tile::BufferId home, Blocks blocks) { homes_[home] = blocks; }
+  void attach(tile::BufferId home, Blocks blocks) { apart_[home] = blocks; }
 
   std::byte *tile(int64_t index) const { return tiles_[index]; }
+  /// Whether the host keeps each weight's blocks side by side, apart from the temporaries. It does
+  /// so unless there are guard pages, or something overlaps a weight. The tiles of a superstep then
+  /// read their weights from consecutive addresses, and their temporaries from few pages.
+  bool keepsWeightsApart() const { return weightPages_.has_value(); }
+  /// Where a buffer's blocks are, if they are evenly spaced.
+  std::optional<Blocks> spacingOf(tile::BufferId buffer) const;
   /// For a buffer that supersteps write: a temporary or a home.
   Blocks writable(tile::BufferId buffer) const;
   /// Where one of a buffer's blocks starts, and where each does.
   std::byte *blockOf(tile::BufferId buffer, int64_t block) const {
     const tile::Buffer &info = program_.buffers[buffer];
-    return info.isHome() ? homes_[buffer][block] : tile(info.tileOf(block)) + info.addressOf(block);
+    return liesApart(info) ? apart_[buffer][block]
+                           : tile(info.tileOf(block)) + info.addressOf(block);
   }
   std::vector<std::byte *> blocksOf(tile::BufferId buffer) const;
 
-  /// They make runs a few percent quicker. Load the weights first: a virtual machine may have to
-  /// get huge pages back from its host, and waiting for that doubles a start.
+  /// For the weights, which are then a few percent quicker to read. Load them first: a virtual
+  /// machine may have to get huge pages back from its host, and waiting for that doubles a start.
   void allowHugePages() const;
 
   /// Sets every bit, which makes every float a NaN.
@@ -36,11 +43,17 @@ public:
   void poisonScratch() const;
 
 private:
+  bool liesApart(const tile::Buffer &buffer) const {
+    return buffer.isHome() || (buffer.residence && keepsWeightsApart());
+  }
+  void mapApart(const std::string &purpose);
+
   const tile::Program &program_;
   std::optional<Pages> pages_;
   Blocks tiles_;
-  /// By buffer.
-  std::vector<Blocks> homes_;
+  std::optional<Pages> weightPages_;
+  /// By buffer, for those that lie apart.
+  std::vector<Blocks> apart_;
 };
 
 } // namespace quadrel::simulator

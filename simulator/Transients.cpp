@@ -2,8 +2,6 @@
 
 #include "lib/tile/Lifetimes.hpp"
 
-#include <numeric>
-
 namespace quadrel::simulator {
 namespace {
 
@@ -39,21 +37,6 @@ void dropShared(const tile::Program &program, const std::vector<tile::LiveRange>
   });
 }
 
-/// Clears those that reach up to a weight on any of their tiles.
-void dropUnderWeights(const tile::Program &program, std::vector<bool> &isTransient) {
-  Axes lowest(program.target.tiles, program.target.tileBytes);
-  for (const tile::Buffer &buffer : program.buffers)
-    for (size_t block = 0; buffer.residence && block < buffer.residence->tiles.size(); ++block) {
-      int64_t &address = lowest[buffer.residence->tiles[block]];
-      address = std::min(address, buffer.residence->addresses[block]);
-    }
-  // A temporary is on the tiles from 0 on.
-  std::partial_sum(lowest.begin(), lowest.end(), lowest.begin(), std::ranges::min);
-  for (size_t id = 0; id < isTransient.size(); ++id)
-    if (const tile::Buffer &buffer = program.buffers[id]; isTransient[id])
-      isTransient[id] = buffer.offset + buffer.blockBytes() <= lowest[buffer.layout.blocks() - 1];
-}
-
 /// Clears those that share addresses with another temporary that is live.
 void dropOverlapping(const tile::Program &program, const std::vector<tile::LiveRange> &ranges,
                      std::vector<bool> &isTransient) {
@@ -83,14 +66,10 @@ void dropOverlapping(const tile::Program &program, const std::vector<tile::LiveR
 
 std::vector<bool> findTransients(const tile::Program &program) {
   std::vector<bool> isTransient(program.buffers.size());
-  // What is mapped by hand reaches memory by its address, and not through buffers.
-  if (program.mapping)
-    return isTransient;
   const std::vector<tile::LiveRange> ranges = tile::liveRangesOf(program);
   for (size_t id = 0; id < ranges.size(); ++id)
     isTransient[id] = !program.buffers[id].residence && ranges[id].first == ranges[id].last;
   dropShared(program, ranges, isTransient);
-  dropUnderWeights(program, isTransient);
   dropOverlapping(program, ranges, isTransient);
   return isTransient;
 }

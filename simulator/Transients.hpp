@@ -8,7 +8,8 @@ namespace quadrel::simulator {
 /// buffer that is live lies at its addresses. Nothing can then tell where the host keeps a tile's
 /// block of it, nor that the block is gone once the tile has done that step.
 ///
-/// Buffers that a wrong plan lets overlap are never transient, so they still spoil each other.
+/// Temporaries that a wrong plan lets overlap are never transient, so they still spoil each other.
+/// The program's weights must stand clear of them, as weightsStandClear() checks.
 std::vector<bool> findTransients(const tile::Program &program);
 
 } // namespace quadrel::simulator

@@ -12,6 +12,7 @@
 #include "tests/support/Attentions.hpp"
 #include "tests/support/RandomGraph.hpp"
 
+#include <cmath>
 #include <gtest/gtest.h>
 
 namespace quadrel::simulator {
@@ -95,6 +96,25 @@ TEST(Simulator, GivesTheSameBitsAndCyclesOnAnyNumberOfThreads) {
   }
 }
 
+// It also runs with QUADREL_NO_AVX512.
+TEST(Simulator, SumsAProductInOneOrderOnAnyHost) {
+  for (const auto &[m, k, n] : {std::array<int64_t, 3>{9, 13, 20}, {3, 8, 16}, {18, 3, 5}}) {
+    CaseBuilder build;
+    const ir::Value left = build.input({DType::F32, {m, k}});
+    build.output(ir::matmul(left, build.input({DType::F32, {k, n}})));
+    const Case &sample = build.built();
+    const Outcome outcome = run(compiler::compileForTiles({sample.function}, chip(1), {}), sample);
+    const auto x = sample.inputs[0].as<float>();
+    const auto w = sample.inputs[1].as<float>();
+    for (int64_t at = 0; at < m * n; ++at) {
+      std::array<float, 2> sums{};
+      for (int64_t i = 0; i < k; ++i)
+        sums[i % 2] = std::fma(x[(at / n * k) + i], w[(i * n) + (at % n)], sums[i % 2]);
+      ASSERT_EQ(outcome.outputs[0].as<float>()[at], sums[0] + sums[1]) << m << " rows, at " << at;
+    }
+  }
+}
+
 // Without poison, transient buffers are in a thread's own memory.
 TEST(Simulator, GivesTheSameBitsWhereverTransientsLie) {
   int64_t transients = 0;
@@ -109,6 +129,16 @@ TEST(Simulator, GivesTheSameBitsWhereverTransientsLie) {
       EXPECT_EQ(test::differences(apart.outputs[i], inTiles.outputs[i], {}), "") << "seed " << seed;
   }
   EXPECT_GT(transients, 30);
+}
+
+TEST(Simulator, LetsATemporarySpoilAWeightThatItOverlaps) {
+  const Case sample = network();
+  tile::Program program = compiler::compileForTiles({sample.function}, chip(7), {});
+  ASSERT_TRUE(TileMemory(program, false).keepsWeightsApart());
+  for (tile::Buffer &buffer : program.buffers)
+    if (buffer.residence)
+      std::ranges::fill(buffer.residence->addresses, 0);
+  EXPECT_NE(differences(run(program, sample, {}), sample), "");
 }
 
 TEST(Simulator, LetsOperandsThatOverlapSpoilEachOther) {
