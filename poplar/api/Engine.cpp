@@ -1,3 +1,5 @@
+#include "lib/storage/Digest.hpp"
+#include "lib/storage/Encoding.hpp"
 #include "poplar/api/EngineState.hpp"
 
 #include <chrono>
@@ -46,13 +48,16 @@ void Engine::load(const Device &device) {
   const mapped::DeviceProgram &program = executable.running();
   requireFit(describe(program));
   state_->runner.reset();
+  if (state_->peers.areSeveral())
+    state_->peers.requireSame("the graph", digest(encode(program.system->ops)));
   const Cache cache{.folder = CacheFolder::ofEnvironment(), .keepsInProcess = true};
   const Compiled &compiled = *state_->compiled;
   std::vector<std::unique_ptr<mapped::Chip>> chips(program.system->chips.size());
   for (int64_t chip = 0; chip < std::ssize(chips); ++chip)
-    chips[chip] = compiled.ordinal ? makeGpuChip(program, chip, cache, *compiled.ordinal)
-                                   : makeSimulatedChip(program, chip, cache, compiled.isChecked);
-  state_->runner.emplace(executable, std::move(chips), state_->streams);
+    if (state_->peers.has(chip / program.chipsPerReplica))
+      chips[chip] = compiled.ordinal ? makeGpuChip(program, chip, cache, *compiled.ordinal)
+                                     : makeSimulatedChip(program, chip, cache, compiled.isChecked);
+  state_->runner.emplace(executable, std::move(chips), state_->streams, state_->peers);
 }
 
 void Engine::run(unsigned program, const std::string &) {
@@ -123,7 +128,9 @@ void Engine::copyToRemoteBuffer(const void *elements, const std::string &handle,
 
 void Engine::copyFromRemoteBuffer(const std::string &handle, void *elements, size_t row,
                                   unsigned replica) {
-  std::ranges::copy(state_->streams.row(handle, row, replica), static_cast<std::byte *>(elements));
+  const std::span bytes = state_->streams.row(handle, row, replica);
+  state_->peers.share(replica, bytes);
+  std::ranges::copy(bytes, static_cast<std::byte *>(elements));
 }
 
 void Engine::setPrintTensorStream(std::ostream &stream) { state_->printed = &stream; }

@@ -14,7 +14,8 @@ namespace quadrel::detail {
 class EngineState {
 public:
   explicit EngineState(std::shared_ptr<const Compiled> given)
-      : compiled(std::move(given)), executable(compiled->executable), streams(executable) {}
+      : compiled(std::move(given)), executable(compiled->executable), peers(executable),
+        streams(executable, peers) {}
 
   /// A destructor cannot throw, and the report of the compiled graph is in the file already.
   ~EngineState() {
@@ -69,12 +70,15 @@ public:
   void read(const std::string &name, void *begin, std::optional<const void *> end) {
     forEachReplica(executable.running().hostReads, "host read", name, begin, end,
                    [&](const mapped::Port &port, Index replica, int64_t offset) {
-                     loaded().read(port, replica, static_cast<std::byte *>(begin) + offset);
+                     std::byte *part = static_cast<std::byte *>(begin) + offset;
+                     loaded().read(port, replica, part);
+                     peers.share(replica, {part, static_cast<size_t>(port.type.byteSize())});
                    });
   }
 
   std::shared_ptr<const Compiled> compiled;
   const mapped::Executable &executable;
+  mapped::Peers peers;
   Streams streams;
   std::optional<mapped::Runner> runner;
   std::ostream *printed = &std::cerr;

@@ -54,7 +54,8 @@ mapped::Channel &addChannel(std::vector<mapped::Channel> &channels, std::string_
 
 DataStream addStream(SharedGraph &graph, const std::string &name, Type type, size_t elements,
                      DataStreamType direction) {
-  const mapped::Channel &channel = addChannel(graph.streams, "stream", name, type, elements, 1);
+  mapped::Channel &channel = addChannel(graph.streams, "stream", name, type, elements, 1);
+  channel.isToHost = direction == DataStreamType::DeviceToHostFIFO;
   auto stream = Access::channel<DataStream>(graph.id, graph.streams.size() - 1, channel, type);
   Access::direction(stream) = direction;
   return stream;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/storage/Cache.hpp"
+#include "lib/support/Fail.hpp"
 #include "lib/tile/Clock.hpp"
 #include "poplar/mapped/Executable.hpp"
 
@@ -35,6 +36,9 @@ public:
     return message;
   }
   virtual void receive(const tile::Move &move, Bytes message) {
+    if (std::ssize(message) != move.listed->bufferBytes)
+      fail<DeviceError>("a chip is sent {} bytes, where {} are due", message.size(),
+                        move.listed->bufferBytes);
     write(*move.listed, message.data());
   }
 };

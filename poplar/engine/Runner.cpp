@@ -1,5 +1,6 @@
 #include "poplar/engine/Runner.hpp"
 
+#include "lib/storage/Encoding.hpp"
 #include "lib/support/Overloaded.hpp"
 #include "poplar/engine/Print.hpp"
 #include "poplar/engine/Reports.hpp"
@@ -10,10 +11,12 @@
 namespace quadrel::mapped {
 
 Runner::Runner(const Executable &executable, std::vector<std::unique_ptr<Chip>> chips,
-               detail::Streams &streams)
+               detail::Streams &streams, const Peers &peers)
     : executable_(executable), program_(executable.running()), chips_(std::move(chips)),
-      streams_(streams), traps_(executable.replicas) {
+      streams_(streams), peers_(peers), traps_(executable.replicas) {
   for (std::uint32_t replica = 0; replica < executable.replicas; ++replica) {
+    if (!peers.has(replica))
+      continue;
     serve(request::SetTraps{executable.traps}, replica);
     write(program_.initial, replica, executable.initialBytes.data());
     for (const Port &port : program_.replicaIndices)
@@ -22,13 +25,13 @@ Runner::Runner(const Executable &executable, std::vector<std::unique_ptr<Chip>> 
 }
 
 void Runner::write(const Port &port, int64_t replica, const std::byte *from) {
-  for (size_t own = 0; own < port.chips.size(); ++own)
+  for (size_t own = 0; own < port.chips.size() && peers_.has(replica); ++own)
     if (port.chips[own])
       chips_[(replica * program_.chipsPerReplica) + own]->write(*port.chips[own], from);
 }
 
 void Runner::read(const Port &port, int64_t replica, std::byte *to) {
-  for (size_t own = 0; own < port.chips.size(); ++own)
+  for (size_t own = 0; own < port.chips.size() && peers_.has(replica); ++own)
     if (port.chips[own])
       chips_[(replica * program_.chipsPerReplica) + own]->read(*port.chips[own], to);
 }
@@ -40,32 +43,73 @@ Array Runner::read(const Port &port, int64_t replica) {
 }
 
 void Runner::run(size_t program, std::ostream &printed) {
+  peers_.requireSame("the program to run", std::to_string(program));
   printed_ = &printed;
   replicas_.assign(executable_.replicas, {});
-  for (int64_t chip = 0; chip < std::ssize(chips_); ++chip) {
-    chips_[chip]->begin(program);
-    replicas_[chip / program_.chipsPerReplica].ready.push_back(chip);
-  }
-  const auto placeOf = [&](const Party &party) {
-    return party.empty() ? "has ended"
-                         : "waits at '" + program_.system->ops[party[0].second->op].name + "'";
-  };
-  for (int64_t sequence = 0;; ++sequence) {
-    Party all = advance(0);
-    for (int64_t replica = 1; replica < executable_.replicas; ++replica) {
+  for (int64_t chip = 0; chip < std::ssize(chips_); ++chip)
+    if (chips_[chip]) {
+      chips_[chip]->begin(program);
+      replicas_[chip / program_.chipsPerReplica].ready.push_back(chip);
+    }
+  for (sequence_ = 0;; ++sequence_) {
+    news_ = {};
+    Party all;
+    for (int64_t replica = 0; replica < executable_.replicas; ++replica) {
+      if (!peers_.has(replica))
+        continue;
       const Party own = advance(replica);
-      if (requestOf(own) != requestOf(all))
-        fail<RunError>("the replicas disagree on copy {} between them in this run: replica 0 {}, "
-                       "and replica {} {}",
-                       sequence, placeOf(all), replica, placeOf(own));
+      const tile::Step *step = own.empty() ? nullptr : own.front().second;
+      news_.places[replica] = {step != nullptr ? step->request : -1,
+                               step != nullptr ? step->op : -1};
       all.insert(all.end(), own.begin(), own.end());
     }
+    if (peers_.areSeveral())
+      tradeNews(all.empty());
+    requireAgreement();
     if (all.empty())
       break;
     passMessages(all);
   }
   if (executable_.countsCycles)
     earlierCycles_ += cyclesSoFar(0);
+}
+
+void Runner::tradeNews(bool hasEnded) {
+  for (int64_t chip = 0; hasEnded && chip < std::ssize(chips_); ++chip)
+    if (chips_[chip])
+      for (const tile::Clock::Price &price : chips_[chip]->clock().prices())
+        news_.times[chip].push_back(price.times);
+  for (const std::string &text : peers_.trade(encode(news_), sequence_)) {
+    const News other = decode<News>(text);
+    news_.places.insert(other.places.begin(), other.places.end());
+    for (const News::Output &output : other.outputs)
+      streams_.copy(output.stream, output.replica, true, [&](std::byte *elements) {
+        std::ranges::copy(std::as_bytes(std::span(output.bytes)), elements);
+      });
+    for (const auto &[chip, times] : other.times) {
+      std::vector<tile::Clock::Price> &prices = otherPrices_[chip];
+      if (prices.empty())
+        prices = tile::Clock(program_.system->chips[chip]).prices();
+      for (size_t step = 0; step < prices.size(); ++step)
+        prices[step].times = times.at(step);
+    }
+  }
+}
+
+void Runner::requireAgreement() const {
+  using Place = std::array<int64_t, 2>;
+  const auto requestAt = [&](const Place &place) {
+    return place[0] < 0 ? nullptr : program_.requests.at(place[0]).get();
+  };
+  const auto describe = [&](const Place &place) {
+    return place[0] < 0 ? "has ended" : "waits at '" + program_.system->ops.at(place[1]).name + "'";
+  };
+  const Place &first = news_.places.at(0);
+  for (const auto &[replica, place] : news_.places)
+    if (requestAt(place) != requestAt(first))
+      fail<RunError>("the replicas disagree on copy {} between them in this run: replica 0 {}, and "
+                     "replica {} {}",
+                     sequence_, describe(first), replica, describe(place));
 }
 
 const Request *Runner::requestOf(const Party &party) const {
@@ -102,22 +146,40 @@ Runner::Party Runner::advance(int64_t replica) {
 }
 
 void Runner::passMessages(const Party &party) {
-  // By sender, receiver and tag. All are sent before any is received.
+  // By sender, receiver and tag. All are sent before any is received, by every rank in that order.
   std::map<std::array<int64_t, 3>, Chip::Bytes> messages;
-  for (const bool sends : {true, false})
+  const auto forEachMove = [&](const auto &visit) {
     for (const auto &[chip, step] : party)
       for (const tile::Move &move : std::get<tile::OffChip>(step->action).moves) {
         const tile::Remote &message = program_.system->chips[chip].remotes[move.remote];
-        if (move.outgoing && sends)
-          messages[{chip, message.peer, message.tag}] = chips_[chip]->send(move);
-        else if (!move.outgoing && !sends)
-          chips_[chip]->receive(move, std::move(messages.at({message.peer, chip, message.tag})));
+        visit(*chips_[chip], move,
+              messages[move.outgoing ? std::array{chip, message.peer, message.tag}
+                                     : std::array{message.peer, chip, message.tag}]);
       }
+  };
+  forEachMove([](Chip &chip, const tile::Move &move, Chip::Bytes &bytes) {
+    if (move.outgoing)
+      bytes = chip.send(move);
+  });
+  for (auto &[key, bytes] : messages)
+    if (!chips_[key[1]])
+      peers_.send(key[1] / program_.chipsPerReplica, std::move(bytes));
+  for (auto &[key, bytes] : messages)
+    if (!chips_[key[0]])
+      bytes = peers_.receive(key[0] / program_.chipsPerReplica, sequence_);
+  forEachMove([](Chip &chip, const tile::Move &move, Chip::Bytes &bytes) {
+    if (!move.outgoing)
+      chip.receive(move, std::move(bytes));
+  });
 }
 
 void Runner::serve(const request::Stream &copy, int64_t replica) {
   streams_.copy(copy.stream, static_cast<Index>(replica), copy.toHost, [&](std::byte *elements) {
     copy.toHost ? read(copy.port, replica, elements) : write(copy.port, replica, elements);
+    if (copy.toHost && peers_.areSeveral())
+      news_.outputs.push_back(
+          {copy.stream, static_cast<Index>(replica),
+           std::string(reinterpret_cast<const char *>(elements), copy.port.type.byteSize())});
   });
 }
 
@@ -194,7 +256,11 @@ void Runner::serve(const request::CheckFloats &check, int64_t replica) {
 tile::SystemPrices Runner::pricesOf(int64_t firstChip, int64_t chips) const {
   tile::SystemPrices prices;
   for (int64_t chip = firstChip; chip < firstChip + chips; ++chip)
-    prices.push_back(chips_[chip]->clock().prices());
+    if (const auto other = otherPrices_.find(chip); other != otherPrices_.end())
+      prices.push_back(other->second);
+    else
+      prices.push_back(chips_[chip] ? chips_[chip]->clock().prices()
+                                    : std::vector<tile::Clock::Price>());
   return prices;
 }
 

@@ -1,6 +1,10 @@
 // Runs a graph's chips, and serves their requests in the order of the program. Replicas take turns:
 // each goes on alone until it ends or comes to a collective, which happens when all have come to
 // it.
+//
+// If the replicas are spread over ranks, each rank has only its own chips. Before each collective,
+// and at the end, the ranks tell one another where their replicas are and what those have streamed
+// out. So every rank's host gets all the results.
 #pragma once
 
 #include "lib/tile/Timeline.hpp"
@@ -12,14 +16,16 @@ namespace quadrel::mapped {
 /// An executable on its device.
 class Runner {
 public:
-  /// Gives every variable its initial value. `chips` has one for each of the running program's.
+  /// Gives every variable its initial value. `chips` has one for each of the running program's,
+  /// which is null if it is another rank's.
   Runner(const Executable &executable, std::vector<std::unique_ptr<Chip>> chips,
-         detail::Streams &streams);
+         detail::Streams &streams, const Peers &peers);
 
   void run(size_t program, std::ostream &printed);
   /// Of the last run, for each of the running program's chips.
   tile::SystemPrices prices() const { return pricesOf(0, std::ssize(chips_)); }
 
+  // These two do nothing for a replica of another rank.
   void write(const Port &port, int64_t replica, const std::byte *from);
   void read(const Port &port, int64_t replica, std::byte *to);
 
@@ -37,6 +43,24 @@ private:
     bool wereFinite = false;
   };
 
+  /// What a rank tells the others.
+  struct News {
+    struct Output {
+      Index stream = 0;
+      Index replica = 0;
+      std::string bytes;
+    };
+
+    /// By replica: the request and the op that it waits at. Both are -1 at the end.
+    std::map<int64_t, std::array<int64_t, 2>> places;
+    std::vector<Output> outputs;
+    /// By chip, at the end: how often it took each step.
+    std::map<int64_t, Axes> times;
+  };
+
+  /// Gives `news_` the places of all the replicas.
+  void tradeNews(bool hasEnded);
+  void requireAgreement() const;
   /// Returns those that wait at a collective, or none at the end.
   Party advance(int64_t replica);
   const Request *requestOf(const Party &party) const;
@@ -58,6 +82,12 @@ private:
   const DeviceProgram &program_;
   std::vector<std::unique_ptr<Chip>> chips_;
   detail::Streams &streams_;
+  const Peers &peers_;
+  News news_;
+  /// How many collectives this run has had.
+  int64_t sequence_ = 0;
+  /// Of other ranks' chips in the last run.
+  std::map<int64_t, std::vector<tile::Clock::Price>> otherPrices_;
   std::ostream *printed_ = nullptr;
   std::vector<Replica> replicas_;
   /// By replica.

@@ -19,8 +19,8 @@ Index find(const std::vector<mapped::Channel> &channels, const std::string &name
 
 } // namespace
 
-Streams::Streams(const mapped::Executable &executable)
-    : executable_(executable),
+Streams::Streams(const mapped::Executable &executable, const mapped::Peers &peers)
+    : executable_(executable), peers_(peers),
       ends_(executable.streams.size(), std::vector<End>(executable.replicas)) {
   for (const mapped::Channel &buffer : executable.remoteBuffers)
     remote_.emplace_back(executable.replicas * buffer.rows * buffer.rowBytes(),
@@ -56,10 +56,16 @@ void Streams::connect(const std::string &name, std::optional<unsigned> replica, 
 void Streams::connect(const std::string &name, std::optional<unsigned> replica,
                       const Callback &callback) {
   const Index stream = find(executable_.streams, name, "stream");
+  const mapped::Channel &channel = executable_.streams[stream];
+  // It might give each call the next of some data, and no rank would know the others' calls.
+  if (peers_.areSeveral() && !replica && !channel.isBroadcast && !channel.isToHost)
+    fail<StreamError>(
+        "the replicas are spread over ranks, so stream '{}' needs a buffer, or a callback for each",
+        name);
   for (End &end : endsOf(stream, replica))
     end = {.isConnected = true,
            .callback = callback,
-           .sharesCallback = executable_.streams[stream].isBroadcast};
+           .sharesCallback = channel.isBroadcast && peers_.has(&end - ends_[stream].data())};
 }
 
 void Streams::copy(Index stream, Index replica, bool toHost,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/support/Pages.hpp"
-#include "poplar/mapped/Executable.hpp"
+#include "poplar/engine/Peers.hpp"
 
 #include <deque>
 
@@ -14,7 +14,7 @@ class Streams {
 public:
   using Callback = std::function<void(void *)>;
 
-  explicit Streams(const mapped::Executable &executable);
+  Streams(const mapped::Executable &executable, const mapped::Peers &peers);
 
   /// With no replica, for all of them. With no `end`, the buffer is one copy long.
   void connect(const std::string &name, std::optional<unsigned> replica, std::byte *begin,
@@ -45,6 +45,7 @@ private:
   void requireReplica(unsigned replica) const;
 
   const mapped::Executable &executable_;
+  const mapped::Peers &peers_;
   std::vector<std::vector<End>> ends_;
   std::vector<Pages> remote_;
 };

@@ -90,6 +90,7 @@ struct Channel {
   int64_t rows = 1;
   /// Whether every replica gets the same elements.
   bool isBroadcast = false;
+  bool isToHost = false;
 
   int64_t rowBytes() const { return elements * sizeOf(type); }
 };

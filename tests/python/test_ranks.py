@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -281,3 +282,48 @@ def test_one_process_needs_no_mpi(command, mlp):
     command.environment.update(SLURM_NTASKS="4", QUADREL_MPI="/absent/libmpi.so.40")
     np.save(command.folder / "x.npy", normal(2, 16))
     command("run", mlp, "--input", "x.npy")
+
+
+REPLICAS = """
+import numpy as np
+import quadrel
+from quadrel import graph as qg
+
+def run():
+    device = qg.Device(num_ipus=3, tiles_per_ipu=4)
+    graph, steps = qg.Graph(device, 3), qg.Sequence()
+    x = graph.add_variable(qg.FLOAT, [12], linear=True)
+    index = graph.add_replication_index_constant()
+    graph.set_tile_mapping(index, 0)
+    squared = qg.Sequence()
+    qg.mul_in_place(graph, x, x, squared)
+    steps.add(qg.Copy(graph.add_host_to_device_fifo("in", qg.FLOAT, 12), x))
+    steps.add(qg.If(index, squared, qg.Sequence()))
+    steps.add(qg.Copy(x, graph.add_device_to_host_fifo("out", qg.FLOAT, 12)))
+    graph.create_host_read("sum", qg.all_reduce(graph, x, "add", steps))
+    graph.create_host_read("all", qg.all_gather(graph, x[0], steps))
+    engine = qg.Engine(graph, steps)
+    engine.load(device)
+    given, got = np.arange(36, dtype=np.float32), np.zeros(36, np.float32)
+    engine.connect_stream("in", given)
+    engine.connect_stream("out", got)
+    engine.run()
+    results = [got, engine.read_tensor("sum"), engine.read_tensor("all")]
+    return engine, [each.tolist() for each in results] + [engine.report().to_dict()["cycles"]]
+
+_, alone = run()
+assert alone[2] == [[0, 144, 576]] * 3
+with quadrel.Ranks(timeout=60):
+    engine, spread = run()
+    assert spread == alone
+    try:
+        engine.connect_stream_to_callback("in", lambda: np.zeros(12))
+    except quadrel.InputError as error:
+        print(error)
+"""
+
+
+def test_a_graphs_replicas_give_the_values_and_the_cycles_of_one_process():
+    words = [ROOT / "tests/loopback", "-n", "2", sys.executable, "-c", REPLICAS]
+    output = subprocess.check_output(words, text=True, timeout=120)
+    assert output.count("spread over ranks, so stream 'in'") == 2
