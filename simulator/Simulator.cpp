@@ -148,18 +148,19 @@ void Simulator::run(const tile::Superstep &step) {
 
 // Listed data is moved on and off the chip by whoever serves the step's request.
 void Simulator::take(const tile::Step &step) {
-  if (std::exchange(statement_, step.statement) != step.statement && options_.poison)
+  // A Wait may stand among the steps of a later statement.
+  const auto *offChip = std::get_if<tile::OffChip>(&step.action);
+  const bool isWait = offChip != nullptr && offChip->kind == tile::OffChip::Kind::Wait;
+  if (options_.poison && !isWait && std::exchange(statement_, step.statement) != step.statement)
     memory_->poisonScratch();
   if (const auto *superstep = std::get_if<tile::Superstep>(&step.action)) {
     run(*superstep);
   } else if (const auto *host = std::get_if<tile::HostStream>(&step.action)) {
     if (step.request < 0)
       stream(*host);
-  } else if (const auto &offChip = std::get<tile::OffChip>(step.action);
-             offChip.moves.empty() || !offChip.moves.front().listed) {
-    if (offChip.kind != tile::OffChip::Kind::Wait)
-      unchargedBytes_ -= offChip.bytes();
-    remotes_->run(offChip);
+  } else if (offChip->moves.empty() || !offChip->moves.front().listed) {
+    unchargedBytes_ -= isWait ? 0 : offChip->bytes();
+    remotes_->run(*offChip);
   }
 }
 

@@ -100,6 +100,12 @@ Predicate Statements::predicateOf(const View &view, const std::set<int64_t> &chi
     }
   }
   assembler_.addExchange(std::move(moves), predicate.op, predicate.delivery);
+  // A GPU has nothing to deliver, but must count how often the tiles would have.
+  if (options_.gpu != nullptr) {
+    Phase &phase = predicate.delivery.emplace_back();
+    for (const auto &[chip, buffer] : predicate.buffers)
+      phase.steps.emplace_back(chip, tile::Step{tile::Superstep{}, predicate.op});
+  }
   return predicate;
 }
 

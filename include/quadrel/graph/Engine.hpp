@@ -125,13 +125,25 @@ public:
   void connectStream(const std::string &handle, unsigned replica, void *begin, void *end);
   void connectStreamToCallback(const std::string &handle, unsigned replica,
                                StreamCallbackHandle callback);
-  /// Each of those also takes the stream itself.
-  template <typename... Rest> void connectStream(const DataStream &stream, Rest &&...rest) {
-    connectStream(stream.handle(), std::forward<Rest>(rest)...);
+  // Each of those also takes the stream itself.
+  void connectStream(const DataStream &stream, void *begin, void *end) {
+    connectStream(stream.handle(), begin, end);
   }
-  template <typename... Rest>
-  void connectStreamToCallback(const DataStream &stream, Rest &&...rest) {
-    connectStreamToCallback(stream.handle(), std::forward<Rest>(rest)...);
+  void connectStream(const DataStream &stream, void *elements) {
+    connectStream(stream.handle(), elements);
+  }
+  template <typename T> void connectStream(const DataStream &stream, std::vector<T> &buffer) {
+    connectStream(stream.handle(), buffer);
+  }
+  void connectStream(const DataStream &stream, unsigned replica, void *begin, void *end) {
+    connectStream(stream.handle(), replica, begin, end);
+  }
+  void connectStreamToCallback(const DataStream &stream, StreamCallbackHandle callback) {
+    connectStreamToCallback(stream.handle(), std::move(callback));
+  }
+  void connectStreamToCallback(const DataStream &stream, unsigned replica,
+                               StreamCallbackHandle callback) {
+    connectStreamToCallback(stream.handle(), replica, std::move(callback));
   }
 
   /// The forms with an end check that the buffer is large enough.

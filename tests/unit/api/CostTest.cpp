@@ -113,6 +113,14 @@ TEST_F(Tiles, ComputeWhileOthersWaitForStreamingMemory) {
   const Program there = work(1, 100);
   EXPECT_EQ(cyclesOf({load, elsewhere}), cyclesOf({load}));
   EXPECT_EQ(cyclesOf({load, there}), cyclesOf({load}) + cyclesOf({there}));
+
+  // The wait falls between a vertex and the copy of its result.
+  const ComputeSet set = graph.addComputeSet();
+  const Tensor result = on(1, 1);
+  vertex(set, "Move", 2, {{"from", 7}, {"to", result[0]}});
+  steps = {load, Execute(set)};
+  expect(result, {7});
+  verify();
 }
 
 TEST_F(Tiles, OfSeveralChipsBranchLoopAndCountTogether) {

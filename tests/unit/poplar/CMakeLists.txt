@@ -1,0 +1,1 @@
+quadrel_unit_test(poplar quadrel_poplar)
