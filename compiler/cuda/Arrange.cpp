@@ -49,7 +49,7 @@ public:
       arrangeWeightGradient(kernel);
     if (std::holds_alternative<ir::AttentionGradient>(kernel.anchor))
       arrangeAttentionGradient(kernel);
-    if (std::holds_alternative<ir::Contract>(kernel.anchor))
+    if (isAnyOf<ir::Contract, ir::GatherContract>(kernel.anchor))
       arrangeContraction(kernel);
     if (std::holds_alternative<ir::PackedContract>(kernel.anchor))
       if (const int64_t k = kernel.inputs[0].view.extent(1); k % chunkOf(kernel.anchorType) == 0)
@@ -239,8 +239,9 @@ private:
     if (!isWorthCopying(kernel, k))
       return;
     const int64_t depth = roundUp(k, chunkOf(typeOf(kernel.inputs[0])));
+    const bool isGathered = isAnyOf<ir::GatherContract>(kernel.anchor);
     const auto mayStay = [&](const Operand &operand) {
-      return setting_.isHopper && setting_.isTraining && kernel.shape[1] >= 32 &&
+      return !isGathered && setting_.isHopper && setting_.isTraining && kernel.shape[1] >= 32 &&
              !program_.tensors[operand.tensor].prepared && isTurned(operand, typeOf(operand));
     };
     const bool rhsStays = mayStay(transposed(kernel.inputs[1], {0, 2, 1}));
@@ -249,7 +250,7 @@ private:
     if (rhsStays && kernel.inputs[0].view.extent(2) == k)
       return;
     // A library can read this one where it lies, so only the other candidates copy it.
-    if (setting_.bound.contains(kernel.inputs[1].tensor) &&
+    if (!isGathered && setting_.bound.contains(kernel.inputs[1].tensor) &&
         isDepthMajor(kernel.inputs[1], typeOf(kernel.inputs[1])))
       return;
     kernel.inputs[1] =

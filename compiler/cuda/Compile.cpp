@@ -39,7 +39,6 @@ bool takesComposite(const cuda::Gpu &gpu, const Placement &placement, const ir::
                    return placement.shards == 1 &&
                           (reduce.combine == ir::Combine::LogSumExp || keepsLastAxis);
                  },
-                 [](const ir::GatherContract &) { return false; },
                  [](const auto &) { return true; }},
       op);
 }
@@ -62,7 +61,8 @@ cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, con
                              .readsWeights = true,
                              // Ranks divide the trips of a loop over micro-batches.
                              .mostUnrolledOps =
-                                 module.training && placement.ranks > 1 ? 0 : 1 << 16};
+                                 module.training && placement.ranks > 1 ? 0 : 1 << 16,
+                             .mostGroupedRows = 128};
   KernelProgram kernels = lowerToKernels(module, options, traits);
   gpu::Placed placed = module.training ? gpu::placeTraining(std::move(kernels), *module.training,
                                                             placement, gpu.memoryBytes)

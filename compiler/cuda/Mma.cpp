@@ -51,7 +51,7 @@ cuda::Candidate candidateOf(Context &context, const Product &product, const Plan
   writer.integer("WARPS_N", plan.warpsN);
   writer.integer("WARPS_K", plan.warpsK);
   writer.integer("STAGES", plan.stages);
-  writer.flag("RHS_IS_WEIGHT", context.isWeight(product.rhs));
+  writer.flag("RHS_IS_WEIGHT", product.readsWeight(context));
   product.writeOperands(writer);
   product.writeTiles(writer, plan.tileM, plan.tileN, widthFor(context, *product.kernel, product.n));
   writer.include("warp");

@@ -20,7 +20,8 @@ bool runsAlongLastAxis(const View &view) {
 
 /// Defines `rhsAt`, which gives an element of the right operand.
 void writeRhsAt(Writer &writer, const Product &product) {
-  std::string body = "  return element(a.w, a.w.row(batch, n), k);\n";
+  std::string body =
+      "  Index row;\n  return rhsRow(a, batch, n, row) ? element(a.w, row, k) : Value(0);\n";
   if (product.gradient != nullptr) {
     const Shape image = product.rhs.view.shape();
     writeLocate(writer, image, product.gradient->forward.window, "w");
@@ -51,7 +52,7 @@ Candidates dotCandidates(Context &context, const Product &product) {
   Writer writer(context);
   writer.integer("THREADS", 32 * warps);
   writer.integer("ALONG", std::min(runOf(product.rhs.view), chunkOf(product.type)));
-  writer.flag("RHS_IS_WEIGHT", context.isWeight(product.rhs));
+  writer.flag("RHS_IS_WEIGHT", product.readsWeight(context));
   product.writeOperands(writer);
   product.writeTiles(writer, product.m, 1, 1);
   return {{"dot", {writer.finish("dot", ceilDiv(product.batch * product.n, warps), 32 * warps)}}};
@@ -77,6 +78,15 @@ Candidates depthMajorCandidates(Context &context, const Product &product) {
     candidates.push_back(std::move(candidate));
   }
   context.allowsLibraries = allowedLibraries;
+  return candidates;
+}
+
+/// Only the kernels that work out each address for themselves can follow the indices.
+Candidates gatheredCandidates(Context &context, const Product &product) {
+  Candidates candidates = dotCandidates(context, product);
+  if (product.m > 4 && context.hasTensorCoresFor(product.type) && product.isChunked())
+    append(candidates, mmaCandidates(context, product, context.breadth));
+  candidates.push_back(simtCandidate(context, product));
   return candidates;
 }
 
@@ -110,7 +120,9 @@ Product::Product(const Context &context, const Kernel &kernel)
     n = kernel.shape[2];
     k = depth = lhs.view.extent(2);
     rhs.view = rhs.view.transposed({0, 2, 1});
-    const bool mayTurn = context.gpu().arch == 90 && context.isTraining;
+    if (std::holds_alternative<ir::GatherContract>(kernel.anchor))
+      indices = &kernel.inputs[2];
+    const bool mayTurn = context.gpu().arch == 90 && context.isTraining && indices == nullptr;
     lhsIsTurned = mayTurn && isTurned(lhs, type);
     rhsIsTurned = mayTurn && m >= 32 && isTurned(rhs, type);
   }
@@ -153,6 +165,18 @@ void Product::writeOperands(Writer &writer) const {
       convolve != nullptr ? "  const bool inside = locate(a, m, k / DEPTH, at);\n"
                             "  at += a.x.step(batch * DEPTH + k % DEPTH);\n  return inside;\n"
                           : "  at = a.x.row(batch, m) + a.x.step(k);\n  return true;\n"));
+  if (gradient != nullptr)
+    return;
+  std::string body = "  row = a.w.row(batch, n);\n  return true;\n";
+  if (indices != nullptr) {
+    writer.operand("ids", {indices->tensor, indices->view.reshaped({1, batch}).value()});
+    body = fmt::format("  const auto id = element(a.ids, a.ids.row(0), batch);\n"
+                       "  const bool inside = id >= 0 && id < {};\n"
+                       "  row = a.w.row(inside ? Index(id) : 0, n);\n  return inside;\n",
+                       rhs.view.extent(0));
+  }
+  writer.code(fmt::format(
+      "DEVICE bool rhsRow(const Args &a, Index batch, Index n, Index &row) {{\n{}}}\n", body));
 }
 
 cuda::Candidate simtCandidate(Context &context, const Product &product) {
@@ -170,6 +194,8 @@ cuda::Candidate simtCandidate(Context &context, const Product &product) {
 
 Candidates productCandidates(Context &context, const Kernel &kernel) {
   const Product product(context, kernel);
+  if (product.indices != nullptr)
+    return gatheredCandidates(context, product);
   if (product.convolve != nullptr && product.depth == 1 && product.batch > 1)
     return depthwiseCandidates(context, product);
 

@@ -26,6 +26,8 @@ struct Product {
   Operand lhs;
   /// [batch, n, k], or the image of a WeightGradient.
   Operand rhs;
+  /// For a GatherContract: which of the matrices of `rhs` each batch reads.
+  const Operand *indices = nullptr;
   int64_t batch, m, n, k;
   /// k is taps * depth.
   int64_t taps, depth;
@@ -43,7 +45,12 @@ struct Product {
   bool isChunked() const;
   /// Declares the sizes and the epilogue, and includes kernels/product.cuh.
   void writeTiles(Writer &writer, int64_t tileM, int64_t tileN, int64_t width) const;
-  /// Declares the operands x and w, and `lhsAt`, which finds an element of the left operand.
+  /// Whether the right operand may be read before the kernel ahead has finished.
+  bool readsWeight(const Context &context) const {
+    return indices == nullptr && context.isWeight(rhs);
+  }
+  /// Declares the operands x and w; `lhsAt`, which finds an element of the left one; and
+  /// `rhsRow`, which finds a row of the right one. Both return false for zeros.
   void writeOperands(Writer &writer) const;
   int64_t tiles(int64_t tileM, int64_t tileN) const {
     return parts * batch * ceilDiv(m, tileM) * ceilDiv(n, tileN);

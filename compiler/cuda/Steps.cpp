@@ -7,7 +7,7 @@ namespace quadrel::compiler::gpu {
 int64_t multiplyAddsOf(const Kernel &kernel) {
   const int64_t results = elementCount(kernel.shape);
   const auto shapeOf = [&](size_t input) { return kernel.inputs[input].view.shape(); };
-  if (isAnyOf<ir::Contract, ir::PackedContract>(kernel.anchor))
+  if (isAnyOf<ir::Contract, ir::PackedContract, ir::GatherContract>(kernel.anchor))
     return results * shapeOf(0).back();
   if (std::holds_alternative<ir::Convolve>(kernel.anchor))
     return results * (elementCount(shapeOf(1)) / shapeOf(1)[0]);

@@ -19,6 +19,10 @@ struct BackEndTraits {
   int64_t longestLine = INT64_MAX;
   /// How many ops may be added, in all, by writing out the trips of loops.
   int64_t mostUnrolledOps = 0;
+  /// The rows of a GatherContract that choose one matrix are brought together, up to so many.
+  int64_t mostGroupedRows = 0;
+  /// The most elements of a norm that may be transposed to make its rows.
+  int64_t mostShuffledNorm = INT64_MAX;
   /// Whether it has matmuls and convolutions of 8-bit integers, and of 8-bit floats.
   bool multipliesI8 = false;
   bool multipliesF8 = false;

@@ -137,4 +137,14 @@ mlir::OwningOpRef<FuncOp> importFunction(mlir::MLIRContext &context, const ir::F
   return main;
 }
 
+Value importBefore(Operation *op, ValueRange arguments, BuildValue build) {
+  ir::Function function;
+  std::vector<ir::Value> parameters;
+  for (const Value argument : arguments)
+    parameters.push_back(function.addParameter(typeOf(argument)));
+  function.addOutput(build(parameters));
+  mlir::OpBuilder builder(op);
+  return importNodes(builder, op->getLoc(), function, arguments).front();
+}
+
 } // namespace quadrel::compiler::graph

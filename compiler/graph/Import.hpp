@@ -13,4 +13,8 @@ mlir::OwningOpRef<FuncOp> importFunction(mlir::MLIRContext &context, const ir::F
 SmallVector<Value> importNodes(mlir::OpBuilder &builder, mlir::Location location,
                                const ir::Function &function, ValueRange arguments);
 
+/// Builds, just before `op` and with its sources, the value that `build` makes of `arguments`.
+using BuildValue = llvm::function_ref<ir::Value(const std::vector<ir::Value> &)>;
+Value importBefore(Operation *op, ValueRange arguments, BuildValue build);
+
 } // namespace quadrel::compiler::graph

@@ -48,6 +48,8 @@ int main(int argc, char **argv) {
   traits.multipliesI8 = true;
   cl::opt<bool, true> prefersF16("prefers-f16", cl::location(traits.prefersF16),
                                  cl::desc("Whether a precision of f16 lowers bf16"));
+  traits.mostGroupedRows = 4;
+  traits.mostShuffledNorm = 64;
   mlir::DialectRegistry registry;
   registerAll(registry, options, traits);
   // The compiler, too, runs its passes on one thread.

@@ -3,11 +3,13 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const Index line = Index(blockIdx.x) * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
-  const Index batch = min(line / N, BATCH - 1), n = line % N, row = a.w.row(batch, n);
+  const Index batch = min(line / N, BATCH - 1), n = line % N;
   if constexpr (RHS_IS_WEIGHT)
     for (Index k = lane * 32; k < K; k += 32 * 32)
-      prefetch(a.w.data + Index(row + a.w.step(k)));
+      prefetch(a.w.data + Index(a.w.row(batch, n) + a.w.step(k)));
   awaitInputs();
+  Index row;
+  const bool inside = rhsRow(a, batch, n, row);
   const Index m = batch * M + min(lane, M - 1);
   const Extras extras = fetch(a, m, n);
 
@@ -17,7 +19,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     const auto w = read<ALONG>(a.w, row, k);
     UNROLL for (Index j = 0; j < M; ++j) {
       const auto x = read<ALONG>(a.x, a.x.row(batch, j), k);
-      UNROLL for (int i = 0; i < ALONG; ++i) { sums[j] = multiplyAdd(x[i], w[i], sums[j]); }
+      UNROLL for (int i = 0; i < ALONG; ++i) {
+        sums[j] = multiplyAdd(x[i], inside ? w[i] : Value(0), sums[j]);
+      }
     }
   }
 

@@ -26,8 +26,8 @@ template <bool Left> DEVICE void loadStep(const Args &a, const Tile &tile, u32 s
     if constexpr (Left) {
       inside &= lhsAt(a, tile.batch, tile.m + row, k, at) && (M % TILE_M == 0 || tile.m + row < M);
     } else {
-      at = a.w.row(tile.batch, tile.n + row) + a.w.step(k);
-      inside &= N % TILE_N == 0 || tile.n + row < N;
+      inside &= rhsRow(a, tile.batch, tile.n + row, at) && (N % TILE_N == 0 || tile.n + row < N);
+      at += a.w.step(k);
     }
     copyChunk(stage + swizzled(row, chunk), (Left ? a.x.data : a.w.data) + (inside ? at : 0),
               inside);

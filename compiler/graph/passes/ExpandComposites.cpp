@@ -14,14 +14,9 @@ void expandIfDeclined(Operation *op, const BackEndTraits &traits) {
     types.push_back(typeOf(operand));
   if (traits.takesComposite && traits.takesComposite(composite, types))
     return;
-  ir::Function decomposition;
-  std::vector<ir::Value> parameters;
-  parameters.reserve(types.size());
-  for (const TensorType &type : types)
-    parameters.push_back(decomposition.addParameter(type));
-  decomposition.addOutput(ir::decompose(composite, parameters));
-  mlir::OpBuilder builder(op);
-  const Value result = importNodes(builder, op->getLoc(), decomposition, op->getOperands()).front();
+  const Value result = importBefore(op, op->getOperands(), [&](const std::vector<ir::Value> &in) {
+    return ir::decompose(composite, in);
+  });
   // Fused with the composite, a cast to f32 would have seen the result before it was rounded.
   if (MapOp rounding = mapOf(result, Kind::Convert))
     for (Operation *user : op->getUsers())

@@ -67,14 +67,10 @@ private:
 
   /// Replaces `op` by what `build` makes of `other` and the quantised `matrix`, [N, K].
   void replace(Operation *op, Value other, Value matrix, Build build) const {
-    ir::Function function;
-    const ir::Value first = function.addParameter(typeOf(other));
-    const ir::Value second = function.addParameter(typeOf(matrix));
-    function.addOutput(
-        build(first, ir::quantise(second, options_.weightBits, blockFor(shapeOf(matrix)[1]))));
-    mlir::OpBuilder at(op);
     op->getResult(0).replaceAllUsesWith(
-        importNodes(at, op->getLoc(), function, {other, matrix}).front());
+        importBefore(op, {other, matrix}, [&](const std::vector<ir::Value> &in) {
+          return build(in[0], ir::quantise(in[1], options_.weightBits, blockFor(in[1].shape()[1])));
+        }));
   }
 
   void packProduct(ContractOp op) const {

@@ -20,6 +20,8 @@ void mergeContractions(FuncOp function, const BackEndTraits &traits);
 void lowerPrecision(FuncOp function, const Options &options, const BackEndTraits &traits);
 void packWeights(FuncOp function, const Options &options);
 void unrollLoops(FuncOp function, const BackEndTraits &traits);
+void groupGatheredRows(FuncOp function, const BackEndTraits &traits);
+void expandShuffledNorms(FuncOp function, const BackEndTraits &traits);
 void expandComposites(FuncOp function, const BackEndTraits &traits);
 /// Rebuilds each op whose line is longer than the back end takes from ops on shorter ones.
 void splitLongLines(FuncOp function, const BackEndTraits &traits);

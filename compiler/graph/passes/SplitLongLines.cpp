@@ -23,15 +23,8 @@ int64_t extentRead(Operation *op, int64_t axis) {
 
 using Operands = std::vector<ir::Value>;
 
-void rebuild(Operation *op, const std::function<ir::Value(const Operands &)> &build) {
-  ir::Function steps;
-  Operands operands;
-  for (const Value operand : op->getOperands())
-    operands.push_back(steps.addParameter(typeOf(operand)));
-  steps.addOutput(build(operands));
-  mlir::OpBuilder builder(op);
-  op->getResult(0).replaceAllUsesWith(
-      importNodes(builder, op->getLoc(), steps, op->getOperands()).front());
+void rebuild(Operation *op, BuildValue build) {
+  op->getResult(0).replaceAllUsesWith(importBefore(op, op->getOperands(), build));
   op->erase();
 }
 

@@ -193,6 +193,7 @@ TEST_F(Gradient, MatrixProducts) {
                              {{3, 0}, {0, 2}}})
     check({matmul(input(a), input(b))});
   check({matmul(input({2, 3, 4}), transpose(input({5, 4}), {1, 0}))});
+  check({gatherMatmul(input({6, 2, 4}), input({3, 4, 5}), indices({6}, -1, 3))});
 }
 
 TEST_F(Gradient, ConvolutionsAndPools) {

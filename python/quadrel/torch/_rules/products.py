@@ -29,10 +29,18 @@ def _add_product(call: Call, addend: Value, a: Value, b: Value, beta: float, alp
 def _grouped_product(
     call: Call, a: Value, b: Value, ends: Value | None, bias: Value | None = None, *_: Any
 ) -> Value:
-    """`ends` cut one axis into groups. Every group is multiplied in full, with the rest hidden."""
+    """`ends` cut one axis into groups."""
     if ends is None:
         product = a @ b
+    elif len(a.shape) < len(b.shape):
+        # A row beyond the last group chooses no matrix. It may hold anything, and gives zeros.
+        passed = ops.convert(ends, "i64") <= call.positions([a.shape[0], 1], 0)
+        groups = ops.sum(ops.convert(passed, "i32"), 1)
+        rows = ops.select(ops.reshape(groups, [-1, 1]) < b.shape[0], a, 0)
+        product = ops.gather_matmul(ops.reshape(rows, [a.shape[0], 1, a.shape[1]]), b, groups)
+        product = ops.reshape(product, [a.shape[0], b.shape[2]])
     else:
+        # Every group is multiplied in full, with the rest hidden.
         last = ops.reshape(ops.convert(ends, "i64"), [-1, 1, 1])
         first = ops.pad(last, [1, 0, 0], [-1, 0, 0])
 
@@ -43,7 +51,7 @@ def _grouped_product(
         if len(a.shape) == len(b.shape):
             product = own(a, -1) @ own(b, -2)
         else:
-            product = ops.sum(own(a @ b, -2 if len(a.shape) == 2 else -1), 0)
+            product = ops.sum(own(a @ b, -1), 0)
     return product if bias is None else product + bias
 
 
