@@ -79,6 +79,8 @@ tile::Layout Box::locate(tile::Layout layout, const Shape &frame) const {
 }
 
 void subtract(std::vector<Box> &boxes, const Box &hole) {
+  if (std::ranges::none_of(boxes, [&](const Box &box) { return box.overlaps(hole); }))
+    return;
   std::vector<Box> left;
   for (Box &box : boxes) {
     if (!box.overlaps(hole)) {

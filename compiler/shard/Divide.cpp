@@ -42,7 +42,10 @@ public:
             tableBoxOf(task, workOf(whole, own), graph_.tensors)},
            divided);
     for (Part &need : needsOf(task, whole, own))
-      read(std::move(need), divided);
+      if (!task.looksUpMatrices || need.tensor != task.space.inputs[1].operand.tensor)
+        read(std::move(need), divided);
+    divided.lookedUpBytes = lookedUpBytes(task, workOf(whole, own), graph_.tensors);
+    divided.activeBytes += divided.lookedUpBytes;
     for (Part &result : resultsOf(task, whole, own)) {
       const TaskTensor &tensor = graph_.tensors[result.tensor];
       divided.activeBytes += bytesOf(result);

@@ -18,6 +18,8 @@ struct DividedTask {
   int64_t earlierBytes = 0;
   /// How often a run reads all those bytes.
   int64_t times = 1;
+  /// What it brings from off the device, however much room there is.
+  int64_t lookedUpBytes = 0;
 };
 
 /// For that many samples of the batch. Unless it `splitsWeights`, a weight on every device is no

@@ -34,12 +34,22 @@ Axes pinnedStages(const Workload &graph, const Spreading &spreading, int64_t dev
   return stageOf;
 }
 
-Axes divisorsOf(int64_t number, int64_t most) {
-  Axes divisors;
-  for (int64_t divisor = 1; divisor <= std::min(number, most); ++divisor)
-    if (number % divisor == 0)
-      divisors.push_back(divisor);
-  return divisors;
+/// The numbers of devices worth trying for one kind of division: every small one, then the powers
+/// of two and those halfway between, and the divisors of `most`.
+Axes countsUpTo(int64_t most) {
+  Axes counts;
+  for (int64_t count = 1; count <= most; ++count)
+    if (count <= 8 || most % count == 0 || count / (count & -count) <= 3)
+      counts.push_back(count);
+  return counts;
+}
+
+bool areAlike(const ShardPlan &a, const ShardPlan &b) {
+  const auto numbers = [](const Sharding &each) {
+    return std::tie(each.stages, each.ways, each.shares, each.microBatches);
+  };
+  return numbers(a.sharding) == numbers(b.sharding) && a.staging.stageOf == b.staging.stageOf &&
+         std::ranges::equal(a.divisions, b.divisions, {}, &Division::axis, &Division::axis);
 }
 
 bool isRoomy(const ShardPlan &plan) { return plan.weightShare + (2 * plan.activeShare) < 0.95; }
@@ -70,15 +80,45 @@ std::vector<ShardPlan> Sharder::plans(bool mayTakeTurns) {
   return plans;
 }
 
+// They include the plans of each kind that can be asked for, and those for fewer devices.
 void Sharder::addMixes(bool mayTakeTurns, std::vector<ShardPlan> &plans) {
-  for (const int64_t ways : divisorsOf(devices_, mostWays))
-    for (const int64_t stages :
-         divisorsOf(devices_ / ways, std::max<int64_t>(std::ssize(graph_.tasks), 1))) {
-      const int64_t shares = std::min(batch_.size, devices_ / ways / stages);
-      addPipelines({stages, ways, shares}, mayTakeTurns, plans);
-      if (shares > 1 && spreading_.forThroughput)
-        addPipelines({stages, ways}, mayTakeTurns, plans);
-    }
+  for (const int64_t ways : countsUpTo(devices_)) {
+    const size_t first = plans.size();
+    addStages(ways, mayTakeTurns, plans);
+    // Every way would hold all the weights.
+    if (ways > 1 && (ways == devices_ || plans.front().weightShare < 1))
+      plans.push_back(plan({.ways = ways, .shares = sharesFor(devices_ / ways)}, false));
+    for (size_t next = plans.size(); next-- > first;)
+      if (std::any_of(&plans[first], &plans[next],
+                      [&](const ShardPlan &other) { return areAlike(other, plans[next]); }))
+        plans.erase(plans.begin() + static_cast<int64_t>(next));
+  }
+}
+
+int64_t Sharder::sharesFor(int64_t most) const {
+  return ceilDiv(batch_.size, ceilDiv(batch_.size, most));
+}
+
+void Sharder::addStages(int64_t ways, bool mayTakeTurns, std::vector<ShardPlan> &plans) {
+  const bool streams = costs_.traits().streams;
+  const size_t first = plans.size();
+  const int64_t most = devices_ / ways;
+  for (const int64_t stages : countsUpTo(most)) {
+    if (stages > 1 && stages < most && !streams &&
+        plans[first].weightShare > static_cast<double>(stages))
+      continue;
+    const size_t own = plans.size();
+    const int64_t shares = sharesFor(most / stages);
+    addPipelines({stages, ways, shares}, mayTakeTurns, plans);
+    // Shares that stream do so side by side, each with a part of the bandwidth.
+    if (shares > 1 && (spreading_.forThroughput || streams))
+      addPipelines({stages, ways}, mayTakeTurns, plans);
+    // With room to spare and nothing to overlap, another stage only adds a hand-over.
+    const bool overlaps = spreading_.forThroughput || batch_.size > 1;
+    if (stages >= std::ssize(graph_.tasks) ||
+        (!overlaps && plans[own].weightShare + (2 * plans[own].activeShare) < 0.5))
+      break;
+  }
 }
 
 /// Where the weights fit and a whole batch does not, taking it in parts is better than spilling.

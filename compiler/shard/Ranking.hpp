@@ -8,7 +8,7 @@
 
 namespace quadrel::compiler {
 
-/// Beyond this many devices for one op, the links are the bottleneck and not the devices.
+/// Beyond this many devices for one op, the links are the bottleneck, unless its weights stream.
 constexpr int64_t mostWays = 16;
 
 /// What the sharder decides, and a back end lowers.
@@ -51,6 +51,9 @@ public:
 
 private:
   void addMixes(bool mayTakeTurns, std::vector<ShardPlan> &plans);
+  /// The fewest shares that leave each as few samples as `most` would.
+  int64_t sharesFor(int64_t most) const;
+  void addStages(int64_t ways, bool mayTakeTurns, std::vector<ShardPlan> &plans);
   void addPipelines(Sharding sharding, bool mayTakeTurns, std::vector<ShardPlan> &plans);
   void addTurns(Sharding sharding, int64_t samples, std::vector<ShardPlan> &plans);
   const std::vector<DividedTask> &divided(int64_t samples, int64_t ways, bool splitsWeights);

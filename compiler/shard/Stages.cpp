@@ -17,7 +17,10 @@ struct Load {
     weightBytes += task.weightBytes;
     const auto times = static_cast<double>(task.times);
     spilledBytes +=
-        times * static_cast<double>(std::max<int64_t>(task.activeBytes - limits.activeBytes, 0));
+        times *
+        static_cast<double>(
+            task.lookedUpBytes +
+            std::max<int64_t>(task.activeBytes - task.lookedUpBytes - limits.activeBytes, 0));
     loopedBytes += task.times > 1 ? task.weightBytes : 0;
     rereadBytes += (times - 1) * static_cast<double>(task.weightBytes);
   }
@@ -128,6 +131,7 @@ Staging priceStages(const std::vector<DividedTask> &tasks, Axes stageOf,
   Staging staging{std::move(stageOf)};
   for (size_t stage = 0; stage < loads.size(); ++stage) {
     staging.cycles.push_back(loads[stage].price(sent[stage], limits));
+    staging.workCycles.push_back(loads[stage].cycles);
     staging.weightBytes.push_back(loads[stage].weightBytes);
   }
   return staging;

@@ -11,6 +11,8 @@ struct Staging {
   /// By stage, for one of its devices.
   std::vector<double> cycles;
   Axes weightBytes;
+  /// The cycles if nothing had to stream, nor go to the next stage.
+  std::vector<double> workCycles;
 };
 
 /// At most that many stages, of which the slowest is as quick as it can be.

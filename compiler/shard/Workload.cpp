@@ -22,6 +22,19 @@ Box tableBoxOf(const TaskView &task, Box window, const TaskTensors &tensors) {
   return window;
 }
 
+TensorBox matricesOf(const TaskView &task, const Box &window, const TaskTensors &tensors) {
+  const Access &access = task.space.inputs[1];
+  const auto &[tensor, view] = access.operand;
+  return {tensor, boundingBox(view, access.readBox(window), tensors[tensor].frame())};
+}
+
+int64_t lookedUpBytes(const TaskView &task, const Box &window, const TaskTensors &tensors) {
+  if (!task.looksUpMatrices)
+    return 0;
+  const auto [tensor, box] = matricesOf(task, window, tensors);
+  return tensors[tensor].bytesOf(box) / box.shape().front() * window.shape().front();
+}
+
 std::vector<TensorBox> needsOf(const TaskView &task, const Box &window,
                                const TaskTensors &tensors) {
   std::vector<TensorBox> needs;
@@ -31,6 +44,8 @@ std::vector<TensorBox> needsOf(const TaskView &task, const Box &window,
     return needs;
   }
   for (size_t i = 0; i < task.space.operandCount(); ++i) {
+    if (task.looksUpMatrices && i == 1)
+      continue;
     const Access &access = task.space.operand(i);
     const auto &[tensor, view] = access.operand;
     if (const Box read = access.readBox(window); read.volume() > 0)

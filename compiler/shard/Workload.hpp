@@ -81,6 +81,9 @@ struct TaskView {
   Nesting nesting;
   /// Whether one device must do it all, so that no two can disagree on its result.
   bool isOnOneDevice = false;
+  /// For a GatherContract: whether its matrices stay off the device, and each run brings only those
+  /// that are chosen.
+  bool looksUpMatrices = false;
 
   bool writesSubject() const { return kind == TaskKind::Overwrite || kind == TaskKind::Update; }
 };
@@ -95,7 +98,11 @@ TaskTensors taskTensorsOf(const KernelProgram &program);
 
 /// The part of its subject in which a window of a Select may find its rows.
 Box tableBoxOf(const TaskView &task, Box window, const TaskTensors &tensors);
-/// An operand of which the window reads nothing is left out.
+/// For a task that looks its matrices up: a window's part of every one, and the bytes that it
+/// brings.
+TensorBox matricesOf(const TaskView &task, const Box &window, const TaskTensors &tensors);
+int64_t lookedUpBytes(const TaskView &task, const Box &window, const TaskTensors &tensors);
+/// An operand of which the window reads nothing is left out, and so is one that is looked up.
 std::vector<TensorBox> needsOf(const TaskView &task, const Box &window, const TaskTensors &tensors);
 std::vector<TensorBox> resultsOf(const TaskView &task, const Box &window,
                                  const TaskTensors &tensors);

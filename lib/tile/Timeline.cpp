@@ -135,14 +135,18 @@ private:
   /// How often the chip's next step ran.
   int64_t timesOf(int64_t chip) const { return prices_[chip][chips_[chip].causes.size()].times; }
 
-  /// The chips of a machine that stream at all take equal parts of its bandwidth.
+  /// The chips of a machine that stream at all take equal parts of its bandwidth. A lookup of a few
+  /// rows, which is over within a request's latency, does not count.
   void shareStreaming() {
     const int64_t count = std::ssize(chips_);
     std::map<int64_t, int64_t> streamers;
     for (int64_t chip = 0; chip < count * system_.sharding.replicas; ++chip)
       streamers[chip / target_.machineChips] +=
-          std::ranges::any_of(chips_[chip % count].steps, [](const OffChip *step) {
-            return step != nullptr && step->kind == OffChip::Kind::Start;
+          std::ranges::any_of(chips_[chip % count].steps, [&](const OffChip *step) {
+            return step != nullptr && step->kind != OffChip::Kind::Meet &&
+                   (step->kind == OffChip::Kind::Start ||
+                    static_cast<double>(step->bytes()) >
+                        target_.streamingLatencySeconds * target_.streamingBytesPerSecond);
           });
     for (int64_t chip = 0; chip < count; ++chip)
       chips_[chip].streamingRate = std::min(

@@ -206,9 +206,10 @@ def test_a_sliced_sum_spills_no_partial_results(tmp_path, element, devices):
     tolerance = 1e-4 if element == "float" else 1e-3
     np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, rtol=tolerance, atol=1e-3)
     report = session.report().to_dict()
-    if devices == 1:
-        assert any(" of 1100" in op["plan"] for op in report["ops"])
-        assert report["memory"]["streaming_bytes"] < 1.1 * w.nbytes
+    assert any(" of 1100" in op["plan"] for op in report["ops"])
+    # Several ways also keep one partial result each.
+    partials = 0 if devices == 1 else devices * 300 * 260 * 4
+    assert report["memory"]["streaming_bytes"] < 1.1 * (w.nbytes + partials)
 
 
 def test_an_intermediate_with_two_readers_spills(command, tmp_path):

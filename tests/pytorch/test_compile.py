@@ -33,6 +33,30 @@ def small():
     return nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.GELU(), nn.LayerNorm(16)).eval()
 
 
+@pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm"])
+def test_experts_follow_eager_and_are_not_copied(device, implementation):
+    import transformers
+
+    sizes = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
+    config = transformers.MixtralConfig(num_attention_heads=2, num_key_value_heads=1, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, experts_implementation=implementation
+    ).to(device)
+    ids = torch.randint(50, (2, 9), device=device)
+    with torch.no_grad():
+        assert_close(compiled(model.eval())(ids, use_cache=False).logits, model(ids).logits)
+
+    with torch.device("meta"):
+        large = transformers.AutoModelForCausalLM.from_config(
+            transformers.MixtralConfig(num_hidden_layers=1),
+            dtype=torch.float16,
+            experts_implementation=implementation,
+        )
+        report = quadrel.check(large, {"input_ids": ids[:1, :1].to("meta")}, advice="off")
+    chosen = 2 * 3 * 4096 * 14336 * 2
+    assert chosen <= report.to_dict()["memory"]["streamed_bytes"] < 1.1 * chosen
+
+
 @torch.no_grad()
 @pytest.mark.parametrize("dynamic", [None, True])
 def test_new_shapes_weights_and_modules(device, dynamic):

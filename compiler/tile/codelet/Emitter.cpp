@@ -32,6 +32,12 @@ Val constantLike(const Val &like, mlir::TypedAttr element) {
   return {like.builder(), arith::ConstantOp::create(like.builder(), element)};
 }
 
+Val laneNumbers(mlir::ImplicitLocOpBuilder &builder) {
+  std::array<int32_t, lanes> numbers{};
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return {builder, arith::ConstantOp::create(builder, builder.getI32VectorAttr(numbers))};
+}
+
 } // namespace
 
 mlir::Type Val::element() const { return mlir::getElementTypeOrSelf(value_); }
@@ -175,6 +181,19 @@ Val Memory::load(const Val &index, const Val &mask) const {
                      type_);
 }
 
+Val Memory::gather(const Val &index, const Val &stride, const Val &mask) const {
+  auto &builder = index.builder();
+  const auto type = mlir::VectorType::get({lanes}, elements_.element());
+  const Val steps = laneNumbers(builder);
+  const Val apart = stride.cast<arith::IndexCastOp>(steps.element());
+  const mlir::Value zeros = arith::ConstantOp::create(builder, builder.getZeroAttr(type));
+  return fromStorage(
+      {builder,
+       vector::GatherOp::create(builder, type, elements_.value(), mlir::ValueRange{index.value()},
+                                (steps * apart.splat()).value(), mask.value(), zeros)},
+      type_);
+}
+
 void Memory::store(const Val &index, const Val &value, const Val &mask) const {
   auto &builder = index.builder();
   const mlir::Value at = index.value();
@@ -239,10 +258,7 @@ Val Emitter::index(int64_t number) {
 }
 
 Val Emitter::firstLanes(const Val &count) {
-  std::array<int32_t, lanes> numbers{};
-  std::iota(numbers.begin(), numbers.end(), 0);
-  const Val lane(builder_, arith::ConstantOp::create(builder_, builder_.getI32VectorAttr(numbers)));
-  return lane < count.cast<arith::IndexCastOp>(builder_.getI32Type()).splat();
+  return laneNumbers(builder_) < count.cast<arith::IndexCastOp>(builder_.getI32Type()).splat();
 }
 
 Val Emitter::literal(Scalar scalar) {

@@ -93,6 +93,8 @@ public:
   /// buffer: the host may fetch 32 bytes from there on.
   Val load(const Val &index, const Val &mask) const;
   void store(const Val &index, const Val &value, const Val &mask) const;
+  /// The same for lanes that lie `stride` apart.
+  Val gather(const Val &index, const Val &stride, const Val &mask) const;
 
 private:
   Val elements_;

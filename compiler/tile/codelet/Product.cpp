@@ -28,9 +28,9 @@ void writePatch(Emitter &emit, const Product &product, const Vals &from, const V
         const auto pass = [&](const Val &begin, const Val &end, const Vals &before) {
           return emit.loop(begin, end, 1, before, [&](const Val &k, Vals sum) {
             const Val w =
-                product.expand
+                number(product.expand
                     ? product.expand(tap, k, column, mask)
-                    : number(product.w.memory.load(weights + (k * product.w.rowStride), mask), 1);
+                    : product.w.memory.load(weights + (k * product.w.rowStride), mask), 1);
             for (size_t row = 0; row < sum.size(); ++row)
               sum[row] = multiplyAdd(
                   number(product.x.memory.load(from[row] + offset + k), 0).splat(), w, sum[row]);
@@ -131,8 +131,11 @@ void write(Emitter &emit, const Product &product) {
 
 void write(Emitter &emit, const MatrixCodelet &spec) {
   const DType stored = spec.weights ? DType::U8 : spec.operand;
-  Product product{.x = {emit.buffer(stored)},
-                  .w = {emit.buffer(stored)},
+  const Memory x = emit.buffer(stored);
+  const Memory w = emit.buffer(stored);
+  const Memory indices = spec.index ? emit.buffer(*spec.index) : w;
+  Product product{.x = {x},
+                  .w = {w},
                   .y = {emit.buffer(spec.result)},
                   .result = spec.result,
                   .passInputs = spec.passInputs};
@@ -153,6 +156,20 @@ void write(Emitter &emit, const MatrixCodelet &spec) {
     product.x.start = group * arguments.xGroupStride;
     product.w.start = group * arguments.wGroupStride;
     product.y.start = group * arguments.yGroupStride;
+    if (spec.index) {
+      const Part matrices{emit.index(0), emit.index(spec.matrices)};
+      const Val chosen = matrices.local(indices.load(group));
+      const Val exists = matrices.holds(chosen);
+      product.w.start = select(exists, chosen, matrices.first) * arguments.wGroupStride;
+      product.expand = [&, exists](const Val &, const Val &k, const Val &column, const Val &mask) {
+        return w.load(product.w.start + (k * arguments.columns) + column, mask & exists.splat());
+      };
+    } else if (spec.isTransposed) {
+      product.expand = [&](const Val &, const Val &k, const Val &column, const Val &mask) {
+        return w.gather(product.w.start + (column * arguments.wTapStride) + k, arguments.wTapStride,
+                        mask);
+      };
+    }
     write(emit, product);
   });
 }

@@ -4,13 +4,10 @@
 #include "compiler/kernel/InPlace.hpp"
 #include "compiler/mlir/Support.hpp"
 #include "compiler/tile/codelet/Generate.hpp"
-#include "compiler/tile/pipeline/Finish.hpp"
-#include "compiler/tile/pipeline/Record.hpp"
+#include "compiler/tile/pipeline/Contest.hpp"
 #include "compiler/tile/plan/StoreHalves.hpp"
 #include "compiler/tile/plan/WeightGradients.hpp"
-#include "compiler/tile/system/LowerSystem.hpp"
 #include "lib/support/Fail.hpp"
-#include "lib/tile/Footprint.hpp"
 #include "lib/tile/Measure.hpp"
 
 #include <fmt/core.h>
@@ -28,6 +25,11 @@ BackEndTraits traitsOf(const Target &target) {
     // A row of a softmax or a norm stays on one tile, beside its results.
     if (std::holds_alternative<ir::Softmax>(op) || std::holds_alternative<ir::Norm>(op))
       return shape.back() * bytes <= target.tileBytes / 8;
+    // A tile holds its block of every matrix. Many small ones are better gathered.
+    if (std::holds_alternative<ir::GatherContract>(op)) {
+      const Shape &matrices = operands[1].shape;
+      return shape[0] >= matrices[0] || matrices[1] * matrices[2] >= 64 * matrices[0];
+    }
     if (!std::holds_alternative<ir::Attention>(op))
       return std::holds_alternative<ir::WeightGradient>(op);
     // Two products can be cut more finely than attention can, but they hold all the scores.
@@ -41,6 +43,7 @@ BackEndTraits traitsOf(const Target &target) {
   traits.multipliesBf16 = target.macsBf16 > target.macsF32;
   traits.prefersF16 =
       tile::isEmulated(DType::BF16, target) || target.macsBf16 < target.macsF16PartialsF32;
+  traits.mostShuffledNorm = 1 << 16;
   return traits;
 }
 
@@ -57,37 +60,12 @@ std::vector<std::string> assumptionsOf(const KernelProgram &kernels, const Targe
   return assumptions;
 }
 
-void describePorts(const KernelProgram &kernels, tile::Program &program) {
-  for (const Port &port : kernels.inputs) {
-    program.inputs.push_back(port.type);
-    program.roles.push_back(port.role);
-  }
-  for (const Port &port : kernels.outputs) {
-    if (port.overwrites)
-      program.updates[std::ssize(program.outputs)] = *port.overwrites;
-    program.outputs.push_back(port.type);
-  }
-}
-
-/// The whole system under one scheme and one budget. Its lists are by chip.
-struct Attempt {
-  std::vector<mlir::OwningOpRef<mlir::ModuleOp>> modules;
-  std::vector<std::vector<CodeletSpec>> codelets;
-  tile::System system;
-  std::vector<Budget::Overflow> overflows;
-  /// Of the fullest tile.
-  int64_t peakBytes = 0;
-  int64_t codeBytes = 0;
-};
-
 class Compilation {
 public:
   Compilation(const ir::Module &module, const Target &target, const Options &options)
       : target_(target), options_(options),
-        kernels_(lowerToKernels(module, options, traitsOf(target))), context_(makeContext()),
-        planning_(module.training ? planningTargetOf(target) : target),
-        planner_(planning_, module.training.has_value()) {
-    context_->loadDialect<tiled::TileDialect>();
+        kernels_(lowerToKernels(module, options, traitsOf(target))),
+        attempts_(kernels_, target, options, module.training.has_value()) {
     if (module.training) {
       storeHalves(kernels_);
       hoistGradients(kernels_, *module.training);
@@ -97,60 +75,62 @@ public:
   }
 
   void tryOneChip() {
-    for (const MemoryPolicy policy : memoryPolicies) {
-      Attempt attempt;
-      tiled::Recorder recorder(addModule(attempt));
-      Lowered lowered = lowerProgram(kernels_, options_.partials, policy, planner_, recorder);
-      const bool isHopeless = lowered.weightBytes > target_.tileBytes;
-      addChip(attempt, std::move(lowered), planner_, 0);
-      attempt.system = tile::System::of(std::move(attempt.system.chips.front()));
-      if (consider(std::move(attempt)) || isHopeless || isAllCode())
-        return;
-    }
+    Contest contest(attempts_, target_, false);
+    contest.enter(oneChip());
+    contest.hurry();
+    contest.refine();
+    keep(contest);
   }
 
   void trySchemes(Spreading spreading) {
+    // Nothing else would show as quickly that the weights have nowhere to go.
+    const int64_t streamingBytes =
+        ceilDiv(target_.devices, target_.machineChips) * target_.streamingBytes;
+    const int64_t excess = weightBytes() - (target_.devices * target_.tiles * target_.tileBytes);
+    if (mayStreamUnder(spreading) && excess > streamingBytes) {
+      refusal_ = fmt::format("streaming would take {} bytes of Streaming Memory, and there are {}",
+                             excess, streamingBytes);
+      spreading.streaming = Spreading::Streaming::Off;
+    }
     const bool mayStream = mayStreamUnder(spreading);
-    const bool isPlain = spreading.pins.empty();
-    if (isPlain && target_.devices == 1 &&
-        !(mayStream && spreading.streaming == Spreading::Streaming::All)) {
-      if (!mayStream || weightBytes() < target_.tiles * target_.tileBytes)
-        tryOneChip();
-      if (!mayStream || fits() || isAllCode())
-        return;
+    Contest contest(attempts_, target_, spreading.forThroughput);
+    const bool startsPlain = spreading.pins.empty() && target_.devices == 1 &&
+                             !(mayStream && spreading.streaming == Spreading::Streaming::All);
+    if (startsPlain && (!mayStream || excess < 0))
+      contest.enter(oneChip());
+    const bool isSettled = contest.isRoomy() && !(mayStream && streamsQuickly());
+    if (startsPlain && (!mayStream || isSettled)) {
+      if (isSettled)
+        contest.hurry();
+      contest.refine();
+      keep(contest);
+      return;
     }
     const TaskGraph resident = tasksOf(kernels_, target_, options_, false);
     const TaskGraph streamed = mayStream ? tasksOf(kernels_, target_, options_, true) : TaskGraph();
-    // If so many of the best fail, the estimates are not to be trusted for the rest of their kind.
-    constexpr int mostTries = 3;
-    std::array<int, 2> tries{};
-    for (const Scheme &scheme :
-         rankSchemes(resident, mayStream ? &streamed : nullptr, spreading, planner_)) {
-      if (++tries[size_t{scheme.budget.streams}] > mostTries)
-        continue;
-      // One chip with nothing off it needs no tasks. If it is the only chip, it was tried above.
-      if (!isPlain || scheme.budget.streams ||
-          scheme.sharding.chips() * scheme.sharding.microBatches > 1) {
-        tryScheme(scheme);
-      } else if (target_.devices > 1) {
-        tryOneChip();
-        best_->system.sharding.replicas = fits() ? scheme.sharding.replicas : 1;
-      }
-      if (fits())
-        return;
-    }
-    // Streaming Memory was too small for every scheme, so SRAM alone comes nearest.
-    if (!best_) {
+    std::vector<Scheme> schemes =
+        rankSchemes(resident, mayStream ? &streamed : nullptr, spreading, attempts_.plannerFor({}));
+    std::erase_if(schemes,
+                  [&](const Scheme &each) { return startsPlain && each.graph == nullptr; });
+    contest.enterLikely(schemes);
+    if (!spreading.roomBytes)
+      contest.refine();
+    keep(contest);
+    // Streaming could not be tried at all, so SRAM alone comes nearest.
+    if (!best_ && mayStream) {
       spreading.streaming = Spreading::Streaming::Off;
       trySchemes(spreading);
     }
+    if (!best_)
+      tryOneChip();
   }
 
   /// Tries the plans of a step of training, in the order of their estimates.
   void tryTraining(const ir::TrainingStep &training, Spreading spreading) {
     using enum Spreading::Shard;
     const bool mayStream = mayStreamUnder(spreading);
-    const TrainingCosts costs = trainingCostsOf(planner_, options_.partials, mayStream);
+    const TrainingCosts costs =
+        trainingCostsOf(attempts_.plannerFor({}), options_.partials, mayStream);
     const bool isGiven = training.replicas > 0 || training.stages > 0;
     if (isGiven && (spreading.shard == Tensor || !spreading.pins.empty()))
       fail("replicas and stages cannot be given with {}",
@@ -178,7 +158,8 @@ public:
   tile::System finish() {
     tile::System &system = best_->system;
     std::ranges::move(assumptionsOf(kernels_, target_), std::back_inserter(system.assumptions));
-    system.advice.assign(advice_.begin(), advice_.end());
+    if (refusal_)
+      system.advice = {*refusal_};
     for (size_t chip = 0; chip < system.chips.size(); ++chip) {
       const std::string title = system.chips.size() > 1 ? fmt::format("// Device {}\n", chip) : "";
       if (options_.emits(Phase::Tile))
@@ -194,6 +175,14 @@ public:
 private:
   bool mayStreamUnder(const Spreading &spreading) const {
     return spreading.streaming != Spreading::Streaming::Off && target_.streamingBytes > 0;
+  }
+
+  /// Whether Streaming Memory is so near the exchange's speed that it may pay where there is room,
+  /// as for the rows of a table.
+  bool streamsQuickly() const {
+    const double exchange =
+        static_cast<double>(target_.tiles * target_.exchangeBytesPerCycle) * target_.clockHz;
+    return target_.streamingBytesPerSecond * 32 > exchange;
   }
 
   void adopt(TrainingPlan &plan) {
@@ -243,12 +232,12 @@ private:
     const bool streamsAll = mayStream && spreading.streaming == Spreading::Streaming::All;
     const auto tryTasks = [&](bool streams) {
       const TaskGraph graph = tasksOf(kernels_, target_, options_, streams, plan.stageOf);
-      tryScheme(schemeOf(plan, graph, streams ? spreading.streaming : Spreading::Streaming::Off,
-                         target_));
+      tryOnly(schemeOf(plan, graph, streams ? spreading.streaming : Spreading::Streaming::Off,
+                       target_));
     };
     if (!streamsAll && (plan.overflowBytes == 0 || !mayStream)) {
       if (plan.replicas * plan.stages() == 1)
-        tryOneChip();
+        tryOnly(oneChip());
       else
         tryTasks(false);
     }
@@ -257,12 +246,11 @@ private:
     // Streaming Memory was too small, so SRAM alone comes nearest.
     if (!best_)
       tryTasks(false);
+    if (!best_)
+      tryOnly(oneChip());
   }
 
   bool fits() const { return best_ && best_->peakBytes <= target_.tileBytes; }
-
-  /// Whether the code alone overfills a tile. Whatever saves other memory only adds to that.
-  bool isAllCode() const { return best_ && best_->codeBytes > target_.tileBytes; }
 
   int64_t weightBytes() const {
     int64_t bytes = 0;
@@ -273,80 +261,28 @@ private:
     return bytes;
   }
 
-  /// Keeps the attempt if it is the nearest so far, and returns whether one fits.
-  bool consider(Attempt attempt) {
-    attempt.system.training = training_;
-    if (!best_ || attempt.peakBytes < best_->peakBytes)
-      best_ = std::move(attempt);
-    return fits();
+  Scheme oneChip() const {
+    Scheme scheme;
+    scheme.fullness =
+        static_cast<double>(weightBytes()) / static_cast<double>(target_.tiles * target_.tileBytes);
+    return scheme;
   }
 
-  mlir::ModuleOp addModule(Attempt &attempt) {
-    return *attempt.modules.emplace_back(
-        mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get())));
+  void tryOnly(const Scheme &scheme) {
+    Contest contest(attempts_, target_, false);
+    contest.enter(scheme);
+    keep(contest);
   }
 
-  /// Takes the next module to a program with addresses.
-  void addChip(Attempt &attempt, Lowered lowered, Planner &planner, int64_t inFlightBytes) {
-    const mlir::ModuleOp module = *attempt.modules[attempt.system.chips.size()];
-    tile::Program &program = attempt.system.chips.emplace_back(target_, kernels_.preparation);
-    describePorts(kernels_, program);
-    attempt.codelets.push_back(lowered.codelets);
-    const bool streams = planner.target().tiles < target_.tiles;
-    tiled::finishProgram(module, std::move(lowered), planner.transfers(),
-                         streams ? std::optional(inFlightBytes) : std::nullopt, program);
-    if (!options_.emits(Phase::Tile))
-      attempt.modules[attempt.system.chips.size() - 1] = {};
-
-    const tile::Footprint footprint = tile::footprintOf(program);
-    const int64_t tile = footprint.fullestTile();
-    attempt.overflows.push_back(
-        {footprint.weights[tile], footprint.total(tile) - target_.tileBytes});
-    if (footprint.total(tile) > attempt.peakBytes) {
-      attempt.peakBytes = footprint.total(tile);
-      attempt.codeBytes = attempt.peakBytes - footprint.weights[tile] - footprint.temporaries[tile];
-    }
-  }
-
-  Planner &streamingPlanner() {
-    if (!streamingPlanner_) {
-      computing_ = planning_;
-      computing_.tiles = computeTiles(target_);
-      streamingPlanner_.emplace(computing_, training_.has_value());
-    }
-    return *streamingPlanner_;
-  }
-
-  Attempt attempt(const Scheme &scheme, const Budget &budget) {
-    Planner &planner = budget.streams ? streamingPlanner() : planner_;
-    Attempt result;
-    std::deque<tiled::Recorder> recorders;
-    std::vector<Builder *> builders(scheme.sharding.chips());
-    for (Builder *&builder : builders)
-      builder = &recorders.emplace_back(addModule(result));
-    LoweredSystem lowered = lowerSystem(scheme, budget, options_.partials, planner, builders);
-    result.system = {
-        target_, scheme.sharding, {}, std::move(lowered.ops), std::move(lowered.opsOfChips)};
-    for (Lowered &chip : lowered.chips)
-      addChip(result, std::move(chip), planner, budget.inFlight);
-    return result;
-  }
-
-  void tryScheme(const Scheme &scheme) {
-    for (std::optional<Budget> budget = scheme.budget; budget;) {
-      Attempt next = attempt(scheme, *budget);
-      if (const int64_t bytes = tile::machineStreamingBytesOf(next.system);
-          bytes > target_.streamingBytes) {
-        advice_ = {fmt::format(
-            "streaming would take {} bytes of a machine's Streaming Memory, which has {}", bytes,
-            target_.streamingBytes)};
-        return;
-      }
-      budget = budget->leaner(next.overflows, target_.tileBytes);
-      const bool isHopeless = scheme.fullness > 1 || next.codeBytes * 4 > target_.tileBytes * 3;
-      if (consider(std::move(next)) || isHopeless)
-        return;
-    }
+  /// Takes the contest's best attempt, if that is the nearest so far.
+  void keep(Contest &contest) {
+    if (contest.refusal())
+      refusal_ = contest.refusal();
+    std::optional<Attempt> &attempt = contest.best();
+    if (!attempt || (best_ && best_->peakBytes <= attempt->peakBytes))
+      return;
+    attempt->system.training = training_;
+    best_ = std::move(attempt);
   }
 
   const Target &target_;
@@ -354,14 +290,9 @@ private:
   /// For a step of training, these two are of the plan in hand.
   KernelProgram kernels_;
   std::optional<tile::Training> training_;
-  std::unique_ptr<mlir::MLIRContext> context_;
-  Target planning_;
-  Planner planner_;
-  /// The target less the tiles that drive transfers, and the planner for that.
-  Target computing_;
-  std::optional<Planner> streamingPlanner_;
+  Attempts attempts_;
   std::optional<Attempt> best_;
-  std::vector<std::string> advice_;
+  std::optional<std::string> refusal_;
 };
 
 } // namespace

@@ -17,6 +17,7 @@ tile::BufferId Recorder::number(mlir::Value buffer) {
 }
 
 void Recorder::fill(mlir::Region &region, llvm::function_ref<void()> body) {
+  ++steps_;
   const mlir::OpBuilder::InsertionGuard guard(builder_);
   builder_.createBlock(&region);
   body();

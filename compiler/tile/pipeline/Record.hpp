@@ -36,6 +36,7 @@ public:
   void beginLoop(int64_t op, int64_t number, tile::BufferId predicate,
                  int64_t assumedTrips) override;
   void endControl() override;
+  int64_t steps() const override { return steps_; }
 
 private:
   BufferType typeOf(int64_t elementBytes, const tile::Layout &layout);
@@ -49,6 +50,7 @@ private:
   mlir::Operation *lastWeight_ = nullptr;
   StreamOp inputs_;
   int64_t starts_ = 0;
+  int64_t steps_ = 0;
 
   std::vector<mlir::Value> buffers_;
   std::vector<std::string> codelets_;

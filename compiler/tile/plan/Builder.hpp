@@ -76,6 +76,9 @@ public:
   virtual void beginLoop(int64_t op, int64_t number, tile::BufferId predicate,
                          int64_t assumedTrips) = 0;
   virtual void endControl() = 0;
+
+  /// The supersteps and the transfers so far.
+  virtual int64_t steps() const = 0;
 };
 
 } // namespace quadrel::compiler

@@ -41,6 +41,8 @@ struct MatrixCodelet {
   /// that its index chooses, or zeros.
   std::optional<DType> index;
   int64_t matrices = 0;
+  /// Whether a matmul's w lies as [group, :, k]. The matrix unit loads it either way.
+  bool isTransposed = false;
 
   auto operator<=>(const MatrixCodelet &) const = default;
 };

@@ -57,7 +57,11 @@ public:
     space_.background = op.fill;
   }
 
-  void operator()(const ir::Contract &) { describeContract(space_, around_, kernel_.encodings); }
+  void operator()(const ir::Contract &) {
+    describeContract(space_, around_, kernel_.encodings);
+    if (around_.tied != nullptr && readsTied(kernel_, *around_.tied))
+      readAsStored(space_);
+  }
   void operator()(const ir::PackedContract &op) { describePackedContract(space_, op, around_); }
   void operator()(const ir::GatherContract &) { describeGatherContract(space_, around_); }
   void operator()(const ir::Convolve &op) {

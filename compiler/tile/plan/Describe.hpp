@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/tile/plan/Space.hpp"
+#include "compiler/tile/plan/TiedWeights.hpp"
 
 namespace quadrel::compiler {
 
@@ -11,6 +11,7 @@ struct Surroundings {
   DType partials = DType::F32;
   TypeOfTensor typeOf;
   ReshapeOperand reshape;
+  const TiedWeights *tied = nullptr;
 };
 
 Space describe(const Kernel &kernel, const Surroundings &around);

@@ -183,6 +183,7 @@ void describeContract(Space &space, const Surroundings &around, std::span<const 
                                              .wGroupStride = k * n,
                                              .yGroupStride = m * n,
                                              .columns = n,
+                                             .wTapStride = k,
                                              .yRowStride = n,
                                              .rows = {{m, k}}};
     return Call{codelet, {3}, flatten(arguments)};

@@ -30,7 +30,8 @@ KernelLowering::KernelLowering(DType partials, double memoryShare, Planner &plan
       around_{
           target_, partials,
           [this](TensorId tensor) { return placements_.info(tensor).type.dtype; },
-          [this](const Operand &operand, const Shape &shape) { return reshape(operand, shape); }},
+          [this](const Operand &operand, const Shape &shape) { return reshape(operand, shape); },
+          &placements.tied()},
       memoryShare_(memoryShare), planner_(planner), placements_(placements), builder_(builder) {}
 
 void KernelLowering::lower(const Kernel &kernel, int64_t op, OpReport &report) {
@@ -102,7 +103,7 @@ void KernelLowering::lowerSpace(const Space &space, const std::vector<TensorId> 
     for (const tile::BufferId buffer : source.buffers)
       operand.layouts.push_back(placements_.layoutOf(buffer));
   }
-  const Plan plan = planner_.choose(space, constrain(space), operands);
+  const Plan plan = planner_.choose(space, constrain(space), operands, results);
   report_->plan += (report_->plan.empty() ? "" : "; then ") + toString(plan, space);
   report_->tiles = std::max(report_->tiles, plan.blocks());
 

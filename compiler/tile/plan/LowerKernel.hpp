@@ -33,6 +33,8 @@ public:
   /// What an op may take of a tile, beside so many bytes of results.
   int64_t budgetBytes(int64_t resultBytes) const;
 
+  const Surroundings &surroundings() const { return around_; }
+
   /// By tile::Vertex::codelet.
   const std::vector<CodeletSpec> &codelets() const { return codelets_; }
 

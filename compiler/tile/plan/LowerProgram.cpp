@@ -340,7 +340,7 @@ private:
 Lowered lowerProgram(const KernelProgram &program, DType partials, MemoryPolicy policy,
                      Planner &planner, Builder &builder) {
   Placements placements([&](TensorId tensor) { return program.tensors[tensor]; }, planner.target(),
-                        policy.pinSlack, builder);
+                        policy, builder);
   KernelLowering kernels(partials, policy.memoryShare, planner, placements, builder);
   std::vector<OpReport> ops;
   ProgramLowering(placements, kernels, builder, ops).run(program);

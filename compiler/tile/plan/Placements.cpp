@@ -30,8 +30,8 @@ Shape coarseFor(const tile::Layout &wanted, DType type, const Target &target) {
 } // namespace
 
 Placements::Placements(std::function<TensorInfo(TensorId)> infoOf, const Target &target,
-                       double pinSlack, Builder &builder)
-    : infoOf_(std::move(infoOf)), target_(target), pinSlack_(pinSlack), builder_(builder) {}
+                       MemoryPolicy policy, Builder &builder)
+    : infoOf_(std::move(infoOf)), target_(target), policy_(policy), builder_(builder) {}
 
 Placements::Tensor &Placements::at(TensorId tensor) const {
   const auto [entry, isNew] = tensors_.try_emplace(tensor);
@@ -50,6 +50,7 @@ void Placements::expect(const KernelProgram &program) {
       tensor.bytes = ceilDiv(tensor.info.type.byteSize(), target_.tiles);
       liveBytes_ += tensor.bytes;
     }
+  tied_ = tiedWeightsOf(program);
   countReads(program.main);
   for (const Port &port : program.outputs)
     if (port.operand)
@@ -77,7 +78,10 @@ void Placements::expect(const Step &step) {
       countRead(operand);
   };
   std::visit(Overloaded{[&](const Kernel &kernel) {
-                          countAll(kernel.inputs);
+                          std::vector<Operand> inputs = kernel.inputs;
+                          if (readsTied(kernel, tied_))
+                            inputs[1].view = inputs[1].view.transposed({0, 2, 1});
+                          countAll(inputs);
                           countAll(kernel.extras);
                         },
                         [&](const Branch &branch) {
@@ -154,9 +158,11 @@ tile::BufferId Placements::define(TensorId tensor, const tile::Layout &layout) {
   return entry.buffers.emplace_back(scratch(entry.info.name, entry.info.type.dtype, layout));
 }
 
-tile::Layout Placements::spreadLayout(const Shape &shape, const Shape &coarse, DType type) const {
+tile::Layout Placements::spreadLayout(const Shape &shape, const Shape &coarse, DType type, bool isWeight) const {
   // Below this, a block's messages take more room than the block.
-  constexpr int64_t leastBytes = 128;
+  int64_t leastBytes = 128;
+  if (isWeight)
+    leastBytes = std::max(leastBytes, static_cast<int64_t>(policy_.leastWeightShare * static_cast<double>(target_.tileBytes)));
   const auto cut = [&](const Shape &within) {
     return spread(shape, within, target_.tiles, leastBytes / sizeOf(type),
                   ceilDiv(target_.exchangeWordBytes, sizeOf(type)));
@@ -240,7 +246,7 @@ Placements::Source Placements::place(const Operand &operand, const tile::Layout 
   const tile::Layout layout =
       pin ? wanted
           : spreadLayout(shape, asView ? coarseFor(wanted, type.dtype, target_) : shape,
-                         type.dtype);
+                         type.dtype, !tensor.port);
   const View view = asView ? operand.view : View::contiguous(shape);
   const tile::BufferId buffer = tensor.port ? input(operand.tensor, layout, *tensor.port, view)
                                             : weight(operand.tensor, layout, view, pin);
@@ -260,7 +266,7 @@ int64_t Placements::pinnedBytes(const Operand &operand) const {
                             : elementCount(operand.view.shape()) * sizeOf(tensor.info.type.dtype);
   // An input lasts a short while, so it may crowd the first tiles a little.
   const int64_t allowance = tensor.port ? target_.tileBytes / 256 : 0;
-  return allowance + static_cast<int64_t>(pinSlack_ * static_cast<double>(bytes) /
+  return allowance + static_cast<int64_t>(policy_.pinSlack * static_cast<double>(bytes) /
                                           static_cast<double>(target_.tiles));
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "compiler/tile/plan/Builder.hpp"
+#include "compiler/tile/plan/MemoryPolicy.hpp"
 #include "compiler/tile/plan/Planner.hpp"
+#include "compiler/tile/plan/TiedWeights.hpp"
 
 namespace quadrel::compiler {
 
@@ -15,12 +17,12 @@ public:
     std::vector<tile::BufferId> buffers;
   };
 
-  /// A weight stays where it is read if its blocks are at most `pinSlack` times an even share.
-  Placements(std::function<TensorInfo(TensorId)> infoOf, const Target &target, double pinSlack,
+  Placements(std::function<TensorInfo(TensorId)> infoOf, const Target &target, MemoryPolicy policy,
              Builder &builder);
 
   /// Notes the reads that are to come.
   void expect(const KernelProgram &program);
+  const TiedWeights &tied() const { return tied_; }
   /// Notes one more read of a tensor that is on the chip.
   void expectRead(TensorId tensor) { ++at(tensor).readsLeft; }
 
@@ -39,7 +41,8 @@ public:
                       int64_t parameter);
 
   /// Cuts a shape evenly over the tiles, in blocks that nest in those of `coarse` where they can.
-  tile::Layout spreadLayout(const Shape &shape, const Shape &coarse, DType type) const;
+  tile::Layout spreadLayout(const Shape &shape, const Shape &coarse, DType type,
+                            bool isWeight = false) const;
 
   const Target &target() const { return target_; }
   const TensorInfo &info(TensorId tensor) const { return at(tensor).info; }
@@ -121,11 +124,12 @@ private:
   std::function<TensorInfo(TensorId)> infoOf_;
 
   const Target &target_;
-  double pinSlack_;
+  MemoryPolicy policy_;
   Builder &builder_;
   /// Those that have been named so far. The lowering's own have negative numbers.
   mutable std::map<TensorId, Tensor> tensors_;
   TensorId lastAdded_ = -1;
+  TiedWeights tied_;
 
   std::deque<BufferInfo> buffers_;
   std::map<std::pair<TensorId, View>, tile::BufferId> storedViews_;

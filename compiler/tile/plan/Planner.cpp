@@ -67,16 +67,27 @@ Plan follow(const Space &space, const Access &access, const OperandLayouts &oper
 }
 
 /// Cuts the blocks of `coarse` further, along the parallel axes.
-Plan refine(const Space &space, const Plan &coarse, int64_t tiles) {
-  Shape shape = space.extents();
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    if (space.axes[axis].role != Role::Parallel)
-      shape[axis] = 1;
+Plan refine(const Space &space, const Plan &coarse, const Target &target) {
+  Axes parallel;
+  Shape shape;
+  Shape extents;
+  for (int64_t axis = 0; axis < std::ssize(space.axes); ++axis)
+    if (space.axes[axis].role == Role::Parallel) {
+      parallel.push_back(axis);
+      shape.push_back(space.axes[axis].extent);
+      extents.push_back(coarse.axes[axis].extent);
+    }
+  if (parallel.empty())
+    return coarse;
+  // Rows of the result should be whole words at least, or their readers must shuffle them.
+  const int64_t grain = parallel.back() + 1 == std::ssize(space.axes)
+                            ? space.axes.back().grain
+                            : ceilDiv(target.exchangeWordBytes, sizeOf(space.epilogue.resultTypes.front()));
   constexpr int64_t leastElements = 16;
-  Shape block = spread(shape, coarse.extents(), tiles, leastElements, space.axes.back().grain);
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    if (space.axes[axis].role != Role::Parallel)
-      block[axis] = space.axes[axis].extent;
+  extents = spread(shape, extents, target.tiles, leastElements, grain);
+  Shape block = space.extents();
+  for (size_t i = 0; i < parallel.size(); ++i)
+    block[parallel[i]] = extents[i];
   return Plan::blocked(space.extents(), block);
 }
 
@@ -125,12 +136,73 @@ double Planner::roughCycles(const Space &space) {
   return search(space, free, fewPlans).front().estimate.cycles();
 }
 
+void Planner::begin(std::shared_ptr<const Reads> earlier) {
+  earlier_ = std::move(earlier);
+  notes_ = {};
+}
+
+void Planner::addTransfer(const tile::Layout &to, const View &view, const tile::Layout &from,
+                          int64_t elementBytes, Traffic &traffic) {
+  const TransferSketch transfer = transfers_.sketch(to, view, from, elementBytes);
+  if (transfer.isIdentity)
+    return;
+  const auto wireCycles = [&](const tile::Share &share) {
+    return tile::wireCycles(share.elements * elementBytes, share.messages, to.isPaired(), target_);
+  };
+  traffic.sending += wireCycles(transfer.busiestSender);
+  traffic.receiving += wireCycles(transfer.busiestReceiver) +
+                       tile::shuffleCycles({.elementBytes = elementBytes, .shuffle = transfer.shuffle},
+                                           transfer.busiestReceiver.elements, target_);
+}
+
+// A plan that leaves partial results does not decide the layout, and a serial one leaves several.
+// Those are charged nothing.
+std::vector<double> Planner::laterCycles(const std::vector<Candidate> &candidates,
+                                         const Space &space, std::span<const TensorId> results) {
+  std::vector<double> cycles(candidates.size());
+  std::vector<size_t> priced;
+  for (size_t i = 0; earlier_ && i < candidates.size(); ++i) {
+    const Plan &plan = candidates[i].plan;
+    if (isSerial(plan) || space.partialsOn(plan) > 1)
+      continue;
+    priced.push_back(i);
+    const tile::Layout layout = space.resultLayout(space.locate(plan));
+    for (const TensorId result : results) {
+      const auto reads = earlier_->find({result, Box::of(layout)});
+      if (reads == earlier_->end())
+        continue;
+      for (const Read &read : reads->second) {
+        Traffic traffic;
+        addTransfer(read.layout, read.view, layout, read.elementBytes, traffic);
+        if (traffic.receiving > 0)
+          cycles[i] += std::max(traffic.sending, traffic.receiving) +
+                       tile::barrierCycles(read.layout.blocks(), target_);
+      }
+    }
+  }
+  double least = std::numeric_limits<double>::infinity();
+  for (const size_t i : priced)
+    least = std::min(least, cycles[i]);
+  for (const size_t i : priced)
+    cycles[i] -= least;
+  return cycles;
+}
+
+void Planner::noteReads(const Plan &plan, const Space &space,
+                        const std::vector<OperandLayouts> &operands) {
+  const size_t count = space.partialsOn(plan) > 1 ? space.inputs.size() : operands.size();
+  for (size_t i = 0; i < count && !isSerial(plan); ++i)
+    if (const Access &access = space.operand(i); operands[i].layouts.size() == 1)
+      notes_.reads[{access.operand.tensor, Box::of(operands[i].layouts.front())}].insert(
+          {operands[i].view, operandLayout(access, space.locate(plan)), sizeOf(access.type)});
+}
+
 double Planner::exchangeCycles(const Plan &plan, const Space &space, const Constraints &constraints,
                                const std::vector<OperandLayouts> &operands) {
   const int64_t partials = space.partialsOn(plan);
   const tile::Layout grid = space.locate(plan);
-  double sending = 0;
-  double receiving = 0;
+  Traffic traffic;
+  auto &[sending, receiving] = traffic;
   const std::optional<tile::Mesh> mesh = tile::Mesh::of(target_);
   tile::Mesh::Loads loads;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -144,17 +216,8 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
     } else if (operands[i].layouts.size() != 1) {
       if (!canPin(space, access, plan, constraints.pinnedBytes[i]))
         receiving += tile::wireCycles(bytes, 1, layout.isPaired(), target_);
-    } else if (const TransferSketch transfer =
-                   transfers_.sketch(layout, operands[i].view, operands[i].layouts[0], size);
-               !transfer.isIdentity) {
-      const tile::Share sender = transfer.busiestSender;
-      const tile::Share receiver = transfer.busiestReceiver;
-      sending +=
-          tile::wireCycles(sender.elements * size, sender.messages, layout.isPaired(), target_);
-      receiving += tile::wireCycles(receiver.elements * size, receiver.messages, layout.isPaired(),
-                                    target_) +
-                   tile::shuffleCycles({.elementBytes = size, .shuffle = transfer.shuffle},
-                                       receiver.elements, target_);
+    } else {
+      addTransfer(layout, operands[i].view, operands[i].layouts[0], size, traffic);
     }
     if (mesh && receiving > before)
       mesh->addDelivery(loads, static_cast<double>(bytes), layout.axes, plan.blocks());
@@ -165,15 +228,16 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
 }
 
 Plan Planner::choose(const Space &space, const Constraints &constraints,
-                     const std::vector<OperandLayouts> &operands) {
-  std::vector<Candidate> candidates = search(space, constraints, savesCode_ ? manyPlans : fewPlans);
+                     const std::vector<OperandLayouts> &operands, std::span<const TensorId> results) {
+  std::vector<Candidate> candidates = search(space, constraints, savesCode_ || earlier_ ? manyPlans : fewPlans);
+  notes_.forgoneCycles += candidates.front().forgoneCycles;
   Estimator estimator(space, constraints, target_);
   constexpr size_t mostFollowed = 4;
   for (size_t i = 0; i < std::min(operands.size(), mostFollowed); ++i) {
     if (operands[i].layouts.size() != 1)
       continue;
     const Plan coarse = follow(space, space.operand(i), operands[i]);
-    for (Plan &plan : std::array{coarse, refine(space, coarse, target_.tiles)}) {
+    for (Plan &plan : std::array{coarse, refine(space, coarse, target_)}) {
       const Estimate estimate = estimator(cutOf(plan));
       if (estimate.bytes <= constraints.budgetBytes)
         candidates.push_back({std::move(plan), estimate});
@@ -187,6 +251,7 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
       return each.estimate.bytes <= constraints.budgetBytes;
     });
 
+  const std::vector<double> later = laterCycles(candidates, space, results);
   const Candidate *best = &candidates.front();
   double least = std::numeric_limits<double>::infinity();
   for (const Candidate &candidate : candidates) {
@@ -201,7 +266,7 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
       return exchangeCycles(candidate.plan, space, constraints, operands) *
              static_cast<double>(serialStepsOf(candidate.plan));
     };
-    const double cycles = share * (candidate.estimate.ownCycles + operandCycles());
+    const double cycles = share * (candidate.estimate.ownCycles + operandCycles() + later[&candidate - candidates.data()]);
     if (cycles < least) {
       least = cycles;
       best = &candidate;
@@ -209,6 +274,7 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
   }
   if (known != nullptr && best < candidates.data() + fresh)
     known->push_back(*best);
+  noteReads(best->plan, space, operands);
   return best->plan;
 }
 

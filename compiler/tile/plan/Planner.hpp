@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/tile/plan/Reads.hpp"
 #include "compiler/tile/plan/Search.hpp"
 #include "compiler/tile/plan/TransferCache.hpp"
 
@@ -23,8 +24,18 @@ public:
   explicit Planner(const Target &target, bool savesCode = false)
       : target_(target), savesCode_(savesCode), transfers_(target) {}
 
+  /// What the choices of one lowering leave for the next.
+  struct Notes {
+    Reads reads;
+    /// The sum of Candidate::forgoneCycles.
+    double forgoneCycles = 0;
+  };
+  /// Begins a lowering. Given the reads of an earlier one, it weighs many more plans.
+  void begin(std::shared_ptr<const Reads> earlier);
+  Notes takeNotes() { return std::move(notes_); }
+
   Plan choose(const Space &space, const Constraints &constraints,
-              const std::vector<OperandLayouts> &operands);
+              const std::vector<OperandLayouts> &operands, std::span<const TensorId> results = {});
 
   /// The cycles of the best plan, were memory no object and the operands anywhere.
   double roughCycles(const Space &space);
@@ -33,13 +44,27 @@ public:
   TransferCache &transfers() { return transfers_; }
 
 private:
+  struct Traffic {
+    double sending = 0;
+    double receiving = 0;
+  };
+
   const std::vector<Candidate> &search(const Space &space, const Constraints &constraints,
                                        int64_t count);
   double exchangeCycles(const Plan &plan, const Space &space, const Constraints &constraints,
                         const std::vector<OperandLayouts> &operands);
+  /// Adds what the busiest tiles send and receive, unless nothing moves.
+  void addTransfer(const tile::Layout &to, const View &view, const tile::Layout &from,
+                   int64_t elementBytes, Traffic &traffic);
+  /// For each candidate, what its results' layout costs their readers beyond the best layout.
+  std::vector<double> laterCycles(const std::vector<Candidate> &candidates, const Space &space,
+                                  std::span<const TensorId> results);
+  void noteReads(const Plan &plan, const Space &space, const std::vector<OperandLayouts> &operands);
 
   const Target &target_;
   bool savesCode_;
+  std::shared_ptr<const Reads> earlier_;
+  Notes notes_;
   TransferCache transfers_;
   /// By signature.
   std::map<Axes, std::vector<Candidate>> chosen_;

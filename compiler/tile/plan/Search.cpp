@@ -45,7 +45,10 @@ public:
       if (before > 0 && best_.front().estimate.cycles() >= before)
         break;
     }
-    return best_.empty() ? std::vector{*leanest_} : best_;
+    if (best_.empty())
+      best_ = {*leanest_};
+    best_.front().forgoneCycles = std::max(best_.front().estimate.cycles() - tightCycles_, 0.0);
+    return best_;
   }
 
 private:

@@ -16,6 +16,8 @@ std::string toString(const Plan &plan, const Space &space);
 struct Candidate {
   Plan plan;
   Estimate estimate;
+  /// How much quicker the best plan is that the budget ruled out.
+  double forgoneCycles = 0;
 };
 
 /// The best `count` plans within the budget, best first; or, if there is none, the leanest.

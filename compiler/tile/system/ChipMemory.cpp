@@ -77,14 +77,18 @@ int64_t ChipMemory::heldBytes() const {
 
 tile::Layout ChipMemory::spreadOver(const TensorBox &part, const Shape &coarse) const {
   const TensorType &type = tensors_[part.tensor].info.type;
-  return part.box.locate(placements_.spreadLayout(part.box.shape(), coarse, type.dtype),
+  return part.box.locate(placements_.spreadLayout(part.box.shape(), coarse, type.dtype, tensors_[part.tensor].kind == Kind::Weight),
                          type.shape);
+}
+
+tile::Layout ChipMemory::landingLayout(const Box &box, const TensorType &type) const {
+  return box.locate(
+      placements_.spreadLayout(box.shape(), squarish(box.shape(), tiles_), type.dtype), type.shape);
 }
 
 tile::BufferId ChipMemory::landing(const TensorBox &part) {
   const TensorInfo &info = tensors_[part.tensor].info;
-  return placements_.scratch(info.name, info.type.dtype,
-                             spreadOver(part, squarish(part.box.shape(), tiles_)));
+  return placements_.scratch(info.name, info.type.dtype, landingLayout(part.box, info.type));
 }
 
 std::int32_t ChipMemory::addRemote(tile::Remote::Kind kind, const TensorBox &part) {
@@ -344,7 +348,6 @@ void ChipMemory::finishPass() {
   const auto isVariable = [&](const auto &entry) { return tensors_[entry.first].isVariable; };
   std::erase_if(staying_, isVariable);
   std::erase_if(stored_, isVariable);
-  std::erase_if(tables_, isVariable);
 }
 
 std::vector<RemoteMove> ChipMemory::send(const TensorBox &part, int64_t peer, int64_t tag,

@@ -58,6 +58,8 @@ public:
   std::vector<RemoteMove> meetReplicas(const Job &job);
   // The jobs of the kinds that reach a table or a home. They are in ChipTables.cpp.
   void lookUp(const Job &job, int64_t op);
+  /// Brings the matrices that a product chooses, and returns the plain product by those.
+  Space lookUpMatrices(const Job &job, const Surroundings &around, int64_t op);
   void select(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);
   void overwrite(const Job &job, KernelLowering &kernels, int64_t op);
   void update(const Job &job, KernelLowering &kernels, int64_t op, OpReport &report);
@@ -84,6 +86,7 @@ private:
   std::vector<tile::BufferId> buffersIn(const TensorBox &part) const;
   int64_t heldBytes() const;
   tile::Layout spreadOver(const TensorBox &part, const Shape &coarse) const;
+  tile::Layout landingLayout(const Box &box, const TensorType &type) const;
   tile::BufferId landing(const TensorBox &part);
   std::int32_t addRemote(tile::Remote::Kind kind, const TensorBox &part);
   std::int32_t addWeightRemote(const TensorBox &part);
@@ -100,11 +103,13 @@ private:
   /// The home that holds a window of a task which writes it: one of the two.
   std::optional<tile::BufferId> homeInSram(TensorId parameter, const Box &window) const;
   std::int32_t streamedHome(TensorId parameter, const Box &window) const;
+  /// The remote that holds a part of a table in which rows are looked up.
+  std::int32_t tableOf(const TensorBox &part);
   /// Adds a remote for what a window reads of an operand, and the moves that fill it.
   void sendOut(const Access &access, const Box &window, std::vector<RemoteMove> &moves);
-  /// Brings the elements of a table that a job's indices choose into a buffer.
-  void fetchRows(std::int32_t table, const Job &job, int64_t axis, const TensorInfo &rows,
-                 tile::BufferId buffer, int64_t op);
+  /// Brings the elements of a table that a window's indices choose into a buffer.
+  void fetchRows(std::int32_t table, const Access &indices, const Box &window, int64_t axis,
+                 const TensorInfo &rows, tile::BufferId buffer, int64_t op);
 
   const TaskTensors &tensors_;
   const ir::Function &preparation_;
@@ -119,7 +124,8 @@ private:
   /// Those of resident weights, and homes in SRAM.
   std::map<TensorId, std::vector<Piece>> staying_;
   std::map<TensorId, std::vector<Stored>> stored_;
-  std::map<TensorId, std::int32_t> tables_;
+  /// The parts of weights in which rows are looked up.
+  std::map<std::pair<TensorId, Box>, std::int32_t> tables_;
   /// The buffers that each task has copied, by home: a BufferId, or the complement of a remote.
   std::set<std::tuple<const Task *, std::int32_t, tile::BufferId>> copied_;
   /// Resident weights that the job in hand will place by its plan.

@@ -56,10 +56,11 @@ void ChipMemory::sendOut(const Access &access, const Box &window, std::vector<Re
     moves.push_back({remote, buffer, true, view});
 }
 
-void ChipMemory::fetchRows(std::int32_t table, const Job &job, int64_t axis, const TensorInfo &rows,
-                           tile::BufferId buffer, int64_t op) {
+void ChipMemory::fetchRows(std::int32_t table, const Access &indices, const Box &window,
+                           int64_t axis, const TensorInfo &rows, tile::BufferId buffer,
+                           int64_t op) {
   std::vector<RemoteMove> moves;
-  sendOut(job.task->space.inputs.front(), job.window, moves);
+  sendOut(indices, window, moves);
   const Box box = Box::of(placements_.layoutOf(buffer));
   moves.push_back({static_cast<std::int32_t>(remotes_.size()), buffer, false,
                    View::contiguous(rows.type.shape)});
@@ -68,15 +69,46 @@ void ChipMemory::fetchRows(std::int32_t table, const Job &job, int64_t axis, con
   builder_.lookup(op, table, axis, moves);
 }
 
+std::int32_t ChipMemory::tableOf(const TensorBox &part) {
+  if (tensors_[part.tensor].hasHomes())
+    return streamedHome(part.tensor, part.box);
+  const auto [entry, isNew] = tables_.try_emplace({part.tensor, part.box});
+  if (isNew)
+    entry->second = addWeightRemote(part);
+  return entry->second;
+}
+
+Space ChipMemory::lookUpMatrices(const Job &job, const Surroundings &around, int64_t op) {
+  const TensorBox table = matricesOf(*job.task, job.window, tensors_);
+  Space space = job.task->space;
+  const int64_t count = space.axes[0].extent;
+  TensorInfo info = tensors_[table.tensor].info;
+  info.type.shape[0] = count;
+  const TensorId chosen = placements_.addTensor(info.type, info.name + " (chosen)");
+  Box box = table.box;
+  box.low[0] = job.window.low[0];
+  box.high[0] = job.window.high[0];
+
+  Access indices = space.inputs[2];
+  indices.operand.view.axes.resize(box.low.size());
+  indices.dims.resize(box.low.size());
+  fetchRows(tableOf(table), indices, job.window, 0, info,
+            placements_.define(chosen, landingLayout(box, info.type)), op);
+
+  space.inputs.pop_back();
+  Access &matrices = space.inputs[1];
+  matrices.operand = {chosen, matrices.operand.view.sliced(0, 0, count, 1).value()};
+  matrices.dims[0] = {0};
+  describeContract(space, around);
+  return space;
+}
+
 void ChipMemory::lookUp(const Job &job, int64_t op) {
   const TensorId table = job.task->subject;
-  const Box whole = Box::whole(tensors_[table].frame());
-  if (!tables_.contains(table))
-    tables_[table] =
-        tensors_[table].hasHomes() ? streamedHome(table, whole) : addWeightRemote({table, whole});
   const TensorBox &rows = job.results.front();
   const tile::BufferId buffer = landing(rows);
-  fetchRows(tables_[table], job, 1, tensors_[rows.tensor].info, buffer, op);
+  fetchRows(tableOf({table, Box::whole(tensors_[table].frame())}), job.task->space.inputs.front(),
+            job.window, 1, tensors_[rows.tensor].info, buffer, op);
   placements_.bind(rows.tensor, {buffer});
 }
 
@@ -89,8 +121,8 @@ void ChipMemory::select(const Job &job, KernelLowering &kernels, int64_t op, OpR
     return;
   }
   const tile::BufferId buffer = landing(rows);
-  fetchRows(streamedHome(table, job.window), job, indexedDimOf(space), tensors_[rows.tensor].info,
-            buffer, op);
+  fetchRows(streamedHome(table, job.window), space.inputs.front(), job.window, indexedDimOf(space),
+            tensors_[rows.tensor].info, buffer, op);
   placements_.bind(rows.tensor, {buffer});
   report.plan = "rows from Streaming Memory";
 }
@@ -145,7 +177,8 @@ void ChipMemory::update(const Job &job, KernelLowering &kernels, int64_t op, OpR
     const Box box = space.resultBox(job.window);
     const tile::Layout layout =
         box.locate(placements_.spreadLayout(box.shape(), box.shape(), type.dtype), type.shape);
-    fetchRows(table, job, axis, placements_.info(old), placements_.define(old, layout), op);
+    fetchRows(table, space.inputs.front(), job.window, axis, placements_.info(old),
+              placements_.define(old, layout), op);
     values = {placements_.addTensor(type, name + " (merged)"), View::contiguous(type.shape)};
     kernels.lower(windowOf(describeMerging(space, old, planner_.target()), job.window),
                   {values.tensor}, op, report);

@@ -89,6 +89,11 @@ private:
       if (isInControl)
         readInControl_.insert(tensor);
     }
+    if (job.task != nullptr && job.task->looksUpMatrices) {
+      const auto [table, box] = matricesOf(*job.task, job.window, tensors);
+      note(table, box, true);
+      lookedUp_.emplace(table, job.chip);
+    }
     if (job.task == nullptr || !tensors[job.task->subject].hasHomes())
       return;
     const TensorId table = job.task->subject;

@@ -14,7 +14,7 @@ struct Chip {
   Chip(const Scheme &scheme, const Budget &budget, int64_t stage, const TaskTensors &tensors,
        DType partials, Planner &planner, Builder &builder)
       : builder(builder), placements([&tensors](TensorId tensor) { return tensors[tensor].info; },
-                                     planner.target(), budget.policy.pinSlack, builder),
+                                     planner.target(), budget.policy, builder),
         kernels(partials, budget.policy.memoryShare, planner, placements, builder),
         memory(tensors, *scheme.graph->preparation, budget, scheme.staging.weightBytes[stage],
                planner, placements, builder,
@@ -131,6 +131,8 @@ private:
       exchange(std::move(messages), round);
       for (const Job &job : round.jobs) {
         perform(job, round);
+        if (budget_.streams)
+          expectRoomForSteps(at(job.chip).builder.steps(), target_);
         for (const auto &[tensor, box] : job.results)
           owners_[tensor].push_back({job.chip, box});
         for (const TensorBox &need : job.needs)
@@ -336,7 +338,12 @@ private:
   static void compute(const Job &job, Chip &chip, int64_t op) {
     const Space &space = job.task->space;
     OpReport report{chip.ops[op].name};
-    chip.kernels.lower(windowOf(space, job.window), job.task->results, op, report);
+    chip.kernels.lower(
+        windowOf(job.task->looksUpMatrices
+                     ? chip.memory.lookUpMatrices(job, chip.kernels.surroundings(), op)
+                     : space,
+                 job.window),
+        job.task->results, op, report);
     if (!chip.ops[op].plan.empty())
       return;
     std::string window;

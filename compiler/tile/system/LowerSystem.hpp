@@ -12,6 +12,7 @@ struct LoweredSystem {
 };
 
 /// Gives each chip's builder its whole program.
+/// Throws a DoesNotFit as expectRoomForSteps() does.
 LoweredSystem lowerSystem(const Scheme &scheme, const Budget &budget, DType partials,
                           Planner &planner, const std::vector<Builder *> &builders);
 

@@ -89,7 +89,7 @@ private:
     }
     for (size_t index = 0; index < tasks_.size(); ++index) {
       const Task &task = tasks_[index];
-      if (task.kind != Task::Kind::Compute || task.results.size() != 1)
+      if (task.kind != Task::Kind::Compute || task.results.size() != 1 || task.looksUpMatrices)
         continue;
       const TensorId result = task.results.front();
       const Box window = scheme_.batch.windowOf(task.space, index, first, last);
@@ -137,7 +137,8 @@ private:
 
   int64_t sliceBytesOf(const Task &task, const Box &window) const {
     const std::vector<TensorBox> needs = needsOf(task, window, tensors_);
-    int64_t bytes = bytesOf(needs) + bytesOf(resultsOf(task, window, tensors_));
+    int64_t bytes = bytesOf(needs) + bytesOf(resultsOf(task, window, tensors_)) +
+                    lookedUpBytes(task, window, tensors_);
     for (const auto &[tensor, making] : makingsFor(needs))
       bytes = std::max(bytes, sliceBytesOf(*makers_.at(tensor), making));
     return bytes;
@@ -171,6 +172,21 @@ private:
     }
   }
 
+  /// A slice takes a step to compute, and two to bring its operands or take its results away.
+  void expectRoomFor(const Box &window, const Shape &extents) {
+    int64_t count = 1;
+    for (size_t axis = 0; axis < extents.size(); ++axis)
+      count *= ceilDiv(window.high[axis] - window.low[axis], extents[axis]);
+    if (count > 1)
+      expectRoomForSteps(3 * (slicesOf_[stage_] += count), target_);
+  }
+
+  /// Whether a window's partial results would spill if it kept those of so many parts.
+  bool wantsChain(const Task &task, const Box &window, int64_t parts) const {
+    return parts > 1 && canKeepRunningSums(task) &&
+           parts * task.space.resultBox(window).volume() * sizeOf(task.space.partialType) > heldBytes_;
+  }
+
   void place(const Task &task, const Box &whole, const Division &division) {
     Windows windows;
     for (int64_t way = 0; way < ways_; ++way)
@@ -180,6 +196,7 @@ private:
         streams_ ? sliceExtents(task.space, largest, sliceBytes_,
                                 [&](const Box &slice) { return sliceBytesOf(task, slice); })
                  : largest.shape();
+    expectRoomFor(largest, extents);
     std::vector<std::vector<Box>> slices;
     for (const std::optional<Box> &window : windows)
       slices.push_back(window ? slicesOf(*window, extents) : std::vector<Box>());
@@ -188,9 +205,7 @@ private:
     const int64_t parts = reduced ? ceilDiv(whole.shape()[*reduced], extents[*reduced]) : 1;
     if (!reduced || parts == 1) {
       addRounds(task, slices, division.repeated);
-    } else if (division.axis != *reduced && canKeepRunningSums(task) &&
-               parts * task.space.resultBox(largest).volume() * sizeOf(task.space.partialType) >
-                   heldBytes_) {
+    } else if (division.axis != *reduced && wantsChain(task, largest, parts)) {
       placeInChain(task, *reduced, parts, slices, division.repeated);
     } else {
       placeInHalves(task, *reduced, whole, division, std::move(slices));
@@ -230,12 +245,17 @@ private:
     for (const std::vector<Box> &own : slices)
       for (const Box &slice : own)
         partOf.try_emplace(slice.low[reduced], std::ssize(partOf));
+    // Ways that divide the sum in equal numbers of parts can each keep a running sum of their own.
+    const int64_t links = std::ssize(partOf) / ways_;
+    const bool isChained =
+        division.axis == reduced && wantsChain(task, whole, links) &&
+        std::ranges::all_of(slices, [&](const auto &own) { return own.size() == slices[0].size(); });
     for (std::vector<Box> &own : slices)
       for (Box &slice : own) {
-        slice.low.push_back(partOf.at(slice.low[reduced]));
+        slice.low.push_back(partOf.at(slice.low[reduced]) / (isChained ? links : 1));
         slice.high.push_back(slice.low.back() + 1);
       }
-    const int64_t parts = std::ssize(partOf);
+    const int64_t parts = isChained ? ways_ : std::ssize(partOf);
     const DType type = task.space.heldType.value();
     const auto partials = static_cast<TensorId>(tensors_.size());
 
@@ -249,10 +269,14 @@ private:
     tensors_.push_back({.info = {{type, first.space.resultShape()},
                                  tensors_[task.results.front()].info.name + " (partials)"},
                         .isPartial = true});
-    addRounds(first, slices, division.repeated);
+    if (isChained)
+      placeInChain(first, reduced, links, std::move(slices), false);
+    else
+      addRounds(first, slices, division.repeated);
 
     Task &second = schedule_.halves.emplace_back(task);
     second.space = describeCombining(task.space, partials, parts, target_);
+    second.looksUpMatrices = false;
     second.reads = second.space.reads();
     Box window = resultsOf(task, whole, tensors_).front().box;
     if (division.axis == reduced)
@@ -408,6 +432,8 @@ private:
   std::map<TensorId, Windows> owned_;
   /// In a step of training: the stages that have each tensor made since the last marker.
   std::map<TensorId, std::set<int64_t>> stagesWith_;
+  /// By stage.
+  std::map<int64_t, int64_t> slicesOf_;
   int64_t index_ = 0;
   int64_t stage_ = 0;
   /// The stage that answers for `owned_`.

@@ -46,7 +46,7 @@ struct Schedule {
 };
 
 /// A task that writes a parameter has jobs on each of its `homes`. Tensors of partial results are
-/// added to `tensors`.
+/// added to `tensors`. Throws a DoesNotFit as expectRoomForSteps() does.
 Schedule scheduleOf(const Scheme &scheme, const Budget &budget, int64_t pass, const Homes &homes,
                     const Target &target, TaskTensors &tensors);
 

@@ -13,10 +13,6 @@ constexpr double inFlightShare = 0.3;
 constexpr double leastRoom = 0.12;
 constexpr double mostFirstRoom = 0.6;
 
-int64_t shareOf(int64_t bytes, double share) {
-  return static_cast<int64_t>(static_cast<double>(bytes) * share);
-}
-
 /// An estimate. The more chips an op has, the more pieces its operands come in.
 int64_t codeBytes(const Target &target, int64_t ways) {
   return shareOf(target.tileBytes, 0.04 + (0.03 * std::log2(std::min(ways, mostWays))));
@@ -92,8 +88,22 @@ public:
   double roomFor(double activeShare) const {
     if (spreading_.streaming == Spreading::Streaming::All)
       return 1;
-    return traits().streams ? std::clamp(activeShare / sliceShare / 0.7, leastRoom, mostFirstRoom)
-                            : std::min(0.05 + (2 * activeShare), 1.0);
+    if (!traits().streams)
+      return std::min(0.05 + (2 * activeShare), 1.0);
+    // Nor should a slice arrive in much less time than its steps take to start.
+    constexpr double steps = 16;
+    const double quickShare =
+        steps * static_cast<double>(tile::barrierCycles(target_.tiles, target_) + target_.vertexCallCycles) /
+        traits().weightByteCycles / static_cast<double>(target_.tiles * target_.tileBytes);
+    return std::clamp(std::max(activeShare, quickShare) / sliceShare / 0.7, leastRoom, mostFirstRoom);
+  }
+
+  /// The share of a chip that can stream in a part of the time that the least busy stage works.
+  double hiddenShare(const ShardPlan &plan) const {
+    constexpr double part = 0.5;
+    return part * std::ranges::min(plan.staging.workCycles) /
+           stageLimits(plan.sharding, 0).overflowCycles /
+           static_cast<double>(usableBytes(plan.sharding));
   }
 
 private:
@@ -113,42 +123,6 @@ private:
 
 } // namespace
 
-// Fewer resident weights come first, because smaller slices take more code.
-std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t tileBytes) const {
-  if (!stages.empty()) {
-    Budget next = *this;
-    for (size_t stage = 0; stage < stages.size(); ++stage) {
-      const auto [weightBytes, excess] = chips[stage];
-      const std::optional<Budget> own =
-          excess > 0 ? stages[stage].leanerStage(weightBytes, excess, tileBytes) : stages[stage];
-      if (!own)
-        return std::nullopt;
-      next.stages[stage] = *own;
-      next.slice = std::min(next.slice, own->slice);
-    }
-    return next;
-  }
-  const auto [weightBytes, excess] = std::ranges::max(chips, {}, &Overflow::excess);
-  constexpr int mostStreamingTries = 7;
-  Budget next = *this;
-  if (++next.tries == (streams ? mostStreamingTries : std::ssize(memoryPolicies)))
-    return std::nullopt;
-  if (!streams) {
-    next.policy = memoryPolicies[next.tries];
-    return next;
-  }
-  const int64_t cut = excess + (excess / 4) + (slice / 8);
-  next.resident = std::max<int64_t>(std::min(resident, weightBytes) - cut, 0);
-  next.setAside += resident - next.resident;
-  if (cut > std::min(resident, weightBytes)) {
-    constexpr double scale = 0.7;
-    for (int64_t *bytes : {&next.held, &next.slice, &next.inFlight})
-      *bytes = shareOf(*bytes, scale);
-    next.policy.memoryShare *= scale;
-  }
-  return next;
-}
-
 std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *streamed,
                                 const Spreading &spreading, Planner &planner) {
   const Target &target = planner.target();
@@ -159,10 +133,15 @@ std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *stre
     for (ShardPlan &plan :
          Sharder(workload, spreading, target.devices, costs).plans(streamed != nullptr)) {
       Scheme &scheme = schemes.emplace_back(Scheme{std::move(plan), &graph});
-      if (!streams)
+      if (!streams) {
+        if (spreading.pins.empty() && scheme.sharding.chips() * scheme.sharding.microBatches == 1)
+          scheme.graph = nullptr;
         continue;
-      const double room = std::max(costs.roomFor(scheme.activeShare), 0.97 - scheme.weightShare);
+      }
+      const double room = std::max(costs.roomFor(scheme.activeShare),
+                                   0.97 - std::max(scheme.weightShare - costs.hiddenShare(scheme), 0.0));
       scheme.budget = streamingBudget(room, spreading.roomBytes, target, scheme.sharding.ways);
+      scheme.budget.streamsAll = spreading.streaming == Spreading::Streaming::All;
       // Streaming takes tiles and room from the ops, which the estimates do not see.
       scheme.cost *= 1.25;
     }
@@ -171,7 +150,15 @@ std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *stre
     addAll(resident, false);
   if (streamed != nullptr)
     addAll(*streamed, true);
-  return rankPlans(std::move(schemes));
+  std::optional<Scheme> doubtful;
+  for (const Scheme &scheme : schemes)
+    if (scheme.fullness > 1 && scheme.weightShare < 1 &&
+        (!doubtful || scheme.cost < doubtful->cost))
+      doubtful = scheme;
+  schemes = rankPlans(std::move(schemes));
+  if (doubtful && schemes.front().fullness <= 1)
+    schemes.push_back(std::move(*doubtful));
+  return schemes;
 }
 
 int64_t computeTiles(const Target &target) {

@@ -50,6 +50,8 @@ private:
   bool isLookup(const Kernel &kernel) const;
   /// Adds the lookup, and returns the kernel that does the rest of a gather's work.
   Kernel afterLookup(Kernel kernel);
+  /// Marks the products that choose so few of their matrices that only those should come.
+  void findChosenMatrices();
   void addOutputs();
   Task overwriting(TensorId parameter, const Operand &value);
   /// A weight that is always read through one view is stored as that view has it.
@@ -90,9 +92,12 @@ private:
   std::set<TensorId> updated_;
   /// How many loops the step in hand is in, and the variables from which they select rows.
   int64_t loops_ = 0;
+  /// The results of the products by gathered matrices.
+  std::set<TensorId> gathered_;
   std::map<TableKey, TensorId> tables_;
   /// The marker that begins the block in hand.
   size_t blockStart_ = 0;
+  TiedWeights tied_;
   Surroundings around_;
 };
 

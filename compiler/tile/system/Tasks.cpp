@@ -19,10 +19,11 @@ template <typename Visit> void forEachAccess(Space &space, const Visit &visit) {
 TaskBuilder::TaskBuilder(const KernelProgram &program, const Target &target, DType partials,
                          bool streams, const TensorStages &stages)
     : program_(program), streams_(streams), stages_(stages),
-      graph_{.preparation = program.preparation},
+      graph_{.preparation = program.preparation}, tied_(tiedWeightsOf(program)),
       around_{
           target, partials, [this](TensorId tensor) { return typeOf(tensor); },
-          [this](const Operand &operand, const Shape &shape) { return reshape(operand, shape); }} {}
+          [this](const Operand &operand, const Shape &shape) { return reshape(operand, shape); },
+          &tied_} {}
 
 TaskGraph TaskBuilder::build() {
   graph_.tensors = taskTensorsOf(program_);
@@ -33,6 +34,8 @@ TaskGraph TaskBuilder::build() {
   addOutputs();
   noteNesting(graph_.tasks);
   reframeWeights();
+  if (streams_)
+    findChosenMatrices();
   return std::move(graph_);
 }
 
@@ -71,6 +74,8 @@ Task TaskBuilder::taskOf(const Kernel &kernel) {
   Task task{
       .space = describe(kernel, around_), .results = kernel.results, .sources = kernel.sources};
   task.reads = task.space.reads();
+  if (std::holds_alternative<ir::GatherContract>(kernel.anchor))
+    gathered_.insert(kernel.results.front());
   for (const TensorId result : kernel.results)
     graph_.tensors[result].info.type.shape = task.space.resultShape();
   return task;
@@ -239,6 +244,19 @@ Kernel TaskBuilder::afterLookup(Kernel kernel) {
   task.sources = kernel.sources;
   graph_.tasks.push_back(std::move(task));
   return bodyOn(std::move(kernel), graph_.tasks.back().results.front());
+}
+
+void TaskBuilder::findChosenMatrices() {
+  for (Task &task : graph_.tasks) {
+    if (task.results.empty() || !gathered_.contains(task.results.front()))
+      continue;
+    const auto &[id, view] = task.space.inputs[1].operand;
+    const TaskTensor &table = graph_.tensors[id];
+    const int64_t count = view.extent(0);
+    task.looksUpMatrices = (table.kind == Kind::Weight || table.kind == Kind::Resident) &&
+                           task.space.axes[0].extent < count && table.frame().front() == count &&
+                           view.stride(0) == table.info.type.size() / count;
+  }
 }
 
 void TaskBuilder::addOutputs() {

@@ -21,6 +21,7 @@ struct Task {
   TensorId subject = 0;
   Nesting nesting;
   bool isOnOneDevice = false;
+  bool looksUpMatrices = false;
   /// For a Loop.
   int64_t assumedTrips = 1;
   /// For a Control, which on tiles is a meeting of replicas: as in a tile::Remote, and the size of
@@ -30,7 +31,7 @@ struct Task {
 
   // NOLINTNEXTLINE(google-explicit-constructor): as a string is a string_view
   operator TaskView() const {
-    return {kind, space, reads, results, sources, subject, nesting, isOnOneDevice};
+    return {kind, space, reads, results, sources, subject, nesting, isOnOneDevice, looksUpMatrices};
   }
   bool isMarker() const { return kind >= Kind::Loop; }
   bool writesSubject() const { return TaskView(*this).writesSubject(); }

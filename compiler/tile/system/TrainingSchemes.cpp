@@ -19,10 +19,6 @@ constexpr double leastHeldShare = 0.12;
 constexpr double leastFirstPlanShare = 0.1;
 constexpr double leastPlanShare = 0.05;
 
-int64_t shareOf(int64_t bytes, double share) {
-  return static_cast<int64_t>(static_cast<double>(bytes) * share);
-}
-
 /// A task that the kernel program did not have goes with the task that reads its result, or else
 /// with the one before it.
 Axes stagesOfTasks(const TaskGraph &graph, const TensorStages &stages) {
@@ -108,12 +104,6 @@ std::optional<Budget> Budget::leanerStage(int64_t weightBytes, int64_t excess,
   next.held = next.working = std::max(working - (cut - dropped), shareOf(working, 0.6));
   next.slice = std::min(slice, shareOf(next.working, 0.7));
   return next;
-}
-
-Target planningTargetOf(Target target) {
-  constexpr int64_t cyclesForEachByte = 16;
-  target.messageCycles += cyclesForEachByte * target.messageCodeBytes;
-  return target;
 }
 
 TrainingCosts trainingCostsOf(Planner &planner, DType partials, bool mayStream) {

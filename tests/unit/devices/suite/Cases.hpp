@@ -22,6 +22,8 @@ std::vector<NamedCase> layerCases();
 std::vector<NamedCase> lengthCases();
 /// What a decoder does for a token: products of few rows, packed weights, and appends to a cache.
 std::vector<NamedCase> decodingCases();
+/// Products by matrices that data chooses, and by a table that is also gathered from.
+std::vector<NamedCase> expertCases();
 /// The patterns that the passes rewrite.
 std::vector<NamedCase> rewriteCases();
 /// Arithmetic on weights alone, which a device does at load.

@@ -63,6 +63,13 @@ void deepSums(CaseBuilder &b, DType type) {
   b.output(norm(x, 1, {1e-5}));
 }
 
+/// A group norm of an image whose channels are last, which is too large to transpose.
+void groupNorm(CaseBuilder &b, DType type) {
+  const Value image = transpose(b.input({type, {2, 37, 38, 24}}), {0, 3, 1, 2});
+  const Value normal = reshape(norm(reshape(image, {2, 4, 6 * 37 * 38}), -1, {1e-5}), image.shape());
+  b.output(transpose(normal * b.weight({type, {24, 1, 1}}), {0, 2, 3, 1}));
+}
+
 } // namespace
 
 Value linear(CaseBuilder &b, Value x, int64_t features) {
@@ -77,6 +84,7 @@ std::vector<NamedCase> layerCases() {
     const std::string name(toString(type));
     cases.push_back({"Encoder_" + name, [type](CaseBuilder &b) { encoder(b, type); }});
     cases.push_back({"ResidualBlock_" + name, [type](CaseBuilder &b) { residualBlock(b, type); }});
+    cases.push_back({"GroupNorm_" + name, [type](CaseBuilder &b) { groupNorm(b, type); }});
     cases.push_back({"DeepSums_" + name, [type](CaseBuilder &b) { deepSums(b, type); }});
   }
   cases.push_back({"Encoder_as_f16", [](CaseBuilder &b) { encoder(b, DType::F32); }, DType::F16});

@@ -176,7 +176,7 @@ void addRandomGraphs(const Backend &backend) {
 
 void addTests(const Backend &backend) {
   for (const auto &cases : {pointwiseCases(), primitiveCases(), layerCases(), preparationCases(),
-                            lengthCases(), decodingCases(), rewriteCases()})
+                            lengthCases(), decodingCases(), expertCases(), rewriteCases()})
     for (const NamedCase &named : cases)
       add(backend, named.name, [&backend, named] { runNamed(backend, named); });
   if (backend.allocate)

@@ -1,0 +1,182 @@
+#include "compiler/tile/pipeline/Contest.hpp"
+
+#include "lib/tile/Measure.hpp"
+#include "quadrel/Error.hpp"
+
+#include <array>
+#include <utility>
+
+namespace quadrel::compiler {
+namespace {
+
+/// A few seconds of the host's time, and a few hundredths.
+constexpr double fullAllowance = 20000;
+constexpr double briefAllowance = 350;
+/// Lowering a step takes a time of its own, and as long again for so many tiles.
+constexpr double tilesPerStep = 500;
+/// How far an estimate may be out, once it has been scaled by what was measured of its kind.
+constexpr double doubt = 1.35;
+/// An attempt that is slower than its estimate by more than this says more of its budget than of the
+/// other estimates.
+constexpr double mostRatio = 1.2;
+/// How much longer a lowering takes if it looks ahead.
+constexpr int64_t lookAheadCost = 3;
+/// If so many of the best fail, the estimates are not to be trusted for the rest of their kind.
+constexpr int mostFailures = 3;
+
+} // namespace
+
+Contest::Contest(Attempts &attempts, const Target &target, bool forThroughput)
+    : attempts_(attempts), target_(target), forThroughput_(forThroughput),
+      allowance_(fullAllowance) {}
+
+void Contest::hurry() { allowance_ = briefAllowance; }
+
+double Contest::cyclesOf(const Attempt &attempt) const {
+  Report report;
+  tile::describeTime(attempt.system, tile::assumedPrices(attempt.system), report);
+  return forThroughput_ && report.runsPerSecond > 0 ? target_.clockHz / report.runsPerSecond
+                                                    : static_cast<double>(report.cycles.total());
+}
+
+double Contest::cycles() {
+  if (!cycles_) {
+    cycles_ = cyclesOf(best_.value());
+    // Only the first that fitted goes unmeasured.
+    if (!entries_.empty())
+      entries_.front().cycles = cycles_;
+  }
+  return *cycles_;
+}
+
+bool Contest::canAfford(int64_t steps) const {
+  return static_cast<double>(spent_ + steps) *
+             (1 + (static_cast<double>(target_.tiles) / tilesPerStep)) <=
+         allowance_;
+}
+
+std::optional<Contest::Entry> Contest::judge(const Scheme &scheme, const Budget &budget,
+                                             Attempt attempt) {
+  std::optional<Entry> entry;
+  if (attempt.peakBytes <= target_.tileBytes) {
+    entry = {scheme, attempt.reads, target_.tileBytes - attempt.peakBytes, attempt.steps};
+    entry->scheme.budget = budget;
+    if (fits())
+      entry->cycles = cyclesOf(attempt);
+  }
+  const bool wins = fits() ? entry && entry->cycles < cycles()
+                           : !best_ || attempt.peakBytes < best_->peakBytes;
+  if (wins) {
+    isRoomy_ = entry && !budget.streams && budget.tries == 0 && attempt.forgoneCycles == 0;
+    cycles_ = entry ? entry->cycles : std::nullopt;
+    best_ = std::move(attempt);
+  }
+  return entry;
+}
+
+std::optional<Contest::Entry> Contest::fit(const Scheme &scheme, Budget budget) {
+  try {
+    for (;;) {
+      Attempt attempt = attempts_.make(scheme, budget);
+      const int64_t steps = attempt.steps;
+      if (fits())
+        spent_ += budget.reads ? lookAheadCost * steps : steps;
+      const std::optional<Budget> leaner =
+          attempt.peakBytes > target_.tileBytes && scheme.fullness <= 1
+              ? budget.leaner(attempt.overflows, attempt.codeBytes, target_.tileBytes)
+              : std::nullopt;
+      std::optional<Entry> entry = judge(scheme, budget, std::move(attempt));
+      if (!leaner || (fits() && !canAfford(steps)))
+        return entry;
+      budget = *leaner;
+    }
+  } catch (const DoesNotFit &error) {
+    refusal_ = error.what();
+    return std::nullopt;
+  }
+}
+
+void Contest::enter(const Scheme &scheme) {
+  if (std::optional<Entry> entry = fit(scheme, scheme.budget))
+    entries_.push_back(std::move(*entry));
+}
+
+void Contest::enterLikely(const std::vector<Scheme> &schemes) {
+  // By whether they stream: the failures, and the least ratio of the clock's cycles to an estimate.
+  std::array<int, 2> failures{};
+  std::array<std::optional<double>, 2> ratios;
+  // However large the program, so many more are tried if they promise far more than the best.
+  int longShots = 2;
+  // The other half is left for refine().
+  allowance_ /= 2;
+  for (const Scheme &scheme : schemes) {
+    const size_t kind = scheme.budget.streams ? 1 : 0;
+    if (failures[kind] == mostFailures)
+      continue;
+    if (fits()) {
+      const double expected = scheme.cost * std::min(ratios[kind].value_or(1), mostRatio);
+      const bool isLongShot = scheme.fullness <= 1 && expected * doubt < cycles();
+      if (expected > cycles() * doubt ||
+          !(canAfford(best_.value().steps) || (isLongShot && longShots-- > 0)))
+        continue;
+    }
+    std::optional<Entry> entry = fit(scheme, scheme.budget);
+    if (!entry) {
+      failures[kind] += scheme.fullness <= 1 ? 1 : 0;
+      continue;
+    }
+    if (schemes.size() > 1 && scheme.cost > 0) {
+      entry->cycles = entry->cycles ? *entry->cycles : cycles();
+      const double ratio = *entry->cycles / scheme.cost;
+      ratios[kind] = std::min(ratios[kind].value_or(ratio), ratio);
+    }
+    entries_.push_back(std::move(*entry));
+  }
+  allowance_ *= 2;
+}
+
+void Contest::climb(Entry entry) {
+  // Returns whether it gained enough to go on.
+  const auto tryBudget = [&](const Budget &budget) {
+    if (!canAfford(budget.reads ? lookAheadCost * entry.steps : entry.steps))
+      return false;
+    const double before = entry.cycles ? *entry.cycles : cycles();
+    entry.cycles = before;
+    std::optional<Entry> next = fit(entry.scheme, budget);
+    if (!next || next->cycles >= before)
+      return false;
+    entry = std::move(*next);
+    constexpr double leastGain = 1.005;
+    return entry.cycles < before / leastGain;
+  };
+  const auto vary = [&](Budget::Change change) {
+    const std::optional<Budget> budget = entry.scheme.budget.varied(change, entry.spareBytes);
+    return budget && tryBudget(*budget);
+  };
+  // A change that lost is worth another try only once the others have made a real difference.
+  constexpr double realGain = 1.02;
+  std::optional<double> start;
+  do {
+    start = entry.cycles;
+    for (int change = 0; change < static_cast<int>(Budget::Change::Count); ++change)
+      while (vary(static_cast<Budget::Change>(change))) {
+      }
+  } while (start && entry.cycles < *start / realGain);
+  Budget budget = entry.scheme.budget;
+  do
+    budget.reads = entry.reads;
+  while (tryBudget(budget));
+}
+
+void Contest::refine() {
+  constexpr double nearly = 1.1;
+  std::ranges::stable_sort(entries_, {}, &Entry::cycles);
+  for (const Entry &entry : entries_)
+    // Slices and room can matter far more than the plans of ops do. So a scheme that streams is
+    // judged by its estimate too.
+    if (&entry == &entries_.front() || entry.cycles < cycles() * nearly ||
+        (entry.scheme.budget.streams && entry.scheme.cost < cycles() * doubt))
+      climb(entry);
+}
+
+} // namespace quadrel::compiler
