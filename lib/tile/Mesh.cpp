@@ -95,6 +95,7 @@ std::pair<Ends, Ends> endsOf(const Transfer &transfer) {
         receiving.push_back(std::move(receiver));
     }
     std::vector<Ends::Part> sending;
+    sending.reserve(sent.size());
     for (auto &[block, peers] : sent)
       sending.push_back({block, std::move(peers)});
     senders.addGroup(std::move(sending));
