@@ -6,6 +6,7 @@
 #include "compiler/tile/system/LowerSystem.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/tile/Footprint.hpp"
+#include "lib/tile/Mesh.hpp"
 
 namespace quadrel::compiler {
 namespace {
@@ -35,6 +36,9 @@ Planner &Attempts::plannerFor(const Budget &budget) {
   // A step of training has thousands of different exchanges.
   const bool savesCode = budget.savesCode || isTraining_;
   Target seen = savesCode ? planningTargetOf(target_) : target_;
+  // Fewer tiles still lie in the whole chip's rows.
+  if (const std::optional<tile::Mesh> mesh = tile::Mesh::of(target_))
+    seen.meshColumns = mesh->columns;
   seen.tiles = budget.streams ? computeTiles(target_) : target_.tiles;
   return plannings_.try_emplace({seen.tiles, savesCode}, seen, savesCode).first->second.planner;
 }

@@ -6,28 +6,6 @@
 #include <utility>
 
 namespace quadrel::compiler {
-namespace {
-
-/// The blocks in which a tensor's own should nest, given the first layout in which it is read. If
-/// that is one of several serial steps, then on a mesh every tile should hold some of each step:
-/// the links around a few senders would be full while the others are idle.
-Shape coarseFor(const tile::Layout &wanted, DType type, const Target &target) {
-  const auto stepsOf = [](const tile::Split &split) {
-    return split.size / std::max<int64_t>(split.limit - split.origin, 1);
-  };
-  const auto serial = std::ranges::max_element(wanted.axes, {}, stepsOf);
-  if (target.meshLinkBytesPerCycle == 0 || serial == wanted.axes.end() || stepsOf(*serial) < 2)
-    return wanted.extents();
-  Shape others = wanted.shape();
-  const int64_t axis = serial - wanted.axes.begin();
-  others[axis] = 1;
-  Shape coarse =
-      spread(others, others, target.tiles, 1, ceilDiv(target.exchangeWordBytes, sizeOf(type)));
-  coarse[axis] = serial->size;
-  return coarse;
-}
-
-} // namespace
 
 Placements::Placements(std::function<TensorInfo(TensorId)> infoOf, const Target &target,
                        MemoryPolicy policy, Builder &builder)
@@ -158,11 +136,13 @@ tile::BufferId Placements::define(TensorId tensor, const tile::Layout &layout) {
   return entry.buffers.emplace_back(scratch(entry.info.name, entry.info.type.dtype, layout));
 }
 
-tile::Layout Placements::spreadLayout(const Shape &shape, const Shape &coarse, DType type, bool isWeight) const {
+tile::Layout Placements::spreadLayout(const Shape &shape, const Shape &coarse, DType type,
+                                      bool isWeight) const {
   // Below this, a block's messages take more room than the block.
   int64_t leastBytes = 128;
   if (isWeight)
-    leastBytes = std::max(leastBytes, static_cast<int64_t>(policy_.leastWeightShare * static_cast<double>(target_.tileBytes)));
+    leastBytes = std::max(leastBytes, static_cast<int64_t>(policy_.leastWeightShare *
+                                                           static_cast<double>(target_.tileBytes)));
   const auto cut = [&](const Shape &within) {
     return spread(shape, within, target_.tiles, leastBytes / sizeOf(type),
                   ceilDiv(target_.exchangeWordBytes, sizeOf(type)));
@@ -245,7 +225,7 @@ Placements::Source Placements::place(const Operand &operand, const tile::Layout 
   const Shape shape = asView ? operand.view.shape() : type.shape;
   const tile::Layout layout =
       pin ? wanted
-          : spreadLayout(shape, asView ? coarseFor(wanted, type.dtype, target_) : shape,
+          : spreadLayout(shape, asView ? coarseFor(shape, wanted, type.dtype, target_) : shape,
                          type.dtype, !tensor.port);
   const View view = asView ? operand.view : View::contiguous(shape);
   const tile::BufferId buffer = tensor.port ? input(operand.tensor, layout, *tensor.port, view)

@@ -66,4 +66,21 @@ Shape spread(Shape shape, Shape coarse, int64_t tiles, int64_t leastElements, in
   return extents;
 }
 
+Shape coarseFor(const Shape &shape, const tile::Layout &wanted, DType type, const Target &target) {
+  Axes steps;
+  for (size_t axis = 0; axis < wanted.axes.size(); ++axis)
+    steps.push_back(shape[axis] /
+                    std::max<int64_t>(wanted.axes[axis].limit - wanted.axes[axis].origin, 1));
+  const auto most = std::ranges::max_element(steps);
+  if (target.meshLinkBytesPerCycle == 0 || most == steps.end() || *most < 2)
+    return wanted.extents();
+  const int64_t serial = most - steps.begin();
+  Shape others = shape;
+  others[serial] = 1;
+  Shape coarse =
+      spread(others, others, target.tiles, 1, ceilDiv(target.exchangeWordBytes, sizeOf(type)));
+  coarse[serial] = shape[serial];
+  return coarse;
+}
+
 } // namespace quadrel::compiler

@@ -1,5 +1,6 @@
 #include "compiler/tile/system/ChipMemory.hpp"
 
+#include "compiler/tile/plan/Spread.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <utility>
@@ -77,7 +78,8 @@ int64_t ChipMemory::heldBytes() const {
 
 tile::Layout ChipMemory::spreadOver(const TensorBox &part, const Shape &coarse) const {
   const TensorType &type = tensors_[part.tensor].info.type;
-  return part.box.locate(placements_.spreadLayout(part.box.shape(), coarse, type.dtype, tensors_[part.tensor].kind == Kind::Weight),
+  return part.box.locate(placements_.spreadLayout(part.box.shape(), coarse, type.dtype,
+                                                  tensors_[part.tensor].kind == Kind::Weight),
                          type.shape);
 }
 
@@ -272,8 +274,11 @@ void ChipMemory::bind(const Job &job) {
   for (const TensorBox &part : std::exchange(unplaced_, {}))
     placements_.bindLater(part.tensor, tensors_[part.tensor].bytesOf(part.box),
                           [this, part](const tile::Layout &wanted, bool pin) {
+                            const Shape coarse =
+                                coarseFor(part.box.shape(), wanted,
+                                          tensors_[part.tensor].info.type.dtype, planner_.target());
                             const tile::BufferId buffer = placements_.weight(
-                                part.tensor, pin ? wanted : spreadOver(part, wanted.extents()),
+                                part.tensor, pin ? wanted : spreadOver(part, coarse),
                                 tensors_[part.tensor].hostView, pin);
                             staying_[part.tensor].push_back({part.box, {buffer}});
                             return buffer;
