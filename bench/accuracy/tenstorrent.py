@@ -62,7 +62,8 @@ def check(matmul: Matmul) -> dict[str, Any]:
         product = g.op("MatMul", g.input(m, k), g.weight(k, n))
         model.write_bytes(g.model(product, 2).SerializeToString())
         target.write_text(json.dumps(fields))
-        return output_of("quadrel", "check", model, "--target", target, "--json", "-")
+        flags = ["--target", target, "--advice", "off"]
+        return output_of("quadrel", "check", model, *flags, "--json", "-")
 
 
 def seconds_on_chip(report: dict[str, Any]) -> float:
