@@ -43,9 +43,11 @@ Value remapped(Value offsets, size_t extent) {
 }
 
 /// For each sliced dimension, its indices, along that axis of a tensor of the data's rank. Those of
-/// padding are past the end, where a gather reads zeros and a scatter writes nothing.
+/// an offset that is skipped are past the end, where a gather reads zeros and a scatter writes
+/// nothing.
 std::vector<Value> windowsOf(Call &call, const Tensor &tensor, const Tensor &offsets,
-                             const Sizes &dimensions, const Sizes &sizes, const Strays &strays) {
+                             const Sizes &dimensions, const Sizes &sizes, const Strays &strays,
+                             bool isUpdate) {
   if (dimensions.size() != sizes.size() || offsets.numElements() != sizes.size() ||
       std::set(dimensions.begin(), dimensions.end()).size() != sizes.size())
     fail("expected an offset and a size for each of {} distinct dimensions, found {} and {}",
@@ -66,6 +68,8 @@ std::vector<Value> windowsOf(Call &call, const Tensor &tensor, const Tensor &off
     Value window = compute(Rem, start + length + counts, length);
     if (strays.arePadding)
       window = ir::select(isBelow(given, extent), window, length);
+    else if (isUpdate && !strays.areRemapped)
+      window = ir::select(compute(Lt, given, scalarLike(given, extent)), window, length);
     windows.push_back(ir::convert(window, DType::I32));
   }
   return windows;
@@ -211,7 +215,7 @@ Tensor dynamicSlice(Graph &graph, const Tensor &tensor, const Tensor &offsets,
                     const DebugContext &debugContext, const OptionFlags &options) {
   return Call::append(graph, program, debugContext, "dynamicSlice", [&](Call &call) {
     const std::vector<Value> windows =
-        windowsOf(call, tensor, offsets, dimensions, sizes, Strays(options));
+        windowsOf(call, tensor, offsets, dimensions, sizes, Strays(options), false);
     Value data = call.read(tensor);
     for (size_t i = 0; i < windows.size(); ++i)
       data = ir::gather(data, windows[i], dimensions[i]);
@@ -224,7 +228,7 @@ void dynamicUpdate(Graph &graph, const Tensor &tensor, const Tensor &update, con
                    const DebugContext &debugContext, const OptionFlags &options) {
   Call::append(graph, program, debugContext, "dynamicUpdate", [&](Call &call) {
     const std::vector<Value> windows =
-        windowsOf(call, tensor, offsets, dimensions, sizes, Strays(options));
+        windowsOf(call, tensor, offsets, dimensions, sizes, Strays(options), true);
     Sizes shape = tensor.shape();
     for (size_t i = 0; i < sizes.size(); ++i)
       shape[dimensions[i]] = sizes[i];

@@ -28,6 +28,8 @@ TEST_F(Options, SayWhatAnOffsetOutOfRangeMeans) {
   ops::multiUpdateAdd(graph, updated, one, offsets({5}), one, {0}, {1}, steps, {}, remap);
   ops::dynamicUpdate(graph, updated, one[0], offsets({3}), {0}, {1}, steps, {}, padding);
   ops::dynamicUpdate(graph, updated.reverse(0), one[0], offsets({4}), {0}, {1}, steps, {}, remap);
+  ops::dynamicUpdate(graph, updated, one[0], offsets({4}), {0}, {1}, steps);
+  ops::dynamicUpdate(graph, updated, one[0], offsets({-3}), {0}, {1}, steps);
   expect(updated, {8, 8, 1});
   verify();
   EXPECT_FAILS(OperationError, ops::multiSlice(graph, table(), {3U}, 0, steps), "offset 3");
