@@ -143,7 +143,7 @@ Engine::TimerTimePoint Engine::getTimeStamp() const {
 }
 
 std::string Engine::reportTiming(const TimerTimePoint &start, const TimerTimePoint &end) const {
-  const std::string host = fmt::format(
+  std::string host = fmt::format(
       "Host time: {}\n", secondsText(std::chrono::duration<double>(end.host - start.host).count()));
   if (state_->compiled->ordinal)
     return host;

@@ -14,6 +14,7 @@ using rnn::Values;
 template <typename Unit>
 std::vector<size_t> placesOf(const std::vector<Unit> &order, size_t units) {
   std::vector<size_t> places;
+  places.reserve(units);
   for (size_t unit = 0; unit < units; ++unit)
     places.push_back(std::ranges::find(order, static_cast<Unit>(unit)) - order.begin());
   if (order.size() != units || std::ranges::count(places, units) > 0)

@@ -70,7 +70,7 @@ Value zeros(Call &call, DType type, const Sizes &shape) {
 
 /// [T, U, B, H] as [U, T * B, H].
 Value byUnit(Value x) {
-  const Shape shape = x.shape();
+  const Shape &shape = x.shape();
   return ir::reshape(ir::moveAxis(x, 1, 0), {shape[1], shape[0] * shape[2], shape[3]});
 }
 
@@ -86,7 +86,7 @@ Tensor permuted(const Tensor &tensor, const Sizes &rows) {
 
 /// The input's products with their biases: [T, U, B, H], in floats.
 Value productsOf(Value input, Value weights, Value biases) {
-  const Shape shape = input.shape();
+  const Shape &shape = input.shape();
   const Value rows = ir::reshape(input, {shape[0] * shape[1], shape[2]});
   const Value sums = widen(ir::matmul(rows, weights)) + widen(biases);
   return ir::moveAxis(ir::reshape(sums, {sums.shape()[0], shape[0], shape[1], sums.shape()[2]}), 0,
@@ -243,6 +243,7 @@ std::vector<Tensor> Layer::backward(Call &call, const Tensor &intermediates,
         const Value products = at(given[0], time);
         const Values next = step(isActive, products, inputs, {given[1], given[2]});
         std::vector<ir::Seed> seeds;
+        seeds.reserve(next.size());
         for (size_t i = 0; i < next.size(); ++i)
           seeds.push_back({next[i], before[i]});
         if (params_.outputFullSequence)
@@ -263,6 +264,7 @@ std::vector<Tensor> Layer::backward(Call &call, const Tensor &intermediates,
   if (kept != nullptr)
     *kept = call.result(last.back());
   std::vector<Tensor> gradients;
+  gradients.reserve(cell_.states);
   for (size_t i = 0; i < cell_.states; ++i)
     gradients.push_back(call.result(last[i]));
   return gradients;

@@ -77,6 +77,7 @@ std::vector<Intervals> splitRegions(const Intervals &regions, unsigned grainSize
   return shares;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the type is PopLibs'
 Graph::TileToTensorMapping calcLinearTileMapping(const Graph &graph, std::vector<size_t> shape,
                                                  unsigned minElementsPerTile, unsigned grainSize,
                                                  unsigned offset, bool ascendingOrder) {

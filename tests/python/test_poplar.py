@@ -128,7 +128,8 @@ def test_cmake_finds_poplar(shell):
 @pytest.mark.parametrize("standard", [11, 14, 17, 20])
 def test_headers_compile_without_warnings(compiler, standard):
     folder = BUILD / "poplar/include"
-    source = "".join(f"#include <{path.relative_to(folder)}>\n" for path in folder.glob("*/**/*.hpp"))
+    headers = folder.glob("*/**/*.hpp")
+    source = "".join(f"#include <{path.relative_to(folder)}>\n" for path in headers)
     flags = [f"-std=c++{standard}", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
     paths = ["-I", folder, "-I", ROOT / "include"]
     subprocess.run(
