@@ -241,6 +241,32 @@ inline Tensor gruBwdWithWU(QUADREL_BACKWARD, GruWeights &weightsGrad, QUADREL_TA
 
 #undef QUADREL_BACKWARD
 
+// These take the lengths of the sequences apart from the parameters.
+
+inline GruParams withLengths(GruParams params, const Tensor &lengths) {
+  params.rnn.varTimeSteps = lengths;
+  return params;
+}
+inline Tensor gruFwd(Graph &graph, const GruParams &params, const Tensor &initial,
+                     const Tensor &input, const Tensor &lengths, const GruWeights &weights,
+                     Tensor *intermediates, program::Sequence &program, QUADREL_TAIL) {
+  return gruFwd(graph, withLengths(params, lengths), initial, input, weights, intermediates,
+                program, debugContext, options, cache);
+}
+
+#define QUADREL_BACKWARD_WITH_LENGTHS(function, Last)                                              \
+  inline Tensor function(Graph &graph, const GruParams &params, program::Sequence &program,        \
+                         const Tensor &initial, const Tensor &intermediates,                       \
+                         const GruWeights &weights, const Tensor &input, const Tensor &lengths,    \
+                         const Tensor &output, const Tensor &outputGrad, Tensor *inputGrad,        \
+                         Last last, QUADREL_TAIL) {                                                \
+    return function(graph, withLengths(params, lengths), program, initial, intermediates, weights, \
+                    input, output, outputGrad, inputGrad, last, debugContext, options, cache);     \
+  }
+QUADREL_BACKWARD_WITH_LENGTHS(gruBwd, Tensor *)
+QUADREL_BACKWARD_WITH_LENGTHS(gruBwdWithWU, GruWeights &)
+#undef QUADREL_BACKWARD_WITH_LENGTHS
+
 } // namespace gru
 
 #undef QUADREL_CREATE

@@ -24,7 +24,7 @@ using popops::SlicePlan;
   const std::vector<std::size_t> &dimensions, const std::vector<std::size_t> &sizes
 
 /// `sizes[i]` indices of dimension `dimensions[i]`, from `offsets[i]` on. They wrap around at both
-/// ends, and with no option so do the offsets.
+/// ends. With no option so do the offsets, but an update that starts past the end writes nothing.
 QUADREL_API Tensor dynamicSlice(Graph &graph, const Tensor &tensor, const Tensor &offsets,
                                 QUADREL_SLICES, program::Sequence &program,
                                 const DebugContext &debugContext = {},

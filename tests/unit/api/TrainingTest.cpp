@@ -298,9 +298,10 @@ TEST_P(Recurrent, Gru) {
   Tensor kept;
   Tensor inputGrad;
   gru::GruWeights weightsGrad;
-  const Tensor output = gruFwd(graph, params, initial, input, weights, &kept, steps);
-  const Tensor stateGrad = gruBwdWithWU(graph, params, steps, initial, kept, weights, input, output,
-                                        g, &inputGrad, weightsGrad);
+  const Tensor own = std::exchange(params.rnn.varTimeSteps, {});
+  const Tensor output = gruFwd(graph, params, initial, input, own, weights, &kept, steps);
+  const Tensor stateGrad = gruBwdWithWU(graph, params, steps, initial, kept, weights, input, own,
+                                        output, g, &inputGrad, weightsGrad);
   expect(output, forward(), 1e-5);
   expect(stateGrad, slopes(first, loss), 1e-5);
   expectSlopes(inputGrad, weightsGrad, loss);
