@@ -31,7 +31,7 @@ RankedKind kindOf(const tile::Step &step, const tile::Program &program) {
         kind = own;
   } else if (const auto *offChip = std::get_if<tile::OffChip>(&step.action)) {
     if (offChip->kind == Kind::Lookup || offChip->kind == Kind::Update)
-      kind = {Rank::Anchor, offChip->kind == Kind::Lookup ? "gather" : "scatter"};
+      kind = {Rank::Transfer, offChip->kind == Kind::Lookup ? "gather" : "scatter"};
   } else {
     kind = {Rank::Transfer,
             std::holds_alternative<tile::HostStream>(step.action) ? "host_copy" : "control"};

@@ -109,6 +109,8 @@ std::string transferOf(const tile::OffChip &step) {
   using Kind = tile::OffChip::Kind;
   if (step.kind == Kind::Meet)
     return step.collective.empty() ? "meeting" : step.collective;
+  if (step.kind == Kind::Post || step.kind == Kind::Finish)
+    return step.kind == Kind::Post ? "room for a transfer" : "wait for a transfer";
   if (step.kind == Kind::Lookup)
     return "lookup in Streaming Memory";
   if (step.kind == Kind::Update)

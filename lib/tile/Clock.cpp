@@ -14,7 +14,9 @@ int64_t roughCycles(const OffChip &step, const Target &target) {
       step.kind == OffChip::Kind::Meet
           ? target.linkLatencySeconds + (bytes / target.linkBytesPerSecond)
           : target.streamingLatencySeconds + (bytes / target.streamingBytesPerSecond);
-  return step.kind == OffChip::Kind::Start ? 0 : static_cast<int64_t>(seconds * target.clockHz);
+  return step.kind == OffChip::Kind::Start || step.kind > OffChip::Kind::Meet
+             ? 0
+             : static_cast<int64_t>(seconds * target.clockHz);
 }
 
 } // namespace

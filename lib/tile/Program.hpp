@@ -191,6 +191,14 @@ struct OffChip {
     /// its meetings written in the order of their numbers. The moves of one message stand together.
     /// If none of the chips has a message, they only wait for one another.
     Meet,
+    /// These two let a Meet or a HostStream overlap the steps around it, and have no moves. From a
+    /// Post on, the buffers that it fills are reserved, so data may arrive. It is `number` steps
+    /// later.
+    Post,
+    /// The tiles go on past the one that is `number` steps earlier, and wait for it here. Its
+    /// buffers
+    /// are left alone in between.
+    Finish,
   };
   Kind kind = Kind::Start;
   int64_t number = 0;

@@ -79,9 +79,25 @@ private:
     bool isMeeting = false;
     Party *party = nullptr;
   };
+  /// A transfer over links or with the host. It could begin at `start`, once step `cause` was over.
+  struct Outcome {
+    int64_t start = 0;
+    int64_t cycles = 0;
+    Place cause;
+    bool isWithHost = false;
+
+    int64_t end() const { return start + cycles; }
+  };
   struct Chip {
-    /// Null for a step that stays on the chip.
+    /// Null for a step that stays on the chip, or is with the host.
     std::vector<const OffChip *> steps;
+    /// By the step of a transfer: its Post, and whether it has a Finish and then its outcome.
+    std::map<int64_t, int64_t> posts;
+    std::map<int64_t, Outcome> unfinished;
+    /// When the host's link is free, and the others for sending and for receiving.
+    int64_t hostBusyUntil = 0;
+    int64_t sendingUntil = 0;
+    int64_t receivingUntil = 0;
     std::vector<Stop> stops;
     int64_t nextStop = 0;
     /// The step whose end lets the next begin.
@@ -112,6 +128,11 @@ private:
       };
       if (offChip != nullptr)
         stop(Meeting, offChip->number);
+      const int64_t index = std::ssize(chips_[chip].steps);
+      if (offChip != nullptr && offChip->kind == OffChip::Kind::Post)
+        chips_[chip].posts[index + offChip->number] = index;
+      if (offChip != nullptr && offChip->kind == OffChip::Kind::Finish)
+        chips_[chip].unfinished[index - offChip->number] = {};
       chips_[chip].steps.push_back(offChip);
       if (const auto *branch = std::get_if<Branch>(&step.action)) {
         stop(Entry, branch->number);
@@ -184,6 +205,35 @@ private:
     chips_[chip].now = start + cycles.total();
   }
 
+  /// When the chip has room for what its next step brings: now, or at the end of that step's Post.
+  Outcome readyToReceive(int64_t index) const {
+    const Chip &chip = chips_[index];
+    const auto post = chip.posts.find(std::ssize(chip.causes));
+    if (post == chip.posts.end())
+      return {chip.now, 0, chip.latest};
+    const Timeline::Span &span = timeline_.spans[index][post->second];
+    return {span.start + span.cycles.total(), 0, {index, post->second}};
+  }
+
+  /// Records the chip's next step, which waits for the end of a transfer.
+  void await(int64_t index, const Outcome &outcome) {
+    const Chip &chip = chips_[index];
+    const int64_t start = std::max(chip.now, outcome.start);
+    Cycles cycles = ownCycles(index);
+    cycles.host = 0;
+    (outcome.isWithHost ? cycles.host : cycles.link) = std::max<int64_t>(outcome.end() - start, 0);
+    record(index, start, cycles, outcome.start > chip.now ? outcome.cause : chip.latest);
+  }
+
+  /// Records the chip's next step, which is a transfer, and waits for it unless a Finish will.
+  void transfer(int64_t index, const Outcome &outcome) {
+    Chip &chip = chips_[index];
+    const auto later = chip.unfinished.find(std::ssize(chip.causes));
+    if (later != chip.unfinished.end())
+      later->second = outcome;
+    await(index, later == chip.unfinished.end() ? outcome : Outcome());
+  }
+
   /// Runs a chip up to its next stop, or to its end. If it is the last of its party to arrive,
   /// returns that party, which can go on.
   Axes advance(int64_t index) {
@@ -212,9 +262,21 @@ private:
       const OffChip *step = chip.steps[chip.causes.size()];
       Cycles cycles = ownCycles(index);
       const int64_t synced = chip.now + cycles.total();
+      if (step != nullptr && step->kind == OffChip::Kind::Finish) {
+        await(index, chip.unfinished.at(std::ssize(chip.causes) - step->number));
+        continue;
+      }
+      if (cycles.host > 0) {
+        Outcome outcome = readyToReceive(index);
+        outcome.cycles = std::max<int64_t>(chip.hostBusyUntil - outcome.start, 0) + cycles.host;
+        outcome.isWithHost = true;
+        chip.hostBusyUntil = outcome.end();
+        transfer(index, outcome);
+        continue;
+      }
       if (step != nullptr && step->kind == OffChip::Kind::Start) {
         chip.arrivals[step->number] = request(index, synced, step->bytes());
-      } else if (step != nullptr) {
+      } else if (step != nullptr && step->kind != OffChip::Kind::Post) {
         const int64_t arrival = step->kind == OffChip::Kind::Wait
                                     ? chip.arrivals.at(step->number)
                                     : request(index, synced, step->bytes());
@@ -256,17 +318,13 @@ private:
     return cyclesIn(std::ranges::max(linkSeconds(messages, target_)));
   }
 
-  /// A message leaves when both its ends are ready, and a chip goes on when all its own are over.
+  /// A message leaves when both its ends are ready and done with earlier meetings. A chip's part is
+  /// over when all its own messages are.
   void meet(const Axes &members) {
-    struct Outcome {
-      int64_t start = 0;
-      int64_t cycles = 0;
-      Place cause;
-    };
     std::vector<LinkMessage> messages;
     std::map<int64_t, Outcome> outcomes;
     for (const int64_t chip : members) {
-      outcomes[chip] = {chips_[chip].now, 0, latestStep(chip)};
+      outcomes[chip] = {};
       std::int32_t previous = -1;
       for (const Move &move : chips_[chip].steps[chips_[chip].causes.size()]->moves)
         if (move.outgoing && std::exchange(previous, move.remote) != move.remote) {
@@ -274,22 +332,35 @@ private:
           if (remote.replicaStride == 0)
             messages.push_back({chip, remote.peer, remote.bytes()});
         }
-      outcomes[chip].cycles = timesOf(chip) * cyclesAmongReplicas(chip);
+      if (const int64_t cycles = timesOf(chip) * cyclesAmongReplicas(chip); cycles > 0)
+        outcomes[chip] = {chips_[chip].now,
+                          cycles +
+                              std::max<int64_t>(chips_[chip].sendingUntil - chips_[chip].now, 0),
+                          latestStep(chip)};
     }
     const std::vector<double> seconds = linkSeconds(messages, target_);
+    Axes ends;
     for (size_t i = 0; i < messages.size(); ++i) {
       const auto [from, to, bytes] = messages[i];
-      const int64_t later = chips_[from].now >= chips_[to].now ? from : to;
-      const Outcome outcome{chips_[later].now, timesOf(from) * cyclesIn(seconds[i]),
-                            latestStep(later)};
+      Outcome outcome = readyToReceive(to);
+      if (chips_[from].now >= outcome.start)
+        outcome = {chips_[from].now, 0, latestStep(from)};
+      outcome.cycles =
+          std::max({outcome.start, chips_[from].sendingUntil, chips_[to].receivingUntil}) -
+          outcome.start + (timesOf(from) * cyclesIn(seconds[i]));
+      ends.push_back(outcome.end());
       for (Outcome *end : {&outcomes[from], &outcomes[to]})
-        if (outcome.start + outcome.cycles > end->start + end->cycles)
+        if (outcome.end() > end->end())
           *end = outcome;
     }
+    for (size_t i = 0; i < messages.size(); ++i)
+      for (int64_t *until :
+           {&chips_[messages[i].from].sendingUntil, &chips_[messages[i].to].receivingUntil})
+        *until = std::max(*until, ends[i]);
     for (const auto &[chip, outcome] : outcomes) {
-      Cycles cycles = ownCycles(chip);
-      cycles.link = outcome.cycles;
-      record(chip, outcome.start, cycles, outcome.cause);
+      if (messages.empty())
+        chips_[chip].sendingUntil = std::max(chips_[chip].sendingUntil, outcome.end());
+      transfer(chip, outcome);
     }
   }
 

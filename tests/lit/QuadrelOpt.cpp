@@ -4,6 +4,7 @@
 #include "compiler/graph/dialect/Dialect.hpp"
 #include "compiler/tile/dialect/Dialect.hpp"
 #include "compiler/tile/pipeline/Allocate.hpp"
+#include "compiler/tile/pipeline/Overlap.hpp"
 #include "compiler/tile/pipeline/Prefetch.hpp"
 
 #include <llvm/Support/CommandLine.h>
@@ -23,6 +24,7 @@ void registerAll(mlir::DialectRegistry &registry, const Options &options,
   mlir::registerPass(tiled::createAllocatePass);
   static cl::opt<int> inFlight("in-flight", cl::desc("A tile's bytes for prefetching"));
   mlir::registerPass([] { return tiled::createPrefetchPass(inFlight); });
+  mlir::registerPass([] { return tiled::createOverlapPass(inFlight); });
   const size_t count = graph::createPasses(options, traits).size();
   for (size_t i = 0; i < count; ++i)
     mlir::registerPass([&, i] { return std::move(graph::createPasses(options, traits)[i]); });

@@ -116,6 +116,16 @@ def Tile_MeetOp : Tile_Step<"meet", (ins I64Attr:$number, StrAttr:$collective)> 
   let assemblyFormat = "$number $collective `for` $charge $body attr-dict";
 }
 
+def Tile_PostOp : Tile_Step<"post", (ins I64Attr:$number)> {
+  let summary = "Reserves the buffers that the meeting or the stream so many steps later fills";
+  let assemblyFormat = "$number `for` $charge $body attr-dict";
+}
+
+def Tile_FinishOp : Tile_Step<"finish", (ins I64Attr:$number)> {
+  let summary = "Waits for the meeting or the stream so many steps earlier";
+  let assemblyFormat = "$number `for` $charge $body attr-dict";
+}
+
 // Chips that take a branch or a loop together give it the same number.
 defvar Tile_SharedNumber = DefaultValuedAttr<I64Attr, "0">;
 
@@ -160,6 +170,12 @@ def Tile_PortOp : Tile_Op<"port", [HasParent<"StreamOp">]> {
   let summary = "A view of an input that fills the buffer, or an output that is a view of it";
   let arguments = (ins Tile_Buffer:$buffer, I64Attr:$port, Tile_View:$view);
   let assemblyFormat = "$port `,` $buffer `as` $view attr-dict `:` type($buffer)";
+}
+
+def Tile_HoldOp : Tile_Op<"hold", [ParentOneOf<["PostOp", "FinishOp"]>]> {
+  let summary = "Keeps buffers for a transfer";
+  let arguments = (ins Variadic<Tile_Buffer>:$buffers);
+  let assemblyFormat = "$buffers attr-dict `:` type($buffers)";
 }
 
 def Tile_MoveOp

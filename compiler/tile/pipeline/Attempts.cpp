@@ -39,7 +39,7 @@ Planner &Attempts::plannerFor(const Budget &budget) {
   // Fewer tiles still lie in the whole chip's rows.
   if (const std::optional<tile::Mesh> mesh = tile::Mesh::of(target_))
     seen.meshColumns = mesh->columns;
-  seen.tiles = budget.streams ? computeTiles(target_) : target_.tiles;
+  seen.tiles = budget.streams || budget.overlapped > 0 ? computeTiles(target_) : target_.tiles;
   return plannings_.try_emplace({seen.tiles, savesCode}, seen, savesCode).first->second.planner;
 }
 
@@ -54,7 +54,7 @@ void Attempts::addChip(Attempt &attempt, Lowered lowered, const Budget &budget) 
   describePorts(kernels_, program);
   attempt.codelets.push_back(lowered.codelets);
   tiled::finishProgram(*module, std::move(lowered), plannerFor(budget).transfers(),
-                       budget.streams ? std::optional(budget.inFlight) : std::nullopt, program);
+                       {budget.streams ? budget.inFlight : 0, budget.overlapped}, program);
   if (!options_.emits(Phase::Tile))
     module = {};
 

@@ -23,7 +23,7 @@ tile::System compileAllReduce(int64_t size, const Target &target, DType type, ir
     tile::Program &program = system.chips.emplace_back(target);
     program.inputs.assign(target.devices, allReduceVectorType(size, target.devices, type));
     program.roles.assign(target.devices, ir::ParameterRole::Mutable);
-    tiled::finishProgram(*module, std::move(lowered), transfers, std::nullopt, program);
+    tiled::finishProgram(*module, std::move(lowered), transfers, {}, program);
     if (generateCode)
       generateBitcode(codelets, program.codelets);
     system.opsOfChips.push_back({0});

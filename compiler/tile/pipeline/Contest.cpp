@@ -16,8 +16,8 @@ constexpr double briefAllowance = 350;
 constexpr double tilesPerStep = 500;
 /// How far an estimate may be out, once it has been scaled by what was measured of its kind.
 constexpr double doubt = 1.35;
-/// An attempt that is slower than its estimate by more than this says more of its budget than of the
-/// other estimates.
+/// An attempt that is slower than its estimate by more than this says more of its budget than of
+/// the other estimates.
 constexpr double mostRatio = 1.2;
 /// How much longer a lowering takes if it looks ahead.
 constexpr int64_t lookAheadCost = 3;
@@ -64,8 +64,8 @@ std::optional<Contest::Entry> Contest::judge(const Scheme &scheme, const Budget 
     if (fits())
       entry->cycles = cyclesOf(attempt);
   }
-  const bool wins = fits() ? entry && entry->cycles < cycles()
-                           : !best_ || attempt.peakBytes < best_->peakBytes;
+  const bool wins =
+      fits() ? entry && entry->cycles < cycles() : !best_ || attempt.peakBytes < best_->peakBytes;
   if (wins) {
     isRoomy_ = entry && !budget.streams && budget.tries == 0 && attempt.forgoneCycles == 0;
     cycles_ = entry ? entry->cycles : std::nullopt;
@@ -150,8 +150,12 @@ void Contest::climb(Entry entry) {
     return entry.cycles < before / leastGain;
   };
   const auto vary = [&](Budget::Change change) {
-    const std::optional<Budget> budget = entry.scheme.budget.varied(change, entry.spareBytes);
-    return budget && tryBudget(*budget);
+    // One chip with nothing off it takes all its inputs first, and gives all its outputs last.
+    if (change == Budget::Change::Overlap && entry.scheme.graph == nullptr)
+      return false;
+    const std::optional<Budget> budget =
+        entry.scheme.budget.varied(change, entry.spareBytes, target_.tileBytes);
+    return budget && tryBudget(*budget) && change != Budget::Change::Overlap;
   };
   // A change that lost is worth another try only once the others have made a real difference.
   constexpr double realGain = 1.02;

@@ -28,10 +28,10 @@ public:
     for (mlir::Operation &op : region.front())
       llvm::TypeSwitch<mlir::Operation *>(&op)
           .Case<AllocOp, WeightOp, HomeOp>([&](auto buffer) { declare(buffer); })
-          .Case<SuperstepOp, StreamOp, IfOp, WhileOp, StartOp, WaitOp, LookupOp, UpdateOp, MeetOp>(
-              [&](auto step) {
-                steps.push_back({actionOf(step), static_cast<int64_t>(step.getCharge())});
-              })
+          .Case<SuperstepOp, StreamOp, IfOp, WhileOp, StartOp, WaitOp, LookupOp, UpdateOp, MeetOp,
+                PostOp, FinishOp>([&](auto step) {
+            steps.push_back({actionOf(step), static_cast<int64_t>(step.getCharge())});
+          })
           .Case([&](ReleaseOp release) { steps.back().released = idsOf(release.getBuffers()); });
     return steps;
   }
@@ -148,6 +148,8 @@ private:
 
   tile::OffChip actionOf(StartOp op) { return offChip(tile::OffChip::Kind::Start, op); }
   tile::OffChip actionOf(WaitOp op) { return offChip(tile::OffChip::Kind::Wait, op); }
+  tile::OffChip actionOf(PostOp op) { return offChip(tile::OffChip::Kind::Post, op); }
+  tile::OffChip actionOf(FinishOp op) { return offChip(tile::OffChip::Kind::Finish, op); }
   tile::OffChip actionOf(LookupOp op) { return indexed(tile::OffChip::Kind::Lookup, op); }
   tile::OffChip actionOf(UpdateOp op) { return indexed(tile::OffChip::Kind::Update, op); }
   tile::OffChip actionOf(MeetOp op) {

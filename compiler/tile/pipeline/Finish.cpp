@@ -3,6 +3,7 @@
 #include "compiler/mlir/Support.hpp"
 #include "compiler/tile/pipeline/Allocate.hpp"
 #include "compiler/tile/pipeline/Export.hpp"
+#include "compiler/tile/pipeline/Overlap.hpp"
 #include "compiler/tile/pipeline/Prefetch.hpp"
 #include "compiler/tile/plan/PlaceWeights.hpp"
 #include "lib/support/Interrupt.hpp"
@@ -10,11 +11,13 @@
 namespace quadrel::compiler::tiled {
 
 void finishProgram(mlir::ModuleOp module, Lowered lowered, TransferCache &transfers,
-                   std::optional<int64_t> inFlightBytes, tile::Program &program) {
+                   InFlight inFlight, tile::Program &program) {
   checkInterrupt();
   mlir::PassManager passes(module.getContext());
-  if (inFlightBytes)
-    passes.addPass(createPrefetchPass(*inFlightBytes));
+  if (inFlight.streamingBytes > 0)
+    passes.addPass(createPrefetchPass(inFlight.streamingBytes));
+  if (inFlight.linkBytes > 0)
+    passes.addPass(createOverlapPass(inFlight.linkBytes));
   passes.addPass(createAllocatePass());
   runPasses(passes, module);
 

@@ -6,10 +6,16 @@
 
 namespace quadrel::compiler::tiled {
 
+/// How much of each tile may hold what is on its way, while the tiles work. With none, they wait.
+struct InFlight {
+  /// To and from Streaming Memory; and over the links, and to and from the host.
+  int64_t streamingBytes = 0;
+  int64_t linkBytes = 0;
+};
+
 /// Takes a module that a Recorder wrote to a program with addresses, but with no bitcode. `program`
-/// has its target, its ports and its preparation function already. If `inFlightBytes` is set,
-/// Streaming Memory works while the tiles do, in that much of each.
+/// has its target, its ports and its preparation function already.
 void finishProgram(mlir::ModuleOp module, Lowered lowered, TransferCache &transfers,
-                   std::optional<int64_t> inFlightBytes, tile::Program &program);
+                   InFlight inFlight, tile::Program &program);
 
 } // namespace quadrel::compiler::tiled

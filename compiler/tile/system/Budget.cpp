@@ -17,6 +17,10 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
                                      int64_t tileBytes) const {
   const auto [weightBytes, excess, exchangeCode] = std::ranges::max(chips, {}, &Overflow::excess);
   Budget next = *this;
+  if (overlapped > excess && tries == 0) {
+    next.overlapped = 0;
+    return next;
+  }
   if (stages.empty() && !savesCode && exchangeCode > excess &&
       exchangeCode * (tries == 0 ? 2 : 8) > tileBytes) {
     next.savesCode = true;
@@ -51,7 +55,9 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
   next.setAside += resident - next.resident;
   if (cut > std::min(resident, weightBytes)) {
     // A near miss calls for a small step, at first.
-    const double scale = excess * 16 < tileBytes && (tries == 0 || next.tries + 1 == mostStreamingTries) ? 0.85 : 0.7;
+    const double scale =
+        excess * 16 < tileBytes && (tries == 0 || next.tries + 1 == mostStreamingTries) ? 0.85
+                                                                                        : 0.7;
     for (int64_t *bytes : {&next.held, &next.slice, &next.inFlight})
       *bytes = shareOf(*bytes, scale);
     next.policy.memoryShare *= scale;
@@ -59,7 +65,7 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
   return next;
 }
 
-std::optional<Budget> Budget::varied(Change change, int64_t spare) const {
+std::optional<Budget> Budget::varied(Change change, int64_t spare, int64_t tileBytes) const {
   Budget next = *this;
   // If it does not fit, it may give up some weights, once.
   const bool mayGiveUp = streams && change <= Change::MoreRoom;
@@ -101,9 +107,15 @@ std::optional<Budget> Budget::varied(Change change, int64_t spare) const {
     applies = streams && slice < held;
     next.slice = std::min(held, shareOf(slice, 1.45));
     break;
+  case Change::Overlap:
+    // What the fullest tile has to spare is likely to be free at other times too.
+    next.overlapped = overlapped > 0 ? 0 : std::max(spare, shareOf(tileBytes, overlappedShare / 2));
+    applies = true;
+    break;
   case Change::MorePinning:
     applies = policy.pinSlack < 4;
-    next.policy.pinSlack = policy.pinSlack < freest.pinSlack ? freest.pinSlack : 2 * policy.pinSlack;
+    next.policy.pinSlack =
+        policy.pinSlack < freest.pinSlack ? freest.pinSlack : 2 * policy.pinSlack;
     break;
   default:
     applies = policy.memoryShare < 1;

@@ -19,6 +19,9 @@ struct Budget {
   int64_t held = 0;
   int64_t slice = 0;
   int64_t inFlight = 0;
+  /// For what the links and the host move while the tiles compute. Unless it is 0, some tiles drive
+  /// those transfers, as on a chip that streams.
+  int64_t overlapped = 0;
   /// What the plans of ops may not count on.
   int64_t setAside = 0;
   MemoryPolicy policy = memoryPolicies[0];
@@ -52,14 +55,26 @@ struct Budget {
 
   /// The ways to vary a budget that fitted, the likeliest to gain first.
   enum class Change : std::uint8_t {
-    FreerPlans, OnlySlices, MoreRoom, MoreWeights, LessRoom, LargerSlices, MorePinning, MorePlanMemory, Count
+    FreerPlans,
+    OnlySlices,
+    MoreRoom,
+    MoreWeights,
+    LessRoom,
+    LargerSlices,
+    Overlap,
+    MorePinning,
+    MorePlanMemory,
+    Count
   };
   /// None if the change does not apply. `spare` is what the fullest tile had left.
-  std::optional<Budget> varied(Change change, int64_t spare) const;
+  std::optional<Budget> varied(Change change, int64_t spare, int64_t tileBytes) const;
 
 private:
   std::optional<Budget> leanerStage(int64_t weightBytes, int64_t excess, int64_t tileBytes) const;
 };
+
+/// The share of a tile that overlapping starts with.
+constexpr double overlappedShare = 0.125;
 
 inline int64_t shareOf(int64_t bytes, double share) {
   return static_cast<int64_t>(static_cast<double>(bytes) * share);

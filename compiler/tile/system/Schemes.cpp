@@ -92,10 +92,13 @@ public:
       return std::min(0.05 + (2 * activeShare), 1.0);
     // Nor should a slice arrive in much less time than its steps take to start.
     constexpr double steps = 16;
-    const double quickShare =
-        steps * static_cast<double>(tile::barrierCycles(target_.tiles, target_) + target_.vertexCallCycles) /
-        traits().weightByteCycles / static_cast<double>(target_.tiles * target_.tileBytes);
-    return std::clamp(std::max(activeShare, quickShare) / sliceShare / 0.7, leastRoom, mostFirstRoom);
+    const double quickShare = steps *
+                              static_cast<double>(tile::barrierCycles(target_.tiles, target_) +
+                                                  target_.vertexCallCycles) /
+                              traits().weightByteCycles /
+                              static_cast<double>(target_.tiles * target_.tileBytes);
+    return std::clamp(std::max(activeShare, quickShare) / sliceShare / 0.7, leastRoom,
+                      mostFirstRoom);
   }
 
   /// The share of a chip that can stream in a part of the time that the least busy stage works.
@@ -136,11 +139,18 @@ std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *stre
       if (!streams) {
         if (spreading.pins.empty() && scheme.sharding.chips() * scheme.sharding.microBatches == 1)
           scheme.graph = nullptr;
+        // One micro-batch can come and go while another is worked on, if that takes few tiles.
+        if (scheme.sharding.microBatches > 1 && scheme.fullness < 1 - (2 * overlappedShare) &&
+            computeTiles(target) * 20 > target.tiles * 19)
+          scheme.budget.overlapped = shareOf(target.tileBytes, overlappedShare);
         continue;
       }
-      const double room = std::max(costs.roomFor(scheme.activeShare),
-                                   0.97 - std::max(scheme.weightShare - costs.hiddenShare(scheme), 0.0));
+      const double room =
+          std::max(costs.roomFor(scheme.activeShare),
+                   0.97 - std::max(scheme.weightShare - costs.hiddenShare(scheme), 0.0));
       scheme.budget = streamingBudget(room, spreading.roomBytes, target, scheme.sharding.ways);
+      // A room that is given is not varied later.
+      scheme.budget.overlapped = spreading.roomBytes ? scheme.budget.inFlight : 0;
       scheme.budget.streamsAll = spreading.streaming == Spreading::Streaming::All;
       // Streaming takes tiles and room from the ops, which the estimates do not see.
       scheme.cost *= 1.25;
