@@ -3,7 +3,9 @@
 #include "quadrel/Export.hpp"
 
 #include <cstdint>
+#if __cplusplus >= 201703L
 #include <string_view>
+#endif
 
 namespace quadrel {
 
@@ -37,7 +39,10 @@ enum class DType : std::uint8_t {
 /// Bytes in one element.
 QUADREL_API std::int64_t sizeOf(DType type);
 
+// The graph API includes this header from C++11.
+#if __cplusplus >= 201703L
 /// The short name: "f32", "i64", "bool".
 QUADREL_API std::string_view toString(DType type);
+#endif
 
 } // namespace quadrel

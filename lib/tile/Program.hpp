@@ -227,9 +227,9 @@ struct Condition {
   bool holdsForValues = false;
 };
 
-/// A predicate is one element, on tile 0. Chips that take a Branch or a Loop together have the same
-/// value in their predicates, and give it the same `number`, which is in one order with those of
-/// the meetings.
+/// A predicate is one element, on its buffer's first tile. Chips that take a Branch or a Loop
+/// together have the same value in their predicates, and give it the same `number`, which is in one
+/// order with those of the meetings.
 struct Branch {
   BufferId predicate = 0;
   std::vector<Step> thenSteps;
