@@ -26,8 +26,6 @@ GROUPS = {
     "bert-large": "Models",
 }
 PRIMITIVES = "Primitives"
-#: A prediction that is this much quicker than the measurement shows its plan.
-MUCH_QUICKER = 0.65
 
 
 def group_of(row: Row) -> str:
@@ -60,10 +58,12 @@ def note_on(prediction: Prediction) -> str:
     report = prediction.report
     if report is None or group_of(prediction.row) == PRIMITIVES:
         return ""
-    if group_of(prediction.row) == "Models":
-        return f"fullest tile {max(report['memory']['tile_peak_bytes'][0]) / 1024:.0f} KiB"
+    # A prediction that is quicker than the measurement shows the plan of its largest op.
     plan = max(report["ops"], key=lambda op: op["flops"])["plan"]
-    return f"`{plan}`" if prediction.time_ratio < MUCH_QUICKER else ""
+    notes = [f"`{plan}`"] if prediction.time_ratio < 1 else []
+    if group_of(prediction.row) == "Models":
+        notes += [f"fullest tile {max(report['memory']['tile_peak_bytes'][0]) / 1024:.0f} KiB"]
+    return "; ".join(notes)
 
 
 def details(rows: list[Row], predictions: dict[str, Prediction]) -> str:

@@ -128,8 +128,8 @@ struct Kernel {
   /// The model's nodes that it came from, the anchor's first.
   std::vector<std::string> sources;
   /// Set only where BackEndTraits asks for products of 8 bits: what the bytes of each input of a
-  /// Contract or a Convolve mean. Integers are summed in i32. Floats come as u8, and are summed in
-  /// f32.
+  /// Contract or a Convolve mean. Integers are summed in i32. Floats of 8 bits come as u8, and are
+  /// summed in f32.
   std::vector<DType> encodings;
 };
 

@@ -105,6 +105,25 @@ def test_more_is_not_slower(chip, seed, field, values):
     assert (np.array(found) <= 1.05 * np.minimum.accumulate(found)).all(), found
 
 
+def test_a_pipeline_computes_while_its_links_and_the_host_work(chip):
+    layers = " ".join(f"p{i} = MatMul(x{i}, w) x{i + 1} = Tanh(p{i})" for i in range(4))
+    w, x = normal(64, 64) / 8, normal(4096, 64)
+    model = parse(f"(float[4096,64] x0) => (float[4096,64] x4) {{ {layers} }}", w=w)
+    rates = {"link_bytes_per_second": 4e9, "host_bytes_per_second": 4e9}
+    target = chip(tiles=48, devices=2, host_latency_seconds=1e-7, **rates)
+    session = quadrel.InferenceSession(model, target=target, shard="pipeline")
+    found = session.run(None, {"x0": x})[0]
+    for _ in range(4):
+        x = np.tanh(x @ w)
+    np.testing.assert_allclose(found, x, atol=1e-5)
+    report = session.report().to_dict()
+    assert report["cycles"] == check(model, target=target, shard="pipeline")["cycles"]
+    # The first chip takes all the samples in and sends them all on. One after the other, that
+    # alone would take longer.
+    transfer_s = x.nbytes / 4e9
+    assert transfer_s < report["latency_s"] < 2 * transfer_s
+
+
 def test_a_program_of_too_many_slices_is_refused_for_its_code(chip):
     model = parse("(float[4096,4096] a) => (float[4096,4096] y) { y = MatMul(a, a) }")
     report = check(model, target=chip(tiles=3, tile_bytes=24576))
