@@ -15,9 +15,7 @@ def python(*arguments, folder=ROOT):
     return subprocess.check_output([sys.executable, *arguments], cwd=folder, text=True)
 
 
-PAGES = "".join(
-    (ROOT / f"docs/{name}.md").read_text() for name in ("pytorch", "frameworks", "training")
-)
+PAGES = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("frameworks", "training"))
 MANUAL = re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL)
 
 

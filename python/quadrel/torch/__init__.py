@@ -1,4 +1,4 @@
-"""PyTorch's front end: `torch.compile(model, backend="quadrel")`. See docs/pytorch.md."""
+"""PyTorch's front end: `torch.compile(model, backend="quadrel")`. See docs/frameworks.md."""
 
 from quadrel.torch._backend import backend
 from quadrel.torch._program import report
