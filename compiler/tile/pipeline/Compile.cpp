@@ -5,6 +5,7 @@
 #include "compiler/mlir/Support.hpp"
 #include "compiler/tile/codelet/Generate.hpp"
 #include "compiler/tile/pipeline/Contest.hpp"
+#include "compiler/tile/plan/StepTensors.hpp"
 #include "compiler/tile/plan/StoreHalves.hpp"
 #include "compiler/tile/plan/WeightGradients.hpp"
 #include "lib/support/Fail.hpp"
@@ -53,10 +54,16 @@ std::vector<std::string> assumptionsOf(const KernelProgram &kernels, const Targe
     if (tile::isEmulated(tensor.type.dtype, target))
       emulated.insert(tensor.type.dtype);
   std::vector<std::string> assumptions;
-  assumptions.reserve(emulated.size());
+  assumptions.reserve(emulated.size() + 1);
   for (const DType type : emulated)
     assumptions.push_back(
         fmt::format("the chip has no {}, so arithmetic on it is emulated", toString(type)));
+  bool gathersMatrices = false;
+  forEachKernel(kernels.main, [&](const Kernel &kernel) {
+    gathersMatrices |= std::holds_alternative<ir::GatherContract>(kernel.anchor);
+  });
+  if (gathersMatrices)
+    assumptions.emplace_back("rows choose evenly among the experts");
   return assumptions;
 }
 

@@ -47,6 +47,11 @@ TEST_P(EachArchitecture, CompilesConvolutionsInBf16) {
   EXPECT_TRUE(compileFamilies(compile("ConvolutionDilated", GetParam())).contains("simt"));
 }
 
+TEST_P(EachArchitecture, CompilesProductsByGatheredMatrices) {
+  EXPECT_TRUE(compileFamilies(compile("ExpertsForFewRows", GetParam())).contains("dot"));
+  EXPECT_TRUE(compileFamilies(compile("ExpertsForManyRows", GetParam())).contains("mma"));
+}
+
 TEST_P(EachArchitecture, CompilesDepthwiseConvolutions) {
   EXPECT_TRUE(compileFamilies(compile("ConvolutionDepthwise", GetParam())).contains("depthwise"));
 }

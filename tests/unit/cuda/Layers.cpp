@@ -22,6 +22,15 @@ Build matmul(DType type, int64_t m, int64_t k, int64_t n, bool residual = false)
   };
 }
 
+/// Each row chooses one of eight matrices.
+Build experts(int64_t rows, int64_t k, int64_t n) {
+  return [=](CaseBuilder &b) {
+    return ir::gatherMatmul(b.input({DType::F16, {rows, 1, k}}),
+                            b.weight({DType::F16, {8, k, n}}, 1 / std::sqrt(k)),
+                            b.inputOf(b.random.integers({DType::I64, {rows}}, 0, 7)));
+  };
+}
+
 Build convolution(DType type, const Shape &image, int64_t outputs, ir::Window along,
                   int64_t groups = 1) {
   return [=](CaseBuilder &b) {
@@ -137,6 +146,8 @@ std::vector<Layer> forwardLayers() {
       {"MatmulF32", matmul(F32, 100, 300, 96, true)},
       {"MatmulTf32", matmul(F32, 100, 300, 96, true), compiler::Precision::TF32},
       {"MatrixVector", matmul(F16, 1, 2048, 1000)},
+      {"ExpertsForFewRows", experts(2, 2048, 300)},
+      {"ExpertsForManyRows", experts(300, 264, 200)},
       {"BatchOfMatmuls",
        [](CaseBuilder &b) {
          const ir::Value x = b.input({F16, {5, 70, 200}}, 0.2);

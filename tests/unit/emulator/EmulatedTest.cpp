@@ -53,9 +53,9 @@ TEST(EmulatedTraining, UpdatesEveryWeightInPlace) {
 std::string nameOf(const testing::TestParamInfo<std::string> &info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
-                         testing::Values("MatmulOfOddSizes", "MatmulTf32", "ConvolutionDepthwise",
-                                         "AttentionMasked", "AttentionOverALongPast",
-                                         "AttentionOverALongPastF32",
+                         testing::Values("MatmulOfOddSizes", "MatmulTf32", "ExpertsForManyRows",
+                                         "ConvolutionDepthwise", "AttentionMasked",
+                                         "AttentionOverALongPast", "AttentionOverALongPastF32",
                                          "AttentionOverALongGuardedPast", "AttentionOverACacheF32",
                                          "AttentionOverAMaskedCache", "RolledWindows",
                                          "ResizeAndConcat", "EmbeddingAndNorm", "GroupNorms",
