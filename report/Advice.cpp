@@ -37,8 +37,8 @@ std::vector<std::string> adviceLinesOf(const Report &report) {
     lines = report.failure->advice;
   for (const Advice &advice : report.advice)
     lines.push_back(lineOf(advice));
-  // Only a model has settings to change, and a hand-written graph has no program in its profile.
-  const bool isModelOnTiles = !profileOf(report).segments.empty();
+  // A hand-written graph has no settings to change.
+  const bool isModelOnTiles = profileOf(report).model && !profileOf(report).segments.empty();
   if (report.alternativesSkipped > 0)
     lines.emplace_back("some settings were left out for lack of time; --advice all plans them");
   else if (lines.empty() && report.alternativesPlanned > 0)

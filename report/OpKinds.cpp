@@ -26,6 +26,8 @@ RankedKind kindOf(const tile::Step &step, const tile::Program &program) {
   using Kind = tile::OffChip::Kind;
   RankedKind kind{Rank::Copy, "copy"};
   if (const auto *superstep = std::get_if<tile::Superstep>(&step.action)) {
+    if (superstep->computeSet)
+      kind = {Rank::Anchor, "vertices"};
     for (const tile::Vertex &vertex : superstep->vertices)
       if (const RankedKind own = kindOf(program.codelets[vertex.codelet]); own.first > kind.first)
         kind = own;

@@ -216,7 +216,8 @@ private:
     Flags flags =
         add("check", checkCommand,
             "Say whether a model, or the graph of `-- PROGRAM`, fits, and what a run costs");
-    flags.session();
+    flags.session()->description(
+        "An ONNX, .mlirbc or .qdx file; with --prompt-tokens, a language model or its config.json");
     CLI::Option *train = flags.training();
     flags.advice();
     flags.json("the report");

@@ -32,7 +32,9 @@ Json numberIn(std::string name, const std::string &text) {
 /// What python/quadrel/generation/__main__.py reads.
 Json requestOf(const std::string &command, const Arguments &arguments) {
   if (!arguments.inputs.empty() || !arguments.shapes.empty() || !arguments.dims.empty())
-    throw InputError("generating takes no --input, --shape or --dim: give --batch and --context");
+    throw InputError(
+        "--batch, --context, --prompt-tokens and --new-tokens size a language model, which takes "
+        "no --input, --shape or --dim; for another model's batch, give only --dim");
   requireNotResult(arguments, arguments.model, "the model");
   Json request{{"command", command},         {"model", arguments.model},
                {"chat", arguments.chat},     {"options", Json::object()},
@@ -66,6 +68,9 @@ bool checksGeneration(const Arguments &arguments) {
 std::string checkGeneration(const Arguments &arguments) {
   if (!arguments.sweeps.empty() || !arguments.maxBatch.empty() || arguments.minDevices)
     throw Unsupported("generating cannot be checked with --sweep, --max-batch or --min-devices");
+  if (!arguments.train.empty())
+    throw Unsupported(
+        "--train takes a model whose first output is the loss, and cannot size generating");
   Json request = requestOf("check", arguments);
   return checkInChild(arguments, [&](const fs::path &folder) {
     for (const auto &[kind, isWanted] : {std::pair("json", true),

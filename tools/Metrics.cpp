@@ -100,7 +100,8 @@ double Metrics::number(const std::string &key) const {
     return found->second;
   std::string keys;
   for (const auto &[known, value] : numbers)
-    keys += (keys.empty() ? "" : ", ") + known;
+    if (!known.starts_with("op_kinds.") || key.starts_with("op_kinds."))
+      keys += (keys.empty() ? "" : ", ") + known;
   throw InputError(fmt::format("the report has no number '{}'; the keys are {}", key, keys));
 }
 

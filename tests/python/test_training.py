@@ -309,3 +309,8 @@ def test_memory_stays_flat(device):
 
     before = pages_after(500)
     assert pages_after(10_000) - before < 256
+
+
+def test_generating_is_not_sized_in_place_of_training(command, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    assert "--train" in command.error(4, "check", "config.json", "--train", "adamw")

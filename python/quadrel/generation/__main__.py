@@ -151,7 +151,7 @@ def main() -> int:
         if "error" in request["results"]:
             Path(request["results"]["error"]).write_text(message, encoding="utf-8")
         else:
-            print(f"error: {message}", file=sys.stderr)
+            print(f"quadrel: error: {message}", file=sys.stderr)
         return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 1)
 
 
