@@ -17,6 +17,8 @@ struct BackEndTraits {
   /// The most elements along the axis of a scan, a sort, an arg-reduce or a scatter's updates,
   /// and under the window of a convolution or a pool.
   int64_t longestLine = INT64_MAX;
+  /// All the memory that a program could use, on the devices and beside them.
+  double memoryBytes = std::numeric_limits<double>::infinity();
   /// How many ops may be added, in all, by writing out the trips of loops.
   int64_t mostUnrolledOps = 0;
   /// The rows of a GatherContract that choose one matrix are brought together, up to so many.

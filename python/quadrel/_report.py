@@ -37,7 +37,7 @@ class Report:
 
     @property
     def advice(self) -> list[dict[str, Any]]:
-        """Changes that `check` planned and found better, each with its `options`, `dims` and `gain`."""
+        """What `check` planned and found better: each has its `options`, `dims` and `gain`."""
         return self.to_dict()["advice"]
 
     def to_dict(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import harness
 import numpy as np
+import onnx.parser
 import pytest
 from harness import Draw, Fixed, assert_same, check, i64, one_node, seeded
 
@@ -97,3 +98,13 @@ def test_sizes_that_detectors_and_language_models_have() -> None:
     boxes = np.concatenate([corners, corners + draw.uniform(10, 100, 1, 25200, 2)], 2)
     limits = [Fixed(i64([20])), Fixed(np.float32([0.5]))]
     check("NonMaxSuppression", [boxes, draw.uniform(0, 1, 1, 2, 25200), *limits])
+
+
+def test_a_sort_that_no_memory_holds_is_refused_as_one_op() -> None:
+    size = 1 << 40
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
+        g (float[{size}] x) => (float[{size}] y, int64[{size}] i) {{
+            k = Constant<value = int64[1] {{{size}}}>()  y, i = TopK(x, k) }}""")
+    report = quadrel.check(model, advice="off").to_dict()
+    assert not report["fits"]
+    assert len(report["ops"]) < 8

@@ -54,6 +54,18 @@ ir::Value scatterWithoutWidening(const ir::Scatter &op, ir::Value data, ir::Valu
   return inShortLines(Scatter{axis}, data, sorted, gather(totals, slots, axis), longest);
 }
 
+/// Whether it is a sort of which a long stretch is read, and whose line no memory could hold. Its
+/// network would take long to plan, only not to fit; left whole, it is refused at once.
+bool isHopeless(Operation *op, int64_t longest, double memoryBytes) {
+  if (!isa<SortOp>(op))
+    return false;
+  const int64_t axis = std::get<ir::Sort>(*primitiveOf(op)).axis;
+  const TensorType keys = typeOf(op->getOperand(0));
+  // Between its stages, the network keeps every key and a place of at least 4 bytes.
+  const auto bytes = static_cast<double>(keys.shape[axis] * (sizeOf(keys.dtype) + 4));
+  return bytes > memoryBytes && extentRead(op, axis) > longest;
+}
+
 void splitIfLong(Operation *op, int64_t longest) {
   const ir::Op primitive = *primitiveOf(op);
   const TensorType last = typeOf(op->getOperands().back());
@@ -92,7 +104,8 @@ void splitIfLong(Operation *op, int64_t longest) {
 void splitLongLines(FuncOp function, const BackEndTraits &traits) {
   const int64_t longest = std::max(traits.longestLine, ir::leastLongestLine);
   for (Operation *op : valueOpsOf(function))
-    if (isa<ArgReduceOp, ScanOp, SortOp, ScatterOp, ConvolveOp, PoolOp>(op))
+    if (isa<ArgReduceOp, ScanOp, SortOp, ScatterOp, ConvolveOp, PoolOp>(op) &&
+        !isHopeless(op, longest, traits.memoryBytes))
       splitIfLong(op, longest);
 }
 

@@ -39,6 +39,10 @@ BackEndTraits traitsOf(const Target &target) {
   }};
   // An element and its index, of up to 16 bytes, then take a quarter of a tile.
   traits.longestLine = target.tileBytes / 64;
+  traits.memoryBytes =
+      (static_cast<double>(target.devices * target.tiles) * static_cast<double>(target.tileBytes)) +
+      (static_cast<double>(ceilDiv(target.devices, target.machineChips)) *
+       static_cast<double>(target.streamingBytes));
   traits.multipliesI8 = target.macsI8 > 0;
   traits.multipliesF8 = target.macsF8 > 0;
   traits.multipliesBf16 = target.macsBf16 > target.macsF32;
