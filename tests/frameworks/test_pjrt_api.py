@@ -46,7 +46,8 @@ def claims(text):
     ):
         yield f"sizeof(Api) + {slot} * sizeof(void *) == offsetof(PJRT_Api, PJRT_{name})"
         yield from fields_match(name, f"{name}_Args", fields)
-    yield "sizeof(Extension) + layoutFunctionCount * sizeof(void *) <= sizeof(PJRT_Layouts_Extension)"
+    size = "sizeof(Extension) + layoutFunctionCount * sizeof(void *)"
+    yield f"{size} <= sizeof(PJRT_Layouts_Extension)"
     for name, slot, fields in re.findall(
         r"^QUADREL_PJRT_LAYOUTS_CALL\((\w+),\s*(\d+),([^)]*)\)", text, re.M
     ):

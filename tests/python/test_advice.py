@@ -61,7 +61,8 @@ def test_a_brief_run_is_planned_once_unless_asked():
 def test_a_step_of_training_is_advised(tiny_chip):
     model = models.parse(
         """(float[batch, 128] x) => (float loss) {
-            a = MatMul(x, w1)  b = Tanh(a)  c = MatMul(b, w2)  loss = ReduceMean<keepdims=0>(c) }""",
+            a = MatMul(x, w1)  b = Tanh(a)  c = MatMul(b, w2)
+            loss = ReduceMean<keepdims=0>(c) }""",
         w1=normal(128, 128, seed=1),
         w2=normal(128, 128, seed=2),
     )
