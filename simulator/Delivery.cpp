@@ -5,9 +5,8 @@
 namespace quadrel::simulator {
 namespace {
 
-constexpr int64_t cacheLine = 64;
 /// A ring must stay well within a core's own cache.
-constexpr int64_t mostRingBytes = 256 << 10;
+constexpr int64_t mostRingBytes = 2 * Backing::mostTransientBytes;
 
 /// An element's bits, repeated to fill a word.
 uint64_t repeated(uint64_t bits, int64_t elementBytes) {
@@ -43,7 +42,7 @@ void Delivery::add(const tile::Copy &copy, FlatTransfers &flats) {
     sources_.push_back({transfer, transfer, memory_.blocksOf(copy.from)});
 }
 
-int64_t Delivery::prepare(std::span<const std::int32_t> distances, bool isTransient) {
+int64_t Delivery::prepare(std::span<const std::int32_t> distances) {
   distances_ = distances;
   // Each piece of a concat reaches few tiles, so no tile should try them all.
   if (sources_.size() != 1) {
@@ -52,9 +51,8 @@ int64_t Delivery::prepare(std::span<const std::int32_t> distances, bool isTransi
       for (const tile::Share &share : sources_[source].transfer->receivers())
         sourcesOfTile_[share.block].push_back(source);
   }
-  // The spare line is for a codelet's last vector, which may reach past the block.
-  slotBytes_ = roundUp(blockBytes_, cacheLine) + cacheLine;
-  const int64_t mostSlots = isTransient ? mostRingBytes / slotBytes_ : 0;
+  slotBytes_ = strideFor(blockBytes_);
+  const int64_t mostSlots = memory_.isTransient(id_) ? mostRingBytes / slotBytes_ : 0;
   slots_ = std::min<int64_t>(mostSlots, 1);
   for (const int64_t distance : distances)
     if (distance < mostSlots)

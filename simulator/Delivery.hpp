@@ -26,7 +26,7 @@ public:
   void add(const tile::Copy &copy, FlatTransfers &flats);
   /// After the last add(). `distances` are as in a TileOrder. Returns the bytes of a thread's ring,
   /// which is 0 if the blocks stay in the tiles' memories.
-  int64_t prepare(std::span<const std::int32_t> distances, bool isTransient);
+  int64_t prepare(std::span<const std::int32_t> distances);
 
   /// One thread's progress along consecutive places of the order.
   class Receiver {

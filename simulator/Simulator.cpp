@@ -26,13 +26,12 @@ Simulator::Simulator(std::shared_ptr<const tile::Program> program, const Options
     : program_(std::move(program)), options_(options), cursor_(*program_, *this),
       inputs_(program_->inputs.size()), bindings_(*program_, program_->inputs, nullptr) {
   bindings_.addChip(0, 0, *program_, options.guardPages);
-  memory_ = std::make_unique<TileMemory>(*program_, options.guardPages);
+  memory_ = std::make_unique<TileMemory>(*program_, options.guardPages, options.poison);
   if (program_->mapping)
     vertices_ = std::make_unique<VertexRunner>(*program_, *memory_, options.cache);
   else
     cursor_.clock.chargeAssumed(program_->steps);
-  runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads, options.poison,
-                                              options.cache);
+  runner_ = std::make_unique<SuperstepRunner>(*program_, *memory_, options.threads, options.cache);
   remotes_ = std::make_unique<RemoteMemory>(*program_, *memory_, *runner_, options.poison);
   if (options_.poison)
     memory_->poisonTemporaries();

@@ -2,7 +2,6 @@
 
 #include "lib/support/Interrupt.hpp"
 #include "simulator/Delivery.hpp"
-#include "simulator/Transients.hpp"
 
 #include <atomic>
 #include <thread>
@@ -104,13 +103,10 @@ private:
 } // namespace
 
 SuperstepRunner::SuperstepRunner(const tile::Program &program, const TileMemory &memory,
-                                 int threads, bool keepsTransients, const Cache &cache)
+                                 int threads, const Cache &cache)
     : program_(program), memory_(memory), threads_(threads),
       threadCount_(threads > 0 ? threads : std::max(std::thread::hardware_concurrency(), 1U)),
-      codelets_(program.codelets.size()),
-      isTransient_(keepsTransients || !memory.keepsWeightsApart()
-                       ? std::vector<bool>(program.buffers.size())
-                       : findTransients(program)) {
+      codelets_(program.codelets.size()) {
   threads_.run([&] {
     inParallel(codelets_.size(), [&](size_t index) {
       checkInterrupt();
@@ -161,9 +157,7 @@ int64_t SuperstepRunner::run(const tile::Superstep &step) {
   const TileOrder &order = orderOf(tiles, multicastsOf(deliveries, program_));
   Axes ringStarts{0};
   for (size_t i = 0; i < deliveries.size(); ++i)
-    ringStarts.push_back(
-        ringStarts.back() +
-        deliveries[i].prepare(order.distances[i], isTransient_[deliveries[i].buffer()]));
+    ringStarts.push_back(ringStarts.back() + deliveries[i].prepare(order.distances[i]));
 
   // What the vertices use and the exchange does not bring is on its way to the cache meanwhile.
   std::map<tile::BufferId, int64_t> inPlace;

@@ -14,10 +14,9 @@ namespace quadrel::simulator {
 /// Runs supersteps on the host's cores.
 class SuperstepRunner {
 public:
-  /// Compiles the program's codelets. `threads` is 0 for one on each core. With `keepsTransients`,
-  /// those buffers too stay at their addresses in `memory`, where they can be poisoned.
+  /// Compiles the program's codelets. `threads` is 0 for one on each core.
   SuperstepRunner(const tile::Program &program, const TileMemory &memory, int threads,
-                  bool keepsTransients, const Cache &cache);
+                  const Cache &cache);
 
   /// Returns the bytes that its exchange copied.
   int64_t run(const tile::Superstep &step);
@@ -35,8 +34,6 @@ private:
   Threads threads_;
   int64_t threadCount_;
   std::vector<std::shared_ptr<const NativeCodelet>> codelets_;
-  /// By buffer, as findTransients() gives them.
-  std::vector<bool> isTransient_;
   /// Repeated layers share these.
   std::map<std::pair<int64_t, std::vector<Multicast>>, TileOrder> orders_;
   FlatTransfers flats_;

@@ -1,16 +1,14 @@
 #include "simulator/TileMemory.hpp"
 
 #include "lib/tile/Listed.hpp"
-#include "simulator/Addresses.hpp"
 
 #include <cstring>
-#include <numeric>
 
 namespace quadrel::simulator {
 namespace {
 
 constexpr int64_t cacheLine = 64;
-constexpr int64_t leastHugeBytes = 8 << 20;
+constexpr int64_t leastHugeBytes = 4 << 20;
 
 /// The end of the highest temporary or weight on any tile.
 int64_t usedBytes(const tile::Program &program) {
@@ -25,47 +23,31 @@ int64_t usedBytes(const tile::Program &program) {
   return top;
 }
 
-/// Tiles lie an odd number of cache lines apart, or one address on all of them would share a set.
-/// The spare line also keeps a codelet's last vector from reaching into the next tile.
-int64_t strideFor(int64_t bytes) { return roundUp(bytes, 2 * cacheLine) + cacheLine; }
-
 } // namespace
 
-TileMemory::TileMemory(const tile::Program &program, bool guardPages)
-    : program_(program), apart_(program.buffers.size()) {
+TileMemory::TileMemory(const tile::Program &program, bool guardPages, bool isLiteral)
+    : program_(program),
+      backing_(guardPages || isLiteral ? Backing::atAddresses(program) : Backing::of(program)),
+      apart_(program.buffers.size()) {
   const std::string purpose = "the tiles of " + program.target.name;
   if (guardPages) {
     tiles_ = mapGuarded(program.target.tiles, usedBytes(program), purpose, pages_);
     return;
   }
-  if (weightsStandClear(program)) {
-    mapApart(purpose);
-    return;
-  }
   const int64_t stride = strideFor(usedBytes(program));
   tiles_ = {pages_.emplace(stride * program.target.tiles, purpose).data(), stride};
-}
-
-void TileMemory::mapApart(const std::string &purpose) {
-  const Axes tops = temporaryTopsOf(program_);
-  const int64_t stride = strideFor(tops.front());
-  const int64_t mapped = stride * program_.target.tiles;
-  // Huge pages spare an exchange a TLB miss for each message, but back all of every tile at once.
-  const int64_t used = std::reduce(tops.begin(), tops.end());
-  const bool areHuge = used >= leastHugeBytes && 2 * used > mapped;
-  tiles_ = {pages_.emplace(mapped, purpose, areHuge).data(), stride};
-
-  std::vector<std::pair<size_t, int64_t>> starts;
-  int64_t end = 0;
-  for (size_t id = 0; id < program_.buffers.size(); ++id)
-    if (const tile::Buffer &buffer = program_.buffers[id]; buffer.residence && !buffer.isHome()) {
-      starts.emplace_back(id, end);
-      end += roundUp(buffer.blockBytes() * buffer.layout.blocks(), cacheLine);
-    }
   // The spare line is for a codelet's last vector.
-  std::byte *base = weightPages_.emplace(end + cacheLine, purpose).data();
-  for (const auto &[id, start] : starts)
-    apart_[id] = {base + start, program_.buffers[id].blockBytes()};
+  weightPages_.emplace(backing_.weightBytes + cacheLine, purpose);
+  // Huge pages spare an exchange a TLB miss for each message.
+  temporaryPages_.emplace(backing_.temporaryBytes, purpose,
+                          backing_.temporaryBytes >= leastHugeBytes);
+  for (size_t id = 0; id < apart_.size(); ++id) {
+    const auto [kind, offset, step] = backing_.places[id];
+    if (kind == Backing::Kind::Weight)
+      apart_[id] = {weightPages_->data() + offset, step};
+    else if (kind == Backing::Kind::Temporary)
+      apart_[id] = {temporaryPages_->data() + offset, step};
+  }
 }
 
 void TileMemory::allowHugePages() const {
@@ -75,14 +57,15 @@ void TileMemory::allowHugePages() const {
 
 std::optional<Blocks> TileMemory::spacingOf(tile::BufferId buffer) const {
   const tile::Buffer &info = program_.buffers[buffer];
-  if (liesApart(info))
+  if (liesApart(buffer))
     return apart_[buffer];
   return info.residence ? std::nullopt : std::optional(writable(buffer));
 }
 
 Blocks TileMemory::writable(tile::BufferId buffer) const {
   const tile::Buffer &info = program_.buffers[buffer];
-  return info.isHome() ? apart_[buffer] : Blocks{tile(info.firstTile) + info.offset, tiles_.stride};
+  return liesApart(buffer) ? apart_[buffer]
+                           : Blocks{tile(info.firstTile) + info.offset, tiles_.stride};
 }
 
 std::vector<std::byte *> TileMemory::blocksOf(tile::BufferId buffer) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "simulator/Backing.hpp"
 #include "simulator/Buffer.hpp"
 
 namespace quadrel::simulator {
@@ -11,15 +12,15 @@ namespace quadrel::simulator {
 class TileMemory {
 public:
   /// With `guardPages`, an access just past the part of a tile that is in use ends the process.
-  TileMemory(const tile::Program &program, bool guardPages);
+  /// With that or `isLiteral`, every buffer is at its address, and otherwise as Backing chooses.
+  TileMemory(const tile::Program &program, bool guardPages, bool isLiteral = false);
 
   void attach(tile::BufferId home, Blocks blocks) { apart_[home] = blocks; }
 
   std::byte *tile(int64_t index) const { return tiles_[index]; }
-  /// Whether the host keeps each weight's blocks side by side, apart from the temporaries. It does
-  /// so unless there are guard pages, or something overlaps a weight. The tiles of a superstep then
-  /// read their weights from consecutive addresses, and their temporaries from few pages.
-  bool keepsWeightsApart() const { return weightPages_.has_value(); }
+  bool isTransient(tile::BufferId buffer) const {
+    return backing_.places[buffer].kind == Backing::Kind::Transient;
+  }
   /// Where a buffer's blocks are, if they are evenly spaced.
   std::optional<Blocks> spacingOf(tile::BufferId buffer) const;
   /// For a buffer that supersteps write: a temporary or a home.
@@ -27,8 +28,8 @@ public:
   /// Where one of a buffer's blocks starts, and where each does.
   std::byte *blockOf(tile::BufferId buffer, int64_t block) const {
     const tile::Buffer &info = program_.buffers[buffer];
-    return liesApart(info) ? apart_[buffer][block]
-                           : tile(info.tileOf(block)) + info.addressOf(block);
+    return liesApart(buffer) ? apart_[buffer][block]
+                             : tile(info.tileOf(block)) + info.addressOf(block);
   }
   std::vector<std::byte *> blocksOf(tile::BufferId buffer) const;
 
@@ -43,15 +44,16 @@ public:
   void poisonScratch() const;
 
 private:
-  bool liesApart(const tile::Buffer &buffer) const {
-    return buffer.isHome() || (buffer.residence && keepsWeightsApart());
+  bool liesApart(tile::BufferId buffer) const {
+    return apart_[buffer].base != nullptr || program_.buffers[buffer].isHome();
   }
-  void mapApart(const std::string &purpose);
 
   const tile::Program &program_;
+  Backing backing_;
   std::optional<Pages> pages_;
   Blocks tiles_;
   std::optional<Pages> weightPages_;
+  std::optional<Pages> temporaryPages_;
   /// By buffer, for those that lie apart.
   std::vector<Blocks> apart_;
 };

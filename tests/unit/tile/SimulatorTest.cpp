@@ -8,7 +8,6 @@
 #include "quadrel/Error.hpp"
 #include "simulator/SystemSimulator.hpp"
 #include "simulator/TileMemory.hpp"
-#include "simulator/Transients.hpp"
 #include "tests/support/Attentions.hpp"
 #include "tests/support/RandomGraph.hpp"
 
@@ -115,14 +114,15 @@ TEST(Simulator, SumsAProductInOneOrderOnAnyHost) {
   }
 }
 
-// Without poison, transient buffers are in a thread's own memory.
-TEST(Simulator, GivesTheSameBitsWhereverTransientsLie) {
+// With poison, every buffer is at its address.
+TEST(Simulator, GivesTheSameBitsWhereverTheHostKeepsBuffers) {
   int64_t transients = 0;
   for (uint64_t seed = 0; seed < 30; ++seed) {
     const Case sample = test::randomGraph(seed, 6);
     const tile::Program program =
         compiler::compileForTiles({sample.function}, chip(seed % 2 == 0 ? 37 : 600), {});
-    transients += std::ranges::count(findTransients(program), true);
+    transients += std::ranges::count(Backing::of(program).places, Backing::Kind::Transient,
+                                     &Backing::Place::kind);
     const Outcome inTiles = run(program, sample);
     const Outcome apart = run(program, sample, {.checkBytes = true});
     for (size_t i = 0; i < apart.outputs.size(); ++i)
@@ -134,7 +134,7 @@ TEST(Simulator, GivesTheSameBitsWhereverTransientsLie) {
 TEST(Simulator, LetsATemporarySpoilAWeightThatItOverlaps) {
   const Case sample = network();
   tile::Program program = compiler::compileForTiles({sample.function}, chip(7), {});
-  ASSERT_TRUE(TileMemory(program, false).keepsWeightsApart());
+  ASSERT_GT(Backing::of(program).weightBytes, 0);
   for (tile::Buffer &buffer : program.buffers)
     if (buffer.residence)
       std::ranges::fill(buffer.residence->addresses, 0);
@@ -148,12 +148,8 @@ TEST(Simulator, LetsOperandsThatOverlapSpoilEachOther) {
   const Case &sample = build.built();
   tile::Program program = compiler::compileForTiles({sample.function}, chip(16), {});
   ASSERT_EQ(differences(run(program, sample, {}), sample), "");
-  const std::vector<bool> isTransient = findTransients(program);
   const auto &product = std::get<tile::Superstep>(program.steps[1].action).vertices.at(0);
-  const tile::BufferId moved = isTransient[product.buffers[0]] ? 0 : 1;
-  ASSERT_TRUE(isTransient[product.buffers[moved]]);
-  program.buffers[product.buffers[moved]].offset =
-      program.buffers[product.buffers[1 - moved]].offset;
+  program.buffers[product.buffers[0]].offset = program.buffers[product.buffers[1]].offset;
   EXPECT_NE(differences(run(program, sample, {}), sample), "");
 }
 
