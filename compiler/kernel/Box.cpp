@@ -24,9 +24,12 @@ Shape Box::shape() const {
 }
 
 int64_t Box::volume() const {
+  // The space of a gather has the indices times the table's rows, which may be more than a word
+  // holds. It must still not look empty.
   int64_t product = 1;
   for (size_t axis = 0; axis < low.size(); ++axis)
-    product *= std::max<int64_t>(high[axis] - low[axis], 0);
+    if (__builtin_mul_overflow(product, std::max<int64_t>(high[axis] - low[axis], 0), &product))
+      product = INT64_MAX;
   return product;
 }
 

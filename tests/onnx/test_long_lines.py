@@ -100,11 +100,12 @@ def test_sizes_that_detectors_and_language_models_have() -> None:
     check("NonMaxSuppression", [boxes, draw.uniform(0, 1, 1, 2, 25200), *limits])
 
 
-def test_a_sort_that_no_memory_holds_is_refused_as_one_op() -> None:
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_sort_that_no_memory_holds_is_refused_as_one_op(devices: int) -> None:
     size = 1 << 40
     model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
         g (float[{size}] x) => (float[{size}] y, int64[{size}] i) {{
             k = Constant<value = int64[1] {{{size}}}>()  y, i = TopK(x, k) }}""")
-    report = quadrel.check(model, advice="off").to_dict()
+    report = quadrel.check(model, devices=devices, advice="off").to_dict()
     assert not report["fits"]
     assert len(report["ops"]) < 8
