@@ -27,9 +27,12 @@ double limitFor(const Report &report, const SessionOptions &options, double plan
     return 0;
   if (options.advice == Advising::All)
     return Trials::unlimited;
+  // A model that is slow to plan gets the longer limit, or it would get no advice at all.
+  constexpr double shortLimit = 4;
+  constexpr double longLimit = 20;
   constexpr double slowRunSeconds = 10e-3;
   if (!report.fits() || report.streamingBytes > 0 || report.latencySeconds >= slowRunSeconds)
-    return std::clamp(2 * planSeconds, 4.0, 20.0);
+    return planSeconds < shortLimit ? shortLimit : longLimit;
   // A quick run is not worth a wait. A deep model on one chip is checked in tens of milliseconds,
   // which its alternatives would multiply. But bf16 may be emulated, at many times the cost.
   constexpr double briefRunSeconds = 100e-6;

@@ -2,7 +2,6 @@
 
 #include "lib/frontend/Segment.hpp"
 #include "lib/support/Interrupt.hpp"
-#include "quadrel/Error.hpp"
 #include "quadrel/Interruptible.hpp"
 #include "session/Options.hpp"
 
@@ -69,8 +68,9 @@ std::optional<Report> Trials::plan(const Change &change) {
     quickestSeconds_ = std::min(quickestSeconds_, processorSeconds() - start);
     ++planned_;
     return report;
-  } catch (const Error &) {
-    // The caller's own interruption ends the whole check.
+  } catch (const std::exception &) {
+    // Whatever goes wrong with other settings, the report on the subject's own stands. But the
+    // caller's own interruption ends the whole check.
     checkInterrupt();
     skipped_ += isLate ? 1 : 0;
     return std::nullopt;
