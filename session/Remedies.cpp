@@ -8,6 +8,8 @@
 namespace quadrel::session {
 namespace {
 
+constexpr int64_t mostDevices = 1024;
+
 std::string remedyText(const std::string &how, const Report &report) {
   return fmt::format("it fits {}, and takes {}", how, secondsText(report.latencySeconds));
 }
@@ -33,9 +35,8 @@ std::optional<std::string> withSmallerBatch(Trials &trials, Change change,
 
 // A large model takes long to plan, so the search starts at a guess, and its strides double.
 std::optional<Report> onMoreDevices(Trials &trials, const Report &misfit) {
-  constexpr int64_t most = 1024;
   int64_t failing = misfit.devices;
-  int64_t fitting = most + 1;
+  int64_t fitting = mostDevices + 1;
   std::optional<Report> best;
   int64_t leastBytes = misfit.fullestTileBytes();
   int64_t lastGain = failing;
@@ -84,6 +85,9 @@ std::vector<std::string> remediesFor(Trials &trials, const Report &misfit) {
     smaller = withSmallerBatch(trials, {{{"precision", "f16"}}}, "--precision f16 ");
   if (smaller)
     remedies.insert(remedies.begin(), *smaller);
+  // The search would start on the most chips, where a model of that size is dearest to plan.
+  if (chipsWorth(misfit) > mostDevices)
+    return remedies;
   if (const std::optional<Report> report = onMoreDevices(trials, misfit))
     remedies.push_back(
         remedyText(fmt::format("on {0} chips, with --devices {0}", report->devices), *report));

@@ -106,6 +106,6 @@ def test_a_sort_that_no_memory_holds_is_refused_as_one_op(devices: int) -> None:
     model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
         g (float[{size}] x) => (float[{size}] y, int64[{size}] i) {{
             k = Constant<value = int64[1] {{{size}}}>()  y, i = TopK(x, k) }}""")
-    report = quadrel.check(model, devices=devices, advice="off").to_dict()
+    report = quadrel.check(model, devices=devices).to_dict()
     assert not report["fits"]
     assert len(report["ops"]) < 8
