@@ -5,7 +5,7 @@ const tensorTable = (rows) =>
   table(
     [
       { title: "Tensor", cell: (row) => row.name },
-      { title: "Kind", class: "number", cell: (row) => (!hasProgram ? "variable" : row.isWeight ? "weight" : "temporary") },
+      { title: "Kind", class: "number", cell: (row) => (row.isWeight ? weightsKind.slice(0, -1) : "temporary") },
       numberColumn("Size", (row) => row.bytes, format.bytes),
     ],
     rows,
@@ -174,7 +174,7 @@ function liveMarks(life, plot, x) {
     xAxis(plot, x, (step) => (Number.isInteger(step) ? step : ""), "step"),
     yAxis(plot, y, format.bytes),
     area(kindNamed("temporaries").colour, life.totals),
-    area(kindNamed("weights").colour, life.weights.map((bytes) => bytes + life.fixed)),
+    area(kindNamed(weightsKind).colour, life.weights.map((bytes) => bytes + life.fixed)),
     area(seriesColour(5), life.totals.map(() => life.fixed)),
     showsLimit && [
       rule("limit", plot.left, y(target.tile_bytes), plot.right, y(target.tile_bytes)),
@@ -204,7 +204,7 @@ function liveView() {
     const live = life.liveAt(at);
     refill(details, card(title, h("p", {}, "During ", opLink(steps[at].op), scopeNote(steps[at].op))), columns(
       card(`Temporaries, ${format.bytes(life.temporaries[at])}`, tensorTable(live.filter((each) => !each.isWeight))),
-      card(`Weights, ${format.bytes(life.weights[at])}`, tensorTable(live.filter((each) => each.isWeight))),
+      card(`${weightsKind === "weights" ? "Weights" : "Variables"}, ${format.bytes(life.weights[at])}`, tensorTable(live.filter((each) => each.isWeight))),
     ));
   }
 
@@ -216,7 +216,7 @@ function liveView() {
   }
 
   picker.go(chosen.place);
-  const layers = [kindNamed("temporaries"), kindNamed("weights"), { name: "code, state and stacks", colour: seriesColour(5) }];
+  const layers = [kindNamed("temporaries"), kindNamed(weightsKind), { name: "code, state and stacks", colour: seriesColour(5) }];
   return [
     card(
       "One tile along the program",

@@ -102,6 +102,8 @@ const hasKinds = Object.keys(chips[0].source.kinds).length > 0;
 const kinds = (hasKinds ? Object.keys(chips[0].source.kinds) : ["in use"]).map((name, index) =>
   ({ name, colour: seriesColour(index) }));
 const kindNamed = (name) => kinds.find((kind) => kind.name === name);
+/** What a model calls weights, a hand-written graph calls variables. */
+const weightsKind = kindNamed("variables") ? "variables" : "weights";
 
 /** An idle device has no chip. */
 const devices = report.memory.tile_peak_bytes.map((peaks, index) =>
@@ -152,7 +154,7 @@ function lifeOf({ device, tile }) {
     return steps.map((_, step) => (live += changes[step]));
   };
   const [weights, temporaries] = [along(true), along(false)];
-  const fixed = device.peaks[tile] - bytesOn(device, "weights")[tile] - bytesOn(device, "temporaries")[tile];
+  const fixed = device.peaks[tile] - bytesOn(device, weightsKind)[tile] - bytesOn(device, "temporaries")[tile];
   const totals = weights.map((bytes, step) => fixed + bytes + temporaries[step]);
   const liveAt = (step) =>
     descending(own.filter((each) => each.first <= step && step <= each.last), (each) => each.bytes);

@@ -150,7 +150,7 @@ def test_a_hand_written_graph(show):
     report = qg.check_graph(graph, qg.Copy(source, copy))
     page = show(report.to_html())
     views = page.get_by_role("tab").all_inner_texts()
-    assert views == ["Summary", "Tiles", "Timeline", "Scopes", "Ops"]
+    assert views == VIEWS
     for view in views:
         assert not re.search("NaN|undefined|Infinity", visit(page, view).inner_html()), view
     panel = visit(page, "Tiles")
