@@ -81,7 +81,7 @@ int64_t checkAxes(const KernelProgram &program, const Kernel &kernel, Random &ra
   return cuts;
 }
 
-/// What no random graph has: the gradients' composites and a packed product.
+/// What no random graph has: the gradients' composites, and packed and gathered products.
 std::shared_ptr<ir::Function> rareOps() {
   auto function = std::make_shared<ir::Function>();
   const auto input = [&](const Shape &shape) {
@@ -99,6 +99,8 @@ std::shared_ptr<ir::Function> rareOps() {
   const ir::Value codes = function->addParameter({DType::U8, {6, 2, 8}});
   const ir::Value zeros = function->addParameter({DType::U8, {6, 2}});
   function->addOutput(ir::packedMatmul(input({4, 32}), {4, codes, input({6, 2}), zeros}));
+  const ir::Value indices = function->addParameter({DType::I32, {4}});
+  function->addOutput(ir::gatherMatmul(input({4, 2, 5}), input({3, 5, 6}), indices));
   return function;
 }
 
