@@ -174,10 +174,15 @@ def test_the_library_exports_only_its_interface():
     symbols = subprocess.check_output(listing, text=True).splitlines()
     assert any(symbol.startswith("quadrel::Session::run") for symbol in symbols)
     public = {"program", "util", "ops", "linear", "nn", "pooling", "bn", "gn", "rng", "collectives"}
-    public.add("core")
+    public |= {"core", "lstm", "gru"}
+    headers = "".join(path.read_text() for path in (models.ROOT / "include").rglob("*.hpp"))
     for symbol in symbols:
         name = symbol.split("(")[0].split()[-1]
-        assert name.startswith("quadrel::"), symbol
+        # The graph API's classes have Poplar's names, and its templates call a few helpers.
+        assert name.startswith(("quadrel::", "poplar::", "poplin::")), symbol
+        if name.startswith("quadrel::detail::"):
+            assert name.split("::")[2].split("[")[0] in headers, symbol
+            continue
         # Everything inside is in a namespace of its own, and those are in lower case.
         scopes = name.split("[")[0].split("::")[1:-1]
         assert all(scope[0].isupper() or scope in public for scope in scopes), symbol

@@ -141,8 +141,9 @@ def test_state_is_kept_when_streaming_memory_is_too_small(command, tmp_path):
     assert "in place" in [op["plan"] for op in report["ops"]]
 
 
-@pytest.mark.parametrize("flags", [["--devices", 3, "--shard", "data"], []])
-def test_a_batch_of_many_thousands_is_divided_in_groups(command, tmp_path, flags):
+@pytest.mark.parametrize("shard", ["data", "pipeline"])
+def test_a_batch_of_many_thousands_is_divided_in_groups(command, tmp_path, shard):
+    flags = ["--devices", 3, "--shard", shard, "--streaming", "off"]
     graph = "(float[n, 4] x) => (float[n, 64] y) { h = MatMul(x, w) y = Softmax(h) }"
     x, w = normal(10007, 4), normal(4, 64, seed=1)
     onnx.save(parse(graph, w=w), tmp_path / "m.onnx")

@@ -131,9 +131,9 @@ public:
     if (!best_ && mayStream) {
       spreading.streaming = Spreading::Streaming::Off;
       trySchemes(spreading);
-    }
-    if (!best_)
+    } else if (!best_) {
       tryOneChip();
+    }
   }
 
   /// Tries the plans of a step of training, in the order of their estimates.
@@ -167,6 +167,8 @@ public:
   }
 
   tile::System finish() {
+    if (!best_)
+      fail<DoesNotFit>("the model does not fit {}: {}", target_.name, refusal_.value());
     tile::System &system = best_->system;
     std::ranges::move(assumptionsOf(kernels_, target_), std::back_inserter(system.assumptions));
     if (refusal_)

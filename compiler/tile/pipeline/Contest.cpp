@@ -85,6 +85,11 @@ std::optional<Contest::Entry> Contest::fit(const Scheme &scheme, Budget budget) 
           attempt.peakBytes > target_.tileBytes && scheme.fullness <= 1
               ? budget.leaner(attempt.overflows, attempt.codeBytes, target_.tileBytes)
               : std::nullopt;
+      // A large attempt that failed is not worth its memory while the next is made.
+      if (leaner && !fits() && static_cast<double>(steps) > fullAllowance) {
+        budget = *leaner;
+        continue;
+      }
       std::optional<Entry> entry = judge(scheme, budget, std::move(attempt));
       if (!leaner || (fits() && !canAfford(steps)))
         return entry;

@@ -1,5 +1,7 @@
 #include "compiler/tile/plan/TransferCache.hpp"
 
+#include "lib/support/Interrupt.hpp"
+
 #include <utility>
 
 namespace quadrel::compiler {
@@ -45,6 +47,12 @@ uint64_t hashOf(const Layout &destination, const View &view, const Layout &sourc
 
 } // namespace
 
+tile::Transfer TransferCache::build(const Entry &entry) {
+  checkInterrupt();
+  return buildTransfer(entry.destination, entry.view, entry.source, entry.elementBytes, wordBytes_,
+                       &runs_);
+}
+
 TransferCache::Entry &TransferCache::find(Layout destination, const View &view, Layout source,
                                           int64_t elementBytes) {
   rebase(destination, view, source);
@@ -60,7 +68,7 @@ std::shared_ptr<const tile::Transfer> TransferCache::get(Layout destination, con
                                                          Layout source, int64_t elementBytes) {
   Entry &entry = find(std::move(destination), view, std::move(source), elementBytes);
   if (!entry.transfer)
-    entry.transfer = std::make_shared<const tile::Transfer>(entry.build(wordBytes_));
+    entry.transfer = std::make_shared<const tile::Transfer>(build(entry));
   return entry.transfer;
 }
 
@@ -68,7 +76,7 @@ TransferSketch TransferCache::sketch(Layout destination, const View &view, Layou
                                      int64_t elementBytes) {
   Entry &entry = find(std::move(destination), view, std::move(source), elementBytes);
   if (!entry.sketch) {
-    const tile::Transfer transfer = entry.build(wordBytes_);
+    const tile::Transfer transfer = build(entry);
     entry.sketch = {transfer.isIdentity, transfer.shuffle, transfer.busiestSender(),
                     transfer.busiestReceiver()};
   }

@@ -35,16 +35,15 @@ private:
     int64_t elementBytes = 1;
     std::optional<TransferSketch> sketch;
     std::shared_ptr<const tile::Transfer> transfer;
-
-    tile::Transfer build(int64_t wordBytes) const {
-      return buildTransfer(destination, view, source, elementBytes, wordBytes);
-    }
   };
 
+  tile::Transfer build(const Entry &entry);
   Entry &find(tile::Layout destination, const View &view, tile::Layout source,
               int64_t elementBytes);
 
   int64_t wordBytes_;
+  /// Of all that it has built.
+  int64_t runs_ = 0;
   /// By a hash.
   std::unordered_map<uint64_t, std::vector<Entry>> entries_;
 };

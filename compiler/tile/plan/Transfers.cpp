@@ -1,5 +1,7 @@
 #include "compiler/tile/plan/Transfers.hpp"
 
+#include "lib/support/Fail.hpp"
+
 #include <bit>
 #include <numeric>
 #include <utility>
@@ -11,6 +13,10 @@ using tile::Layout;
 using tile::Run;
 using tile::Split;
 using tile::TransferGroup;
+
+/// Most transfers take a few hundred.
+constexpr int64_t mostRuns = 1 << 25;
+constexpr int64_t mostRunsInAll = 1 << 29;
 
 /// Axes of the view and of the source that move together.
 struct Tie {
@@ -85,6 +91,7 @@ public:
   const Shape &sourceStrides() const { return sourceStrides_; }
   /// Whether every run so far left its elements in their block, at their offsets.
   bool stayedPut() const { return stayedPut_; }
+  int64_t visits() const { return visits_; }
 
   TransferGroup build(const Tie &tie) {
     tie_ = &tie;
@@ -155,6 +162,9 @@ private:
   /// Takes as many of the run's elements, `stride` apart from `address` on, as lie in one source
   /// block or in none. Returns how many.
   int64_t addRun(int64_t address, int64_t stride, Run run) {
+    if (++visits_ > mostRuns)
+      fail<DoesNotFit>("an exchange of {} would take over {} separate runs of elements",
+                       quadrel::toString(view_.shape()), mostRuns);
     bool held = true;
     bool stepped = stride == 0;
     for (const int64_t axis : tie_->sourceAxes) {
@@ -218,6 +228,7 @@ private:
   /// For each source block, its place among those.
   std::vector<std::int32_t> slots_;
   bool stayedPut_ = true;
+  int64_t visits_ = 0;
 };
 
 /// A group that is one element for every block is only an offset, which another group can carry.
@@ -272,7 +283,9 @@ void mix(uint64_t &hash, std::initializer_list<int64_t> words) {
 }
 
 tile::Transfer buildTransfer(const Layout &destination, const View &view, const Layout &source,
-                             int64_t elementBytes, int64_t wordBytes) {
+                             int64_t elementBytes, int64_t wordBytes, int64_t *runs) {
+  if (runs != nullptr && *runs > mostRunsInAll)
+    fail<DoesNotFit>("its exchanges would take over {} separate runs of elements", mostRunsInAll);
   GroupBuilder builder(destination, view, source);
   std::vector<Tie> ties = findTies(view, builder.sourceStrides());
   if (ties.empty())
@@ -290,6 +303,8 @@ tile::Transfer buildTransfer(const Layout &destination, const View &view, const 
   tile::Transfer transfer{destination, elementBytes};
   for (const Tie &tie : ties)
     transfer.groups.push_back(builder.build(tie));
+  if (runs != nullptr)
+    *runs += builder.visits();
   foldOffsets(transfer.groups);
   transfer.shuffle = shuffleOf(transfer.groups.back(), elementBytes, wordBytes);
   transfer.pattern = patternOf(transfer);
