@@ -64,7 +64,9 @@ class Model:
     def seconds(self, fields: Fields, **options: Any) -> float:
         """A run's latency on the GC200 with these fields, or infinity if it does not fit."""
         Path("target.json").write_text(json.dumps(fields))
-        report = quadrel.check(self.path, dims=self.dims, target="target.json", advice="off", **options).to_dict()
+        report = quadrel.check(
+            self.path, dims=self.dims, target="target.json", advice="off", **options
+        ).to_dict()
         return float(report["latency_s"]) if report["fits"] else math.inf
 
 

@@ -167,10 +167,19 @@ ShardPlan Sharder::plan(const Sharding &sharding, bool splitsWeights) {
   const auto &tasks = divided(ceilDiv(batch_.size, sharding.shares * sharding.microBatches),
                               sharding.ways, splitsWeights);
   int64_t active = 0;
-  for (const DividedTask &task : tasks)
+  int64_t weights = 0;
+  for (const DividedTask &task : tasks) {
     active = std::max({active, task.activeBytes, task.earlierBytes});
+    weights += task.weightBytes;
+  }
   StageLimits limits = costs_.stageLimits(sharding, active);
-  Axes stageOf = spreading_.pins.empty() ? balanceStages(tasks, sharding.stages, limits)
+  // Stages that only take turns gain nothing from equal times. So they keep their weights even, as
+  // far as that matters: a full device has slower plans, and may not fit at all.
+  StageLimits evenly = limits;
+  if (!costs_.traits().streams && !spreading_.forThroughput && sharding.microBatches == 1)
+    evenly.weightBytes =
+        std::clamp(weights / sharding.stages, limits.weightBytes * 2 / 3, limits.weightBytes);
+  Axes stageOf = spreading_.pins.empty() ? balanceStages(tasks, sharding.stages, evenly)
                                          : pinnedStages(graph_, spreading_, devices_);
   // What overflows costs no time on a device that does not stream. It shows in the fullness.
   const bool streams = costs_.traits().streams;

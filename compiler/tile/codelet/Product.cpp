@@ -27,10 +27,10 @@ void writePatch(Emitter &emit, const Product &product, const Vals &from, const V
         const Val weights = product.w.start + column + (tap * product.wTapStride);
         const auto pass = [&](const Val &begin, const Val &end, const Vals &before) {
           return emit.loop(begin, end, 1, before, [&](const Val &k, Vals sum) {
-            const Val w =
-                number(product.expand
-                    ? product.expand(tap, k, column, mask)
-                    : product.w.memory.load(weights + (k * product.w.rowStride), mask), 1);
+            const Val w = number(
+                product.expand ? product.expand(tap, k, column, mask)
+                               : product.w.memory.load(weights + (k * product.w.rowStride), mask),
+                1);
             for (size_t row = 0; row < sum.size(); ++row)
               sum[row] = multiplyAdd(
                   number(product.x.memory.load(from[row] + offset + k), 0).splat(), w, sum[row]);

@@ -76,13 +76,20 @@ std::optional<Contest::Entry> Contest::judge(const Scheme &scheme, const Budget 
 
 std::optional<Contest::Entry> Contest::fit(const Scheme &scheme, Budget budget) {
   try {
-    for (;;) {
+    for (int64_t lastPeak = std::numeric_limits<int64_t>::max(), firstSteps = 0;;) {
       Attempt attempt = attempts_.make(scheme, budget);
       const int64_t steps = attempt.steps;
       if (fits())
         spent_ += budget.reads ? lookAheadCost * steps : steps;
+      firstSteps = firstSteps > 0 ? firstSteps : steps;
+      // Leaner plans take more steps. Once those cost more room than they save, or more time than
+      // the best takes in all, it is no use to go on.
+      const bool isSpent =
+          (std::exchange(lastPeak, attempt.peakBytes) < attempt.peakBytes &&
+           steps > 2 * firstSteps) ||
+          (fits() && attempt.forgoneCycles > cycles() * (forThroughput_ ? target_.devices : 1));
       const std::optional<Budget> leaner =
-          attempt.peakBytes > target_.tileBytes && scheme.fullness <= 1
+          attempt.peakBytes > target_.tileBytes && scheme.fullness <= 1 && !isSpent
               ? budget.leaner(attempt.overflows, attempt.codeBytes, target_.tileBytes)
               : std::nullopt;
       // A large attempt that failed is not worth its memory while the next is made.

@@ -9,7 +9,8 @@ struct MemoryPolicy {
   /// A weight stays where it is read if its blocks are at most this many times an even share.
   double pinSlack = 1;
   /// Any other weight is spread in blocks of at least this share of a tile, or of all that one tile
-  /// reads of it. Larger blocks fill the tiles less evenly, but take fewer messages and so less code.
+  /// reads of it. Larger blocks fill the tiles less evenly, but take fewer messages and so less
+  /// code.
   double leastWeightShare = 0;
 };
 

@@ -80,9 +80,10 @@ Plan refine(const Space &space, const Plan &coarse, const Target &target) {
   if (parallel.empty())
     return coarse;
   // Rows of the result should be whole words at least, or their readers must shuffle them.
-  const int64_t grain = parallel.back() + 1 == std::ssize(space.axes)
-                            ? space.axes.back().grain
-                            : ceilDiv(target.exchangeWordBytes, sizeOf(space.epilogue.resultTypes.front()));
+  const int64_t grain =
+      parallel.back() + 1 == std::ssize(space.axes)
+          ? space.axes.back().grain
+          : ceilDiv(target.exchangeWordBytes, sizeOf(space.epilogue.resultTypes.front()));
   constexpr int64_t leastElements = 16;
   extents = spread(shape, extents, target.tiles, leastElements, grain);
   Shape block = space.extents();
@@ -150,9 +151,10 @@ void Planner::addTransfer(const tile::Layout &to, const View &view, const tile::
     return tile::wireCycles(share.elements * elementBytes, share.messages, to.isPaired(), target_);
   };
   traffic.sending += wireCycles(transfer.busiestSender);
-  traffic.receiving += wireCycles(transfer.busiestReceiver) +
-                       tile::shuffleCycles({.elementBytes = elementBytes, .shuffle = transfer.shuffle},
-                                           transfer.busiestReceiver.elements, target_);
+  traffic.receiving +=
+      wireCycles(transfer.busiestReceiver) +
+      tile::shuffleCycles({.elementBytes = elementBytes, .shuffle = transfer.shuffle},
+                          transfer.busiestReceiver.elements, target_);
 }
 
 // A plan that leaves partial results does not decide the layout, and a serial one leaves several.
@@ -228,8 +230,10 @@ double Planner::exchangeCycles(const Plan &plan, const Space &space, const Const
 }
 
 Plan Planner::choose(const Space &space, const Constraints &constraints,
-                     const std::vector<OperandLayouts> &operands, std::span<const TensorId> results) {
-  std::vector<Candidate> candidates = search(space, constraints, savesCode_ || earlier_ ? manyPlans : fewPlans);
+                     const std::vector<OperandLayouts> &operands,
+                     std::span<const TensorId> results) {
+  std::vector<Candidate> candidates =
+      search(space, constraints, savesCode_ || earlier_ ? manyPlans : fewPlans);
   notes_.forgoneCycles += candidates.front().forgoneCycles;
   Estimator estimator(space, constraints, target_);
   constexpr size_t mostFollowed = 4;
@@ -266,7 +270,8 @@ Plan Planner::choose(const Space &space, const Constraints &constraints,
       return exchangeCycles(candidate.plan, space, constraints, operands) *
              static_cast<double>(serialStepsOf(candidate.plan));
     };
-    const double cycles = share * (candidate.estimate.ownCycles + operandCycles() + later[&candidate - candidates.data()]);
+    const double cycles = share * (candidate.estimate.ownCycles + operandCycles() +
+                                   later[&candidate - candidates.data()]);
     if (cycles < least) {
       least = cycles;
       best = &candidate;

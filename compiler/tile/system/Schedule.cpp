@@ -184,7 +184,8 @@ private:
   /// Whether a window's partial results would spill if it kept those of so many parts.
   bool wantsChain(const Task &task, const Box &window, int64_t parts) const {
     return parts > 1 && canKeepRunningSums(task) &&
-           parts * task.space.resultBox(window).volume() * sizeOf(task.space.partialType) > heldBytes_;
+           parts * task.space.resultBox(window).volume() * sizeOf(task.space.partialType) >
+               heldBytes_;
   }
 
   void place(const Task &task, const Box &whole, const Division &division) {
@@ -247,9 +248,10 @@ private:
         partOf.try_emplace(slice.low[reduced], std::ssize(partOf));
     // Ways that divide the sum in equal numbers of parts can each keep a running sum of their own.
     const int64_t links = std::ssize(partOf) / ways_;
-    const bool isChained =
-        division.axis == reduced && wantsChain(task, whole, links) &&
-        std::ranges::all_of(slices, [&](const auto &own) { return own.size() == slices[0].size(); });
+    const bool isChained = division.axis == reduced && wantsChain(task, whole, links) &&
+                           std::ranges::all_of(slices, [&](const auto &own) {
+                             return own.size() == slices[0].size();
+                           });
     for (std::vector<Box> &own : slices)
       for (Box &slice : own) {
         slice.low.push_back(partOf.at(slice.low[reduced]) / (isChained ? links : 1));

@@ -66,7 +66,8 @@ void deepSums(CaseBuilder &b, DType type) {
 /// A group norm of an image whose channels are last, which is too large to transpose.
 void groupNorm(CaseBuilder &b, DType type) {
   const Value image = transpose(b.input({type, {2, 37, 38, 24}}), {0, 3, 1, 2});
-  const Value normal = reshape(norm(reshape(image, {2, 4, 6 * 37 * 38}), -1, {1e-5}), image.shape());
+  const Value normal =
+      reshape(norm(reshape(image, {2, 4, 6 * 37 * 38}), -1, {1e-5}), image.shape());
   b.output(transpose(normal * b.weight({type, {24, 1, 1}}), {0, 2, 3, 1}));
 }
 
