@@ -43,8 +43,11 @@ def test_experts_follow_eager_and_are_not_copied(device, implementation):
         config, experts_implementation=implementation
     ).to(device)
     ids = torch.randint(50, (2, 9), device=device)
-    with torch.no_grad():
-        assert_close(compiled(model.eval())(ids, use_cache=False).logits, model(ids).logits)
+    results = []
+    for run in (compiled(model), model):
+        logits = run(ids, use_cache=False).logits
+        results.append((logits, torch.autograd.grad(logits.square().sum(), model.parameters())))
+    assert_close(*results, atol=1e-4, rtol=1e-4)
 
     with torch.device("meta"):
         large = transformers.AutoModelForCausalLM.from_config(

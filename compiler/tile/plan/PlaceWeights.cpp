@@ -45,6 +45,7 @@ void placeWeights(tile::Program &program) {
   for (tile::Buffer *buffer : order) {
     tile::Residence &residence = buffer->residence.value();
     const int64_t bytes = buffer->blockBytes();
+    residence.addresses.reserve(residence.tiles.size());
     for (const std::int32_t tile : residence.tiles)
       residence.addresses.push_back(std::exchange(top[tile], top[tile] + bytes));
   }

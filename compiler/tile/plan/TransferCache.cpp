@@ -67,8 +67,13 @@ TransferCache::Entry &TransferCache::find(Layout destination, const View &view, 
 std::shared_ptr<const tile::Transfer> TransferCache::get(Layout destination, const View &view,
                                                          Layout source, int64_t elementBytes) {
   Entry &entry = find(std::move(destination), view, std::move(source), elementBytes);
-  if (!entry.transfer)
-    entry.transfer = std::make_shared<const tile::Transfer>(build(entry));
+  if (!entry.transfer) {
+    tile::Transfer transfer = build(entry);
+    // Runs are most of the memory that a large program takes.
+    for (tile::TransferGroup &group : transfer.groups)
+      group.runs.shrink_to_fit();
+    entry.transfer = std::make_shared<const tile::Transfer>(std::move(transfer));
+  }
   return entry.transfer;
 }
 
