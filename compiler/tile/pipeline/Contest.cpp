@@ -69,6 +69,7 @@ std::optional<Contest::Entry> Contest::judge(const Scheme &scheme, const Budget 
   if (wins) {
     isRoomy_ = entry && !budget.streams && budget.tries == 0 && attempt.forgoneCycles == 0;
     cycles_ = entry ? entry->cycles : std::nullopt;
+    winner_ = entry.value_or(Entry());
     best_ = std::move(attempt);
   }
   return entry;
@@ -86,7 +87,7 @@ std::optional<Contest::Entry> Contest::fit(const Scheme &scheme, Budget budget) 
       // the best takes in all, it is no use to go on.
       const bool isSpent =
           (std::exchange(lastPeak, attempt.peakBytes) < attempt.peakBytes &&
-           steps > 2 * firstSteps) ||
+           steps > 2 * firstSteps && !budget.streams) ||
           (fits() && attempt.forgoneCycles > cycles() * (forThroughput_ ? target_.devices : 1));
       const std::optional<Budget> leaner =
           attempt.peakBytes > target_.tileBytes && scheme.fullness <= 1 && !isSpent
@@ -162,12 +163,8 @@ void Contest::climb(Entry entry) {
     return entry.cycles < before / leastGain;
   };
   const auto vary = [&](Budget::Change change) {
-    // One chip with nothing off it takes all its inputs first, and gives all its outputs last.
-    if (change == Budget::Change::Overlap && entry.scheme.graph == nullptr)
-      return false;
-    const std::optional<Budget> budget =
-        entry.scheme.budget.varied(change, entry.spareBytes, target_.tileBytes);
-    return budget && tryBudget(*budget) && change != Budget::Change::Overlap;
+    const std::optional<Budget> budget = entry.scheme.budget.varied(change, entry.spareBytes);
+    return budget && tryBudget(*budget);
   };
   // A change that lost is worth another try only once the others have made a real difference.
   constexpr double realGain = 1.02;
@@ -193,6 +190,13 @@ void Contest::refine() {
     if (&entry == &entries_.front() || entry.cycles < cycles() * nearly ||
         (entry.scheme.budget.streams && entry.scheme.cost < cycles() * doubt))
       climb(entry);
+  // Overlap comes last, so that it hides the transfers of the best plan, and does not favour slower
+  // work behind which more can hide. One chip with nothing off it has all its inputs from the
+  // start.
+  if (!fits() || winner_.scheme.graph == nullptr || !canAfford(winner_.steps))
+    return;
+  const Scheme scheme = winner_.scheme;
+  fit(scheme, scheme.budget.withOtherOverlap(winner_.spareBytes, target_.tileBytes));
 }
 
 } // namespace quadrel::compiler

@@ -55,6 +55,7 @@ private:
   const Target &target_;
   bool forThroughput_;
   std::optional<Attempt> best_;
+  Entry winner_;
   std::optional<double> cycles_;
   bool isRoomy_ = false;
   /// One for each scheme that fitted.

@@ -65,7 +65,7 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
   return next;
 }
 
-std::optional<Budget> Budget::varied(Change change, int64_t spare, int64_t tileBytes) const {
+std::optional<Budget> Budget::varied(Change change, int64_t spare) const {
   Budget next = *this;
   // If it does not fit, it may give up some weights, once.
   const bool mayGiveUp = streams && change <= Change::MoreRoom;
@@ -107,11 +107,6 @@ std::optional<Budget> Budget::varied(Change change, int64_t spare, int64_t tileB
     applies = streams && slice < held;
     next.slice = std::min(held, shareOf(slice, 1.45));
     break;
-  case Change::Overlap:
-    // What the fullest tile has to spare is likely to be free at other times too.
-    next.overlapped = overlapped > 0 ? 0 : std::max(spare, shareOf(tileBytes, overlappedShare / 2));
-    applies = true;
-    break;
   case Change::MorePinning:
     applies = policy.pinSlack < 4;
     next.policy.pinSlack =
@@ -124,6 +119,14 @@ std::optional<Budget> Budget::varied(Change change, int64_t spare, int64_t tileB
   if (streamsAll)
     next.resident = 0;
   return applies ? std::optional(next) : std::nullopt;
+}
+
+Budget Budget::withOtherOverlap(int64_t spare, int64_t tileBytes) const {
+  Budget next = *this;
+  next.tries = mostStreamingTries;
+  // What the fullest tile has to spare is likely to be free at other times too.
+  next.overlapped = overlapped > 0 ? 0 : std::max(spare, shareOf(tileBytes, overlappedShare / 2));
+  return next;
 }
 
 void expectRoomForSteps(int64_t steps, const Target &target) {

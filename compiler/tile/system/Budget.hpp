@@ -61,13 +61,14 @@ struct Budget {
     MoreWeights,
     LessRoom,
     LargerSlices,
-    Overlap,
     MorePinning,
     MorePlanMemory,
     Count
   };
   /// None if the change does not apply. `spare` is what the fullest tile had left.
-  std::optional<Budget> varied(Change change, int64_t spare, int64_t tileBytes) const;
+  std::optional<Budget> varied(Change change, int64_t spare) const;
+  /// The same with overlap, or without if it has that. It is not made leaner.
+  Budget withOtherOverlap(int64_t spare, int64_t tileBytes) const;
 
 private:
   std::optional<Budget> leanerStage(int64_t weightBytes, int64_t excess, int64_t tileBytes) const;

@@ -139,8 +139,10 @@ std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *stre
       if (!streams) {
         if (spreading.pins.empty() && scheme.sharding.chips() * scheme.sharding.microBatches == 1)
           scheme.graph = nullptr;
-        // One micro-batch can come and go while another is worked on, if that takes few tiles.
-        if (scheme.sharding.microBatches > 1 && scheme.fullness < 1 - (2 * overlappedShare) &&
+        // In a pipeline one micro-batch can come and go while another is worked on, if that takes
+        // few tiles.
+        if (scheme.sharding.stages > 1 && scheme.sharding.microBatches > 1 &&
+            scheme.fullness < 1 - (2 * overlappedShare) &&
             computeTiles(target) * 20 > target.tiles * 19)
           scheme.budget.overlapped = shareOf(target.tileBytes, overlappedShare);
         continue;
