@@ -19,6 +19,8 @@ constexpr double doubt = 1.35;
 /// An attempt that is slower than its estimate by more than this says more of its budget than of
 /// the other estimates.
 constexpr double mostRatio = 1.2;
+/// A scheme within this of the best may yet pass it.
+constexpr double nearly = 1.1;
 /// How much longer a lowering takes if it looks ahead.
 constexpr int64_t lookAheadCost = 3;
 /// If so many of the best fail, the estimates are not to be trusted for the rest of their kind.
@@ -69,7 +71,6 @@ std::optional<Contest::Entry> Contest::judge(const Scheme &scheme, const Budget 
   if (wins) {
     isRoomy_ = entry && !budget.streams && budget.tries == 0 && attempt.forgoneCycles == 0;
     cycles_ = entry ? entry->cycles : std::nullopt;
-    winner_ = entry.value_or(Entry());
     best_ = std::move(attempt);
   }
   return entry;
@@ -148,7 +149,7 @@ void Contest::enterLikely(const std::vector<Scheme> &schemes) {
   allowance_ *= 2;
 }
 
-void Contest::climb(Entry entry) {
+void Contest::climb(Entry &entry) {
   // Returns whether it gained enough to go on.
   const auto tryBudget = [&](const Budget &budget) {
     if (!canAfford(budget.reads ? lookAheadCost * entry.steps : entry.steps))
@@ -181,22 +182,31 @@ void Contest::climb(Entry entry) {
   while (tryBudget(budget));
 }
 
-void Contest::refine() {
-  constexpr double nearly = 1.1;
+// It comes last, so that it hides the transfers of good plans, and does not favour slower work
+// behind which more can hide.
+void Contest::tryOverlap() {
+  allowance_ *= 1.25;
   std::ranges::stable_sort(entries_, {}, &Entry::cycles);
-  for (const Entry &entry : entries_)
+  for (const Entry &entry : entries_) {
+    const Scheme &scheme = entry.scheme;
+    const bool leads = &entry == &entries_.front() ||
+                       (scheme.sharding.chips() > 1 &&
+                        entry.cycles < entries_.front().cycles.value_or(0) * nearly * nearly);
+    // One chip with nothing off it has all its inputs from the start.
+    if (leads && scheme.graph != nullptr && canAfford(entry.steps))
+      fit(scheme, scheme.budget.withOtherOverlap(entry.spareBytes, target_.tileBytes));
+  }
+}
+
+void Contest::refine() {
+  std::ranges::stable_sort(entries_, {}, &Entry::cycles);
+  for (Entry &entry : entries_)
     // Slices and room can matter far more than the plans of ops do. So a scheme that streams is
     // judged by its estimate too.
     if (&entry == &entries_.front() || entry.cycles < cycles() * nearly ||
         (entry.scheme.budget.streams && entry.scheme.cost < cycles() * doubt))
       climb(entry);
-  // Overlap comes last, so that it hides the transfers of the best plan, and does not favour slower
-  // work behind which more can hide. One chip with nothing off it has all its inputs from the
-  // start.
-  if (!fits() || winner_.scheme.graph == nullptr || !canAfford(winner_.steps))
-    return;
-  const Scheme scheme = winner_.scheme;
-  fit(scheme, scheme.budget.withOtherOverlap(winner_.spareBytes, target_.tileBytes));
+  tryOverlap();
 }
 
 } // namespace quadrel::compiler

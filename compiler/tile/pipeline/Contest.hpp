@@ -45,7 +45,9 @@ private:
   std::optional<Entry> fit(const Scheme &scheme, Budget budget);
   /// Keeps the attempt if it is the best so far.
   std::optional<Entry> judge(const Scheme &scheme, const Budget &budget, Attempt attempt);
-  void climb(Entry entry);
+  /// Replaces the entry by the best that it finds.
+  void climb(Entry &entry);
+  void tryOverlap();
   double cyclesOf(const Attempt &attempt) const;
   /// Of the best.
   double cycles();
@@ -55,7 +57,6 @@ private:
   const Target &target_;
   bool forThroughput_;
   std::optional<Attempt> best_;
-  Entry winner_;
   std::optional<double> cycles_;
   bool isRoomy_ = false;
   /// One for each scheme that fitted.
