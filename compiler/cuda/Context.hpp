@@ -43,6 +43,8 @@ public:
   InlinedTensors inlined;
   /// By the attention's first result.
   std::map<TensorId, Appends> appends;
+  /// By an attention's result, where it leaves the log-sum-exp of each row for its gradient.
+  std::map<TensorId, cuda::BufferId> logSumExps;
   /// How many tilings of a product or an attention become candidates.
   int64_t breadth;
   /// Whether the program is a step of training.

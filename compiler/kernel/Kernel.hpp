@@ -131,6 +131,9 @@ struct Kernel {
   /// Contract or a Convolve mean. Integers are summed in i32. Floats of 8 bits come as u8, and are
   /// summed in f32.
   std::vector<DType> encodings;
+  /// Set only in a step of training on a GPU. The last so many results are not stored element by
+  /// element. Each is f32 [parts, the last axis], whose rows add up to its value's column sums.
+  int64_t summedResults = 0;
 };
 
 struct Branch;

@@ -134,6 +134,8 @@ struct Task {
   int64_t flops = 0;
   /// An attention's lengths. Tuning sets them to 0, which stands for all the keys.
   std::optional<BufferId> lengths;
+  /// Whether it may run beside the steps that follow it, which then get the GPU first.
+  bool isBackground = false;
 };
 
 struct Step;

@@ -26,6 +26,8 @@ namespace quadrel::runtime::api {
   X(CU_EVENT_RECORD_EXTERNAL, 1)                                                                   \
   X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                                          \
   X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                                                  \
+  X(CU_LAUNCH_ATTRIBUTE_PRIORITY, 8)                                                               \
+  X(CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY, 8)                                              \
   X(CU_GRAPH_NODE_TYPE_KERNEL, 0)                                                                  \
   X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                                                            \
   X(CU_GRAPH_COND_TYPE_IF, 0)                                                                      \
@@ -68,6 +70,12 @@ struct ConditionalNodeParams {
   Handle *bodies = nullptr;
   Handle ctx = nullptr;
   std::uint64_t padding[26] = {};
+};
+
+/// CUlaunchAttributeValue, holding a priority. A lower number is more urgent.
+struct alignas(8) PriorityAttribute {
+  int priority = 0;
+  int padding[15] = {};
 };
 
 struct EdgeData {
@@ -127,6 +135,7 @@ struct alignas(64) TensorMap {
   X(cuFuncGetName, int(const char **, Handle))                                                     \
   X(cuKernelGetName, int(const char **, Handle))                                                   \
   X(cuGraphKernelNodeGetParams_v2, int(Handle, KernelNodeParams *))                                \
+  X(cuGraphKernelNodeSetAttribute, int(Handle, int, const PriorityAttribute *))                    \
   X(cuFuncSetAttribute, int(Handle, int, int))                                                     \
   X(cuLaunchKernel, int(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
                         unsigned, Handle, void **, void **))                                       \

@@ -54,6 +54,7 @@ using ours::EdgeData;
 using ours::Handle;
 using ours::HeuristicResult;
 using ours::KernelNodeParams;
+using ours::PriorityAttribute;
 using ours::TensorMap;
 
 #define EXPECT_CONSTANT(name, value) EXPECT_EQ(static_cast<int>(name), value) << #name;
