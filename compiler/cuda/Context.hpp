@@ -34,6 +34,8 @@ public:
   }
   bool areWeights(std::span<const Operand> operands) const;
   bool hasTensorCoresFor(DType type) const;
+  /// Whether the type is f32 that must keep its accuracy, as kernels/limbs.cuh lets it on Hopper.
+  bool emulates(DType type) const { return type == DType::F32 && !tf32 && gpu().arch == 90; }
 
   cuda::BufferId addBuffer(DType type, int64_t size);
   /// Names the KERNEL in `text`, and returns its index. Equal texts are stored once.

@@ -38,6 +38,8 @@ struct Product {
   int64_t parts = 1, wholeK = 0;
   /// The columns of a WeightGradient that each tap has. Those beyond its channels are zero.
   int64_t tapPitch = 0;
+  /// Whether Hopper's tensor cores would multiply its f32 as sums of bf16, to f32's accuracy.
+  bool isEmulated = false;
   /// How much longer the body takes than one that adds a bias. It only ranks plans.
   double epilogueCost = 1;
 

@@ -49,6 +49,8 @@ struct TensorMap {
   /// the one number of successive places of the window.
   Shape box;
   std::vector<ir::Window> window;
+  /// Whether f32 arrives with all of its bits. Otherwise the engine rounds it to TF32.
+  bool keepsF32 = false;
 };
 
 /// A generated kernel. Its parameters are one struct of pointers, and then each map.
