@@ -18,6 +18,17 @@ struct Appends {
   bool areFirstWrites = false;
 };
 
+/// What is left of a norm that has been folded into the products around it. The product that writes
+/// its operand also writes, for each piece of each row, the mean and the sum of the squared
+/// distances from that mean. The products that read its result merge those.
+struct RowMoments {
+  /// f32 [rows, columns / pieceColumns, 2].
+  cuda::BufferId pieces = -1;
+  int64_t columns = 0;
+  int64_t pieceColumns = 0;
+  ir::Norm norm;
+};
+
 /// The program being built. Tensor i of the kernel program is its buffer i, and tensors that
 /// share memory have been given one number.
 class Context {
@@ -47,6 +58,13 @@ public:
   std::map<TensorId, Appends> appends;
   /// By an attention's result, where it leaves the log-sum-exp of each row for its gradient.
   std::map<TensorId, cuda::BufferId> logSumExps;
+  /// By the first result of the product that writes them, and of each that reads them. In a
+  /// reader's body, anchor 1 is the row's mean and anchor 2 is the factor that normalises the row.
+  std::map<TensorId, RowMoments> writtenMoments;
+  std::map<TensorId, RowMoments> readMoments;
+  /// By the first result of a kernel that also writes the least and the greatest of that tensor's
+  /// elements, as f32 [parts, 2].
+  std::map<TensorId, cuda::BufferId> ranges;
   /// How many tilings of a product or an attention become candidates.
   int64_t breadth;
   /// Whether the program is a step of training.

@@ -42,6 +42,12 @@ struct Product {
   bool isEmulated = false;
   /// How much longer the body takes than one that adds a bias. It only ranks plans.
   double epilogueCost = 1;
+  /// Null unless a norm has been folded into it. Only Hopper's kernel takes such a product.
+  const RowMoments *writtenMoments = nullptr, *readMoments = nullptr;
+
+  /// Whether the operands are codes of 8 bits, and whether those stand for floats.
+  bool hasCodes() const { return !kernel->encodings.empty(); }
+  bool hasFloatCodes() const { return hasCodes() && !isInteger(kernel->encodings[0]); }
 
   /// Whether both operands can be read in aligned chunks of 16 bytes: along k, unless turned.
   bool isChunked() const;

@@ -28,6 +28,11 @@ struct BackEndTraits {
   /// Whether it has matmuls and convolutions of 8-bit integers, and of 8-bit floats.
   bool multipliesI8 = false;
   bool multipliesF8 = false;
+  /// Whether those floats include the formats that have no negative zero.
+  bool multipliesFnuz = true;
+  /// Whether a kernel's body may Convert an f32 to f8e4m3fn or f8e5m2, which saturates, and then
+  /// Bitcast that to u8.
+  bool convertsToF8 = false;
   /// Whether it has those of bf16 with results in f32.
   bool multipliesBf16 = false;
   /// Whether f16 is quicker there than bf16, so that a precision of f16 lowers bf16 too.

@@ -53,7 +53,14 @@ struct TensorMap {
   bool keepsF32 = false;
 };
 
-/// A generated kernel. Its parameters are one struct of pointers, and then each map.
+/// The start of a weight that a later kernel reads, to be brought into the L2 cache meanwhile.
+struct Prefetch {
+  BufferId weight = -1;
+  int64_t bytes = 0;
+};
+
+/// A generated kernel. Its parameters are one struct of pointers, then each map, and then the
+/// address and the size of its prefetch, if it takes one.
 struct KernelLaunch {
   /// An index into Program::sources.
   std::int32_t source = -1;
@@ -62,6 +69,7 @@ struct KernelLaunch {
   int64_t sharedBytes = 0;
   std::vector<Address> pointers;
   std::vector<TensorMap> maps;
+  std::optional<Prefetch> prefetch;
 };
 
 enum class Activation : std::uint8_t { None, Relu, GeluTanh };

@@ -27,6 +27,7 @@ void expandComposites(FuncOp function, const BackEndTraits &traits);
 void splitLongLines(FuncOp function, const BackEndTraits &traits);
 /// Gives the back end's products of 8 bits their operands as they were before they were widened.
 void quantiseProducts(FuncOp function, const BackEndTraits &traits);
+void recogniseFloat8Casts(FuncOp function, const BackEndTraits &traits);
 void raiseViews(FuncOp function);
 void insertCopies(FuncOp function);
 void hoistConstants(FuncOp function);

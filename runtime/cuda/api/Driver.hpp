@@ -34,6 +34,7 @@ namespace quadrel::runtime::api {
   X(CU_GRAPH_COND_TYPE_WHILE, 1)                                                                   \
   X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                                                     \
   X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                      \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                                              \
   X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                                                            \
   X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                                                           \
   X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                                          \
