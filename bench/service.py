@@ -92,7 +92,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--model", type=Path, default=Path("build/models/bert-base-service.onnx"))
-    add("--lengths", type=int, default=192, help="how many new lengths to run")
     add("--runs", type=int, default=100_000, help="how many runs of one length")
     add("--start", action="store_true", help="only start a session, with the cache as it is")
     options = parser.parse_args()
@@ -115,12 +114,17 @@ def main() -> None:
             session.run(None, known)
         print(f"{options.runs} runs: GPU and host MiB from {before} to {gpu_mib(), host_mib()}")
 
-        lengths = np.random.default_rng(0).permutation(LONGEST)[: options.lengths] + 1
-        new_lengths(session, lengths[:8].tolist())
-        for done, length in enumerate(lengths[8:].tolist(), 9):
-            session.run(None, tokens(length))
-            if done % 32 == 0:
-                print(f"After {done} lengths: GPU and host MiB {gpu_mib(), host_mib()}")
+        lengths = (np.random.default_rng(0).permutation(LONGEST) + 1).tolist()
+        new_lengths(session, lengths[:8])
+        firsts = [timed_run(session, tokens(length)) for length in lengths[8:]]
+        print(f"The other lengths up to {LONGEST}: {spread(firsts)}")
+        print(f"{session.compile_count} compiles in all; GPU and host MiB {gpu_mib(), host_mib()}")
+        for length in (120, 250, 500):
+            feed = tokens(length)
+            padded = [timed_run(session, feed) for _ in range(200)]
+            session.prepare(feed)
+            exact = [timed_run(session, feed) for _ in range(200)]
+            print(f"{length} tokens in a bucket: {spread(padded)}; prepared: {spread(exact)}")
 
 
 if __name__ == "__main__":

@@ -276,7 +276,7 @@ std::vector<Item> Importer::inlineGraph(const Graph &graph, std::vector<Item> ar
   if (!scope.outer->isStandard)
     builder_.setNode(describe(owner));
   if (owner.op != "If" && std::ranges::any_of(results, &Item::isOpen))
-    builder_.lengths().refuse("its body gives a tensor whose size grows with the past");
+    builder_.lengths().refuse("its body gives a tensor whose size varies with the length");
   return results;
 }
 
@@ -315,7 +315,7 @@ Tensor Importer::closeOutput(size_t index, Tensor x, std::vector<frontend::OpenA
       continue;
     builder_.setNode(fmt::format("output '{}'", file_.graph.outputs[index].name));
     if (size.slope != 1)
-      builder_.lengths().refuse("it grows faster than the past");
+      builder_.lengths().refuse("it grows faster than the length");
     x = fillPadding(builder_.lengths(), x, axis);
     axes.push_back({index, axis, size.offset});
   }

@@ -102,6 +102,13 @@ void bindSessions(py::module_ &module) {
     return interruptibly(
         [&] { return session.enqueue(inputs, stream, inputsOf(hostInputs), outputs); });
   };
+  const auto enqueueExchanged = [](const Session &session, py::handle inputs) {
+    std::optional<std::vector<GpuArray>> results;
+    if (const std::optional<GpuArrays> arrays = exchangedInputs(inputs))
+      results =
+          interruptibly([&] { return session.enqueue(*arrays, arrays->begin()->second.stream()); });
+    return results;
+  };
   const auto bench = [](const Session &session, const HeldInputs &inputs,
                         std::optional<std::int64_t> iterations, std::optional<std::int64_t> warmup,
                         bool transfers) {
@@ -126,6 +133,7 @@ void bindSessions(py::module_ &module) {
       }))
       .def("run", &run)
       .def("enqueue", enqueue)
+      .def("enqueue_exchanged", enqueueExchanged)
       .def("compile_count", &Session::compileCount)
       .def("is_state", &Session::isState)
       .def("copy_state_from", &Session::copyStateFrom, WithoutGil())

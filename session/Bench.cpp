@@ -13,9 +13,10 @@ Timing Session::bench(const Inputs &inputs, const BenchOptions &options) const {
   // The runs have a state of their own, which each starts from the inputs.
   const std::unique_ptr<StateStore> store = state_->newStore();
   HostCall call;
-  detail::SessionState::Run run{.tunes = true};
+  detail::SessionState::Run run;
   const auto runOnce = [&](const detail::SessionState::Observer &observe) {
     StateStore::Step step(*store, all);
+    run = {.tunes = true};
     state_->run(call, all, state_->plan().links.empty() ? nullptr : &step, run, observe);
   };
   frontend::Bindings bindings;

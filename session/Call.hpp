@@ -12,6 +12,9 @@ public:
 
   virtual ~Call() = default;
 
+  /// Whether the inputs may be padded to a bucket. See session/Buckets.hpp.
+  virtual bool mayPad() const { return true; }
+
   /// The next segment's variant, which `find` gives for `bindings`. It may first add to them the
   /// values that decide a shape, and may refuse a variant that it cannot run.
   virtual std::shared_ptr<Variant> choose(frontend::Bindings & /*bindings*/, const Find &find) {

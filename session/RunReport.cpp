@@ -13,33 +13,33 @@ namespace quadrel::session {
 void RunReport::append(Report segment) {
   if (segment.profile)
     profiles_.push_back(segment.profile);
+  for (std::string &assumption : segment.assumptions)
+    if (std::ranges::count(assumptions_, assumption) == 0)
+      assume(std::move(assumption));
   if (segments_++ == 0) {
-    segment.assumptions.insert(segment.assumptions.begin(), total_.assumptions.begin(),
-                               total_.assumptions.end());
     total_ = std::move(segment);
     return;
   }
-  if (segment.fullestTileBytes() > total_.fullestTileBytes())
-    total_.fullestTile = std::move(segment.fullestTile);
+  Report &total = *total_;
+  if (segment.fullestTileBytes() > total.fullestTileBytes())
+    total.fullestTile = std::move(segment.fullestTile);
   for (size_t device = 0; device < segment.tilePeakBytes.size(); ++device)
-    std::ranges::transform(total_.tilePeakBytes[device], segment.tilePeakBytes[device],
-                           total_.tilePeakBytes[device].begin(), std::ranges::max);
-  total_.streamingBytes = std::max(total_.streamingBytes, segment.streamingBytes);
-  total_.streamedBytes += segment.streamedBytes;
-  tile::addCycles(total_.cycles, segment.cycles);
-  total_.latencySeconds += segment.latencySeconds;
-  total_.runsPerSecond = 1 / total_.latencySeconds;
-  std::ranges::move(segment.ops, std::back_inserter(total_.ops));
-  for (std::string &assumption : segment.assumptions)
-    if (std::ranges::find(total_.assumptions, assumption) == total_.assumptions.end())
-      assume(std::move(assumption));
-  if (total_.fits())
-    total_.failure = std::move(segment.failure);
+    std::ranges::transform(total.tilePeakBytes[device], segment.tilePeakBytes[device],
+                           total.tilePeakBytes[device].begin(), std::ranges::max);
+  total.streamingBytes = std::max(total.streamingBytes, segment.streamingBytes);
+  total.streamedBytes += segment.streamedBytes;
+  tile::addCycles(total.cycles, segment.cycles);
+  total.latencySeconds += segment.latencySeconds;
+  total.runsPerSecond = 1 / total.latencySeconds;
+  std::ranges::move(segment.ops, std::back_inserter(total.ops));
+  if (total.fits())
+    total.failure = std::move(segment.failure);
 }
 
 Report RunReport::finish(const Model &model, const SessionOptions &options,
                          const Sizes &sizes) const {
-  Report report = total_;
+  Report report = total_.value_or(Report());
+  report.assumptions = assumptions_;
   detail::Profile profile{.model = model};
   for (const auto &part : profiles_) {
     std::ranges::copy(part->segments, std::back_inserter(profile.segments));

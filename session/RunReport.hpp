@@ -10,13 +10,15 @@ namespace quadrel::session {
 class RunReport {
 public:
   void append(Report segment);
-  void assume(std::string assumption) { total_.assumptions.push_back(std::move(assumption)); }
+  void assume(std::string assumption) { assumptions_.push_back(std::move(assumption)); }
   std::int64_t segments() const { return segments_; }
   /// The whole run's report. `sizes` holds the inputs' shapes.
   Report finish(const Model &model, const SessionOptions &options, const Sizes &sizes) const;
 
 private:
-  Report total_;
+  /// Most runs never ask for a report, and making an empty one takes microseconds.
+  std::optional<Report> total_;
+  std::vector<std::string> assumptions_;
   std::vector<std::shared_ptr<const detail::Profile>> profiles_;
   std::int64_t segments_ = 0;
 };

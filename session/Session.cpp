@@ -1,3 +1,4 @@
+#include "runtime/cuda/QueuedRun.hpp"
 #include "session/SessionState.hpp"
 
 #include <algorithm>
@@ -18,8 +19,9 @@ std::vector<Data> Session::run(const Inputs &inputs) const {
 
 std::vector<GpuArray> Session::enqueue(const GpuArrays &inputs, GpuStream stream,
                                        const Inputs &hostInputs, const GpuArrays &outputs) const {
-  session::StreamCall call(model(), state_->options(), state_->streams(), inputs, outputs, stream);
+  session::StreamCall call(model(), state_->gpu(), state_->streams(), inputs, outputs, stream);
   state_->run(call, call.inputsWith(hostInputs, state_->plan()));
+  runtime::releaseFinishedRuns();
   return call.takeResults();
 }
 

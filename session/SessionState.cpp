@@ -36,11 +36,11 @@ SessionState::SessionState(Model model, const SessionOptions &options,
                            std::shared_ptr<session::Device> device)
     : model_(supported(std::move(model))), options_(resolve(options)),
       plan_(StatePlan::of(model_, options_)), sizes_(plan_.withoutTime(model_, options_.sizes)),
-      device_(device ? std::move(device) : openDevice(options_)),
-      variants_(model_, plan_, options_, device_), store_(newStore()),
-      seed_(sessionSeed(options_)) {
+      device_(device ? std::move(device) : openDevice(options_)), gpu_(gpuOrdinal(options_)),
+      variants_(model_, plan_, options_, device_), buckets_(frontEndOf(model_).inputs()),
+      store_(newStore()), seed_(sessionSeed(options_)) {
   Dimensions::validate(model_, options_.sizes);
-  if (!gpuOrdinal(options_))
+  if (!gpu_)
     attachment_ = attach(options.target, options_.devices, options_.partition);
 }
 
@@ -64,7 +64,8 @@ std::unique_lock<std::mutex> SessionState::lockCompiled(const Run &run) {
 }
 
 std::vector<Data> SessionState::run(Call &call, const Inputs &inputs, const GivenBuffers &buffers) {
-  Run record;
+  // A simulated run stands for a chip's at those very sizes, and must cost what `check` says.
+  Run record{.mayPad = gpu_ && buckets_.isPossible() && call.mayPad()};
   if (plan_.links.empty())
     return run(call, inputs, nullptr, record);
   return withStore([&](StateStore &store) {
@@ -78,14 +79,17 @@ std::vector<Data> SessionState::run(Call &call, const Inputs &inputs, StateStore
   streams_.faults->raise();
   frontend::Bindings bindings = session::bind(model_, inputs);
   bindings.run = runs_++;
-  bindings.seed = seed_ ? *seed_ : drawSeed();
-  const Run start{.sizes = withShapesOf(inputs, sizes_),
-                  .tunes = !hasStarted_.exchange(true) || run.tunes};
-  if (!start.sizes.dims.empty())
-    Dimensions::validate(model_, start.sizes);
+  run.sizes = withShapesOf(inputs, sizes_);
+  run.tunes |= !hasStarted_.exchange(true);
+  if (!run.sizes.dims.empty())
+    Dimensions::validate(model_, run.sizes);
+  if (step == nullptr && run.mayPad && !variants_.has(bindings))
+    if (std::optional<std::vector<Data>> outputs = runPadded(call, inputs, bindings, run))
+      return std::move(*outputs);
   if (step == nullptr)
-    return runSegments(call, inputs, std::move(bindings), nullptr, run = start, observe);
+    return runSegments(call, inputs, std::move(bindings), nullptr, run, observe);
 
+  const Run start = run;
   StateSizes sizes(plan_, std::move(bindings), step->heldCapacity());
   std::vector<Data> outputs = sizes.serve([&](frontend::Bindings sized) {
     run = start;
@@ -97,14 +101,39 @@ std::vector<Data> SessionState::run(Call &call, const Inputs &inputs, StateStore
   return outputs;
 }
 
+std::optional<std::vector<Data>> SessionState::runPadded(Call &call, const Inputs &inputs,
+                                                         const frontend::Bindings &exact,
+                                                         const Run &start) {
+  while (const std::optional<frontend::Bindings> padded = buckets_.pad(exact)) {
+    try {
+      Run run = start;
+      run.earlier.assume(
+          fmt::format("a length of {} is padded to {}", padded->length, padded->growth->capacity));
+      return runSegments(call, inputs, *padded, nullptr, run, {}, &exact);
+    } catch (const frontend::NeedsCapacity &) {
+      buckets_.noteNeedsCapacity(*padded);
+    } catch (const frontend::NeedsExactSizes &) {
+      buckets_.noteNeedsExactSizes(*padded);
+    } catch (const runtime::OutOfGpuMemory &) {
+      buckets_.noteNeedsExactSizes(*padded);
+    }
+  }
+  return {};
+}
+
 std::vector<Data> SessionState::runSegments(Call &call, const Inputs &inputs,
                                             frontend::Bindings bindings, StateStore::Step *step,
-                                            Run &run, const Observer &observe) {
+                                            Run &run, const Observer &observe,
+                                            const frontend::Bindings *unpadded) {
   for (;;) {
     run.variant = call.choose(bindings, [&] { return variants_.find(bindings, step != nullptr); });
     Variant &variant = *run.variant;
     const frontend::Segment &segment = variant.segment;
-    segment.checkIndices(bindings);
+    segment.checkIndices(unpadded != nullptr ? *unpadded : bindings);
+    // Drawing one is a call into the system, which a short run would notice.
+    if (std::ranges::count(segment.parameters, frontend::Segment::Source::Kind::SeededCounter,
+                           &frontend::Segment::Source::kind) > 0)
+      bindings.seed = seed_ ? *seed_ : drawSeed();
     agreeWithRanks(segment, inputs, options_);
     if (step != nullptr)
       step->switchTo(run.variant);

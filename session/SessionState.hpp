@@ -1,6 +1,7 @@
 #pragma once
 
 #include "quadrel/Session.hpp"
+#include "session/Buckets.hpp"
 #include "session/RunReport.hpp"
 #include "session/StreamCall.hpp"
 #include "session/state/Store.hpp"
@@ -23,6 +24,8 @@ public:
     std::shared_ptr<session::Variant> variant;
     /// Whether it may take the time to tune its kernels. The session's first work does anyway.
     bool tunes = false;
+    /// Whether a bucket's variant may serve it, if none has its exact sizes.
+    bool mayPad = false;
   };
 
   /// `options` are not resolved. With no `device`, it opens the one that they name.
@@ -32,13 +35,15 @@ public:
   const Model &model() const { return model_; }
   const SessionOptions &options() const { return options_; }
   const session::StatePlan &plan() const { return plan_; }
+  /// Unset on the simulator.
+  std::optional<int> gpu() const { return gpu_; }
   session::StreamHistory &streams() { return streams_; }
 
   /// Runs the model, and advances the session's state.
   std::vector<Data> run(session::Call &call, const Inputs &inputs,
                         const session::GivenBuffers &buffers = {});
   /// Runs the model, with the state of `step`. With none, any state is inputs and outputs like the
-  /// others. It leaves in `run` what it used.
+  /// others. It leaves in `run`, which is fresh but for its flags, what it used.
   std::vector<Data> run(session::Call &call, const Inputs &inputs, session::StateStore::Step *step,
                         Run &run, const Observer &observe = {});
   /// Compiles the first segment for those sizes, and gives the run that would use it.
@@ -57,9 +62,14 @@ public:
   Report lastReport() const;
 
 private:
+  /// Unset if the run should have a variant of its exact sizes.
+  std::optional<std::vector<Data>> runPadded(session::Call &call, const Inputs &inputs,
+                                             const frontend::Bindings &exact, const Run &start);
+  /// An error counts the position of an index in `unpadded`, if that is given.
   std::vector<Data> runSegments(session::Call &call, const Inputs &inputs,
                                 frontend::Bindings bindings, session::StateStore::Step *step,
-                                Run &run, const Observer &observe);
+                                Run &run, const Observer &observe,
+                                const frontend::Bindings *unpadded = nullptr);
   /// Locks the run's variant, compiled. Throws DoesNotFit.
   std::unique_lock<std::mutex> lockCompiled(const Run &run);
   void remember(Run run);
@@ -70,7 +80,9 @@ private:
   /// The options' sizes, less those that change as the state grows.
   Sizes sizes_;
   std::shared_ptr<session::Device> device_;
+  std::optional<int> gpu_;
   session::Variants variants_;
+  session::Buckets buckets_;
   std::shared_ptr<const void> attachment_;
   /// Held for the whole of a run that has state, and taken before any variant's lock.
   std::mutex stateMutex_;

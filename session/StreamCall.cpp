@@ -4,7 +4,6 @@
 #include "runtime/cuda/CopyCorner.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/GpuStorage.hpp"
-#include "session/Options.hpp"
 
 #include <algorithm>
 
@@ -14,8 +13,7 @@ namespace {
 using detail::GpuStorage;
 using frontend::Segment;
 
-int gpuOf(const SessionOptions &options) {
-  const std::optional<int> gpu = gpuOrdinal(options);
+int requireGpu(std::optional<int> gpu) {
   if (!gpu)
     fail("tensors in GPU memory need a session on a GPU, and this one is on the simulator");
   return *gpu;
@@ -37,15 +35,14 @@ void requireOn(int gpu, const GpuArrays &arrays) {
 
 } // namespace
 
-StreamCall::StreamCall(const Model &model, const SessionOptions &options, StreamHistory &history,
+StreamCall::StreamCall(const Model &model, std::optional<int> gpu, StreamHistory &history,
                        const GpuArrays &inputs, const GpuArrays &outputs, GpuStream stream)
-    : model_(model), history_(history), inputs_(inputs), outputs_(outputs), gpu_(gpuOf(options)),
+    : model_(model), history_(history), inputs_(inputs), outputs_(outputs), gpu_(requireGpu(gpu)),
       stream_(stream) {
   for (const auto &[name, array] : outputs)
     model.outputIndex(name);
   requireOn(gpu_, inputs);
   requireOn(gpu_, outputs);
-  runtime::releaseFinishedRuns();
   isCaptured_ = isCapturing(gpu_, stream);
 }
 
@@ -117,6 +114,8 @@ std::shared_ptr<Variant> StreamCall::choose(frontend::Bindings &bindings, const 
 
 std::vector<GpuArray> StreamCall::argumentsOf(const Variant &variant,
                                               const frontend::Bindings &bindings) const {
+  // The driver takes so few bytes with no wait for the stream.
+  constexpr int64_t mostQueuedBytes = 64 << 10;
   const std::vector<Array> onHost = variant.argumentsFor(bindings);
   std::vector<GpuArray> arguments;
   for (size_t i = 0; i < onHost.size(); ++i) {
@@ -129,6 +128,8 @@ std::vector<GpuArray> StreamCall::argumentsOf(const Variant &variant,
     arguments.emplace_back(array.type(), array.shape(), gpu_, stream_);
     if (input != nullptr)
       runtime::copyCorner(*input, arguments.back(), stream_);
+    else if (array.size() > 0 && array.byteSize() <= mostQueuedBytes && !isCaptured_)
+      GpuStorage::of(arguments.back()).queueWrite(array, stream_);
     else if (array.size() > 0)
       arguments.back().write(array);
   }

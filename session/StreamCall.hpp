@@ -17,12 +17,13 @@ struct StreamHistory {
 class StreamCall final : public Call {
 public:
   /// `outputs` are the caller's own arrays for some of the results.
-  StreamCall(const Model &model, const SessionOptions &options, StreamHistory &history,
+  StreamCall(const Model &model, std::optional<int> gpu, StreamHistory &history,
              const GpuArrays &inputs, const GpuArrays &outputs, GpuStream stream);
 
   /// `onHost`, with a placeholder for each input on the GPU. One that sets a state is read back.
   Inputs inputsWith(Inputs onHost, const StatePlan &plan) const;
 
+  bool mayPad() const override { return !isCaptured_; }
   std::shared_ptr<Variant> choose(frontend::Bindings &bindings, const Find &find) override;
   std::vector<Array> execute(Variant &variant, const frontend::Bindings &bindings,
                              std::unique_lock<std::mutex> &lock) override;

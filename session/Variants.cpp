@@ -59,6 +59,11 @@ std::shared_ptr<Variant> Variants::findKept(const frontend::Bindings &bindings, 
   return kept_.front();
 }
 
+bool Variants::has(const frontend::Bindings &bindings) {
+  const std::lock_guard lock(mutex_);
+  return findKept(bindings, false) != nullptr;
+}
+
 std::shared_ptr<Variant> Variants::find(const frontend::Bindings &bindings, bool keepsState) {
   if (const std::lock_guard lock(mutex_); auto kept = findKept(bindings, keepsState))
     return kept;

@@ -53,6 +53,8 @@ public:
 
   /// The variant that serves `bindings`, imported if need be.
   std::shared_ptr<Variant> find(const frontend::Bindings &bindings, bool keepsState);
+  /// Whether find() would import nothing, for a run that keeps no state.
+  bool has(const frontend::Bindings &bindings);
   /// Locks a variant, and compiles it if no one has.
   std::unique_lock<std::mutex> lockLoaded(Variant &variant);
   int64_t compileCount() const { return compileCount_; }

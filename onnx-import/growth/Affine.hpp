@@ -1,4 +1,4 @@
-// Sizes as functions of the length of a past that grows. lib/frontend/Growth.hpp has the idea.
+// Sizes as functions of a length that is given at run time. lib/frontend/Growth.hpp has the idea.
 #pragma once
 
 #include "lib/support/Types.hpp"

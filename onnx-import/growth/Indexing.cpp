@@ -57,7 +57,7 @@ Value checkedOpenIndices(Operation &op, const Tensor &indices, Affine rows) {
   const Value bad = less(wide, -size) | atMost(size, wide);
   op.builder().faultIf(
       indices.isOpen() ? bad & inside(op.lengths(), indices) : bad,
-      rows.varies() ? "an index is out of range for an axis that grows with the past"
+      rows.varies() ? "an index is out of range for an axis that varies with the length"
                     : fmt::format("an index is out of range for an axis of size {}", rows.offset));
   return where(less(wide, 0), wide + size, wide);
 }
@@ -75,10 +75,35 @@ Results gather(Operation &op) {
   const Dims dims = dimsOf(data);
   const int64_t axis = op.axis(data.value.rank());
   const Dims result = splicedDims(dims, axis, axis + 1, dimsOf(indices));
-  if (!indices.isOpen() && !dims[axis].isOpen())
+  // Any table has a row 0, so such padding can be checked and looked up like the rest.
+  const auto isHarmless = [](const Dim &dim) { return !dim.isOpen() || dim.isZeroPadded; };
+  if (!dims[axis].isOpen() && std::ranges::all_of(indices.dims, isHarmless))
     return usualResult(op, result);
   const Value places = checkedOpenIndices(op, indices, dims[axis].size);
   return withDims({ir::take(data.value, places, axis), data.type}, result);
+}
+
+/// Its words, their types, its mask and its positions are all [batch, position].
+Results embedNorm(Operation &op) {
+  const Dims words = withAnyPadding(dimsOf(op.tensorOfRank(0, 2)));
+  requireClosedAxes(op, words, {0});
+  for (size_t input = 0; input < op.inputCount(); ++input) {
+    if (!op.has(input))
+      continue;
+    const Tensor x = op.tensor(input);
+    const bool isTable = input >= 2 && input <= 6;
+    requireClosedAxes(op, dimsOf(x), isTable ? axisRange(0, x.value.rank()) : Axes{0});
+    if (!isTable) {
+      requireEqual(op.lengths(), dimsOf(op.tensorOfRank(input, 2))[1].size, words[1].size);
+      op.replace(input, fillPadding(op.lengths(), x, 1));
+    }
+  }
+  Results results = usualResults(op);
+  for (Item *item : {&results.items.front(), &results.items.back()}) {
+    const Tensor y = item->tensors[0];
+    *item = withDims(y, {words[0], words[1], {y.value.shape()[2]}});
+  }
+  return results;
 }
 
 Results gatherElements(Operation &op) {
@@ -133,7 +158,7 @@ Results gatherNd(Operation &op) {
 
 Results scatterNd(Operation &op) {
   if (op.text("reduction", "none") != "none")
-    op.lengths().refuse("it has a reduction, and a size that grows with the past");
+    op.lengths().refuse("it has a reduction, and a size that varies with the length");
   const Value data = op.in(0);
   const Addressing at = address(op);
   expectShape(op.in(2), extentsOf(op.lengths(), at.selection), "the updates");
@@ -155,7 +180,8 @@ Rules openIndexingRules() {
   return {{"Gather", gather},
           {"GatherElements", gatherElements},
           {"GatherND", gatherNd},
-          {"ScatterND", scatterNd}};
+          {"ScatterND", scatterNd},
+          {"com.microsoft.EmbedLayerNormalization", embedNorm}};
 }
 
 } // namespace quadrel::importer

@@ -28,9 +28,9 @@ int64_t Lengths::extentOf(Affine size) {
   if (!size.varies())
     return size.offset;
   if (size.slope < 0)
-    refuse("a size shrinks as the past grows");
+    refuse("a size shrinks as the length grows");
   if (!guard_.isAtMost(1, size))
-    refuse("a size that grows with the past is not positive");
+    refuse("a size that varies with the length is not positive");
   // Positions on an open axis are counted in i32.
   if (size.slope > INT32_MAX / *capacity_)
     refuse("an axis would be too long at the capacity");
@@ -68,7 +68,7 @@ std::vector<Affine> Lengths::sizesIn(Value value) {
   std::vector<Affine> sizes;
   for (const auto &element : *arithmetic_->contentsOf(value)) {
     if (!element)
-      refuse("a size depends on data, or is not affine in the length of the past");
+      refuse("a size depends on data, or is not affine in the length");
     guard_.narrow(element->guard);
     sizes.push_back(element->value);
   }
@@ -77,11 +77,11 @@ std::vector<Affine> Lengths::sizesIn(Value value) {
 
 Array Lengths::known(Value value) {
   if (!reaches(value))
-    refuse("a size depends on data, or is not affine in the length of the past");
+    refuse("a size depends on data, or is not affine in the length");
   Axes elements;
   for (const Affine size : sizesIn(value)) {
     if (size.varies())
-      refuse("it needs a constant, and gets one that depends on the length of the past");
+      refuse("it needs a constant, and gets one that depends on the length");
     elements.push_back(size.offset);
   }
   return arrayOf(value.type(), elements);

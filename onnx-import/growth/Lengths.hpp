@@ -1,5 +1,5 @@
-// What one import knows of the length of a past that grows. Where nothing grows, no size varies,
-// and the same calls serve.
+// What one import knows of a length that is given at run time. Where there is none, no size
+// varies, and the same calls serve.
 #pragma once
 
 #include "onnx-import/Syntax.hpp"

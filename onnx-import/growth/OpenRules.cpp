@@ -35,7 +35,7 @@ std::vector<Item> applyWithGrowth(Operation &op, Rule usual) {
     return op.apply(usual);
   const Rule rule = findOpenRule(op.node());
   if (rule == nullptr)
-    lengths.refuse("this operator cannot take a tensor whose size grows with the past");
+    lengths.refuse("this operator cannot take a tensor whose size varies with the length");
   try {
     return op.apply(rule);
   } catch (const InputError &error) {
@@ -50,16 +50,25 @@ Tensor usualResult(Operation &op, Dims dims) {
   return withDims(usualResults(op).items.front().tensors[0], std::move(dims));
 }
 
+Dims broadcastInputs(Operation &op) {
+  Dims dims;
+  for (size_t i = 0; i < op.inputCount(); ++i)
+    if (op.has(i))
+      dims = broadcastDims(op.lengths(), dims, dimsOf(op.tensor(i)));
+  return dims;
+}
+
 void requireClosedInputs(Operation &op, size_t first) {
   for (size_t i = first; i < op.inputCount(); ++i)
     if (op.peekInputs()[i].isOpen())
-      op.lengths().refuse(fmt::format("the size of its input {} grows with the past", i));
+      op.lengths().refuse(fmt::format("the size of its input {} varies with the length", i));
 }
 
 void requireClosedAxes(Operation &op, const Dims &dims, const Axes &axes) {
   for (const int64_t axis : axes)
     if (dims[ir::normaliseAxis(axis, std::ssize(dims))].isOpen())
-      op.lengths().refuse(fmt::format("it works along axis {}, which grows with the past", axis));
+      op.lengths().refuse(
+          fmt::format("it works along axis {}, which varies with the length", axis));
 }
 
 } // namespace quadrel::importer

@@ -22,6 +22,8 @@ std::vector<Item> applyWithGrowth(Operation &op, Rule usual);
 Results usualResults(Operation &op);
 /// The first of those, with these sizes.
 Tensor usualResult(Operation &op, Dims dims);
+/// The sizes to which all the inputs broadcast.
+Dims broadcastInputs(Operation &op);
 /// Refuses an open axis in any input from `first` on.
 void requireClosedInputs(Operation &op, size_t first);
 /// Refuses an open one among the axes that the operator works along.

@@ -74,7 +74,7 @@ Dims broadcastDims(Lengths &lengths, const Dims &a, const Dims &b) {
 
 void requireEqual(Lengths &lengths, Affine a, Affine b) {
   if (a != b)
-    lengths.refuse("the sizes of its inputs do not agree at every length of the past");
+    lengths.refuse("the sizes of its inputs do not agree at every length");
 }
 
 Value lengthValue(Lengths &lengths, Affine size) {

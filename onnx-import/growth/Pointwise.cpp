@@ -7,14 +7,6 @@
 namespace quadrel::importer {
 namespace {
 
-Dims broadcastInputs(Operation &op) {
-  Dims dims;
-  for (size_t i = 0; i < op.inputCount(); ++i)
-    if (op.has(i))
-      dims = broadcastDims(op.lengths(), dims, dimsOf(op.tensor(i)));
-  return dims;
-}
-
 Results pointwise(Operation &op) { return usualResult(op, broadcastInputs(op)); }
 
 /// For a function of one tensor that takes 0 to 0.
@@ -49,7 +41,7 @@ template <bool commutes> Results scale(Operation &op) {
 Results quantise(Operation &op) {
   requireClosedInputs(op, 1);
   if (op.tensor(1).value.type().size() != 1 || op.integer("block_size", 0) != 0)
-    op.lengths().refuse("it has several scales for a tensor whose size grows with the past");
+    op.lengths().refuse("it has several scales for a tensor whose size varies with the length");
   return usualResult(op, withAnyPadding(dimsOf(op.tensor(0))));
 }
 
@@ -91,6 +83,9 @@ Rules openPointwiseRules() {
                          "Round",       "Selu",      "Shrink",     "Sigmoid",   "Sign",
                          "Sin",         "Sinh",      "Softplus",   "Sqrt",      "Sub",
                          "Sum",         "Tan",       "Tanh",       "Where",     "Xor"})
+    rules.emplace_back(op, pointwise);
+  for (const char *op : {"com.microsoft.BiasGelu", "com.microsoft.FastGelu", "com.microsoft.Gelu",
+                         "com.microsoft.QuickGelu"})
     rules.emplace_back(op, pointwise);
   return rules;
 }

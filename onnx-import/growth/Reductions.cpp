@@ -93,12 +93,39 @@ Results norm(Operation &op) {
   const int64_t rank = std::ssize(dims);
   requireClosedAxes(op, dims, axisRange(op.axis(rank, -1), rank));
   if (op.wants(1) || op.wants(2))
-    op.lengths().refuse("it gives the statistics of a tensor whose size grows with the past");
-  Dims all = dims;
-  for (size_t i = 1; i < op.inputCount(); ++i)
-    if (op.has(i))
-      all = broadcastDims(op.lengths(), all, dimsOf(op.tensor(i)));
-  return usualResult(op, all);
+    op.lengths().refuse("it gives the statistics of a tensor whose size varies with the length");
+  return usualResult(op, broadcastInputs(op));
+}
+
+/// Its last output is the sum that it normalises.
+Results skipNorm(Operation &op) {
+  requireClosedInputs(op, 2);
+  const Dims dims = broadcastInputs(op);
+  requireClosedAxes(op, dims, {-1});
+  Results results = usualResults(op);
+  for (Item *item : {&results.items.front(), &results.items.back()})
+    *item = withDims(item->tensors[0], dims);
+  return results;
+}
+
+/// Its range includes 0 whatever the values, so zeros in the padding do not move it.
+Results quantiseToFit(Operation &op) {
+  const Dims dims = withAnyPadding(dimsOf(op.tensor(0)));
+  fillInput(op, axisRange(0, std::ssize(dims)), 0);
+  Results results = usualResults(op);
+  results.items.front() = withDims(results.items.front().tensors[0], dims);
+  return results;
+}
+
+/// Rows of codes with one zero point, by a matrix.
+Results integerMatmul(Operation &op) {
+  requireClosedInputs(op, 1);
+  Dims dims = withAnyPadding(dimsOf(op.tensor(0)));
+  requireClosedAxes(op, dims, {-1});
+  if (op.in(1).rank() != 2 || (op.has(2) && op.in(2).type().size() != 1))
+    op.lengths().refuse("it has several matrices, or a zero point for each row");
+  dims.back() = {op.in(1).shape()[1]};
+  return usualResult(op, dims);
 }
 
 /// Both operands need zeros, since 0 times a NaN is not 0.
@@ -133,9 +160,11 @@ Rules openReductionRules() {
       {"ArgMin", [](Operation &op) { return search(op, infinity); }},
       {"CumProd", [](Operation &op) { return accumulate(op, 1); }},
       {"CumSum", [](Operation &op) { return accumulate(op, 0); }},
+      {"DynamicQuantizeLinear", quantiseToFit},
       {"LayerNormalization", norm},
       {"LogSoftmax", softmax},
       {"MatMul", matmul},
+      {"MatMulInteger", integerMatmul},
       {"RMSNormalization", norm},
       {"ReduceL1", sum},
       {"ReduceL2", sum},
@@ -148,6 +177,8 @@ Rules openReductionRules() {
       {"ReduceSum", sum},
       {"ReduceSumSquare", sum},
       {"Softmax", softmax},
+      {"com.microsoft.SkipLayerNormalization", skipNorm},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", skipNorm},
   };
 }
 

@@ -38,7 +38,7 @@ struct Product {
 
   Affine size(Lengths &lengths) const {
     if (varying.size() > 1)
-      lengths.refuse("a size grows with the square of the length of the past");
+      lengths.refuse("a size grows with the square of the length");
     return (varying.empty() ? Affine(1) : varying[0]) * factor;
   }
 };
@@ -98,7 +98,7 @@ Value sourcesOfReshape(Lengths &lengths, const Tensor &from, const Dims &to) {
 Tensor reshapeTo(Lengths &lengths, const Tensor &x, Dims dims) {
   const Shape shape = extentsOf(lengths, dims);
   if (Product rest(x.dims); !rest.divide(Product(dims)) || rest.size(lengths) != 1)
-    lengths.refuse("the shape does not fit its input at every length of the past");
+    lengths.refuse("the shape does not fit its input at every length");
   dims = withAnyPadding(dims);
   if (outlineOf(x.dims) != outlineOf(dims)) {
     const Value sources = sourcesOfReshape(lengths, x, dims);
@@ -214,10 +214,10 @@ Results range(Operation &op) {
   };
   const int64_t delta = term(2).offset;
   if (delta == 0 || term(2).varies())
-    lengths.refuse("its step is 0, or depends on the length of the past");
+    lengths.refuse("its step is 0, or depends on the length");
   const Affine span = lengths.guard().max(0, delta > 0 ? term(1) - term(0) : term(0) - term(1));
   if (span.varies() && std::abs(delta) != 1)
-    lengths.refuse("it counts in steps other than 1 to a limit that grows with the past");
+    lengths.refuse("it counts in steps other than 1 to a limit that varies with the length");
   const Dims dims{{span.varies() ? span : ceilDiv(span.offset, std::abs(delta))}};
   const Value start = op.scalar(0);
   const Value steps =

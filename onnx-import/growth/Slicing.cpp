@@ -70,7 +70,7 @@ Results slice(Operation &op) {
       continue;
     }
     if (steps[i] != 1)
-      lengths.refuse("it takes steps other than 1 between bounds that depend on the past");
+      lengths.refuse("it takes steps other than 1 between bounds that depend on the length");
     const Affine start = clampBound(lengths.guard(), starts[i], size);
     const Affine end = clampBound(lengths.guard(), ends[i], size);
     const bool isEmpty = lengths.guard().isAtMost(end, start);

@@ -66,7 +66,7 @@ void applyPadding(Operation &op, Heads &heads, size_t input) {
     return;
   }
   if (op.tensor(input).isOpen())
-    op.lengths().refuse("its mask grows with the past, and has no axis of keys");
+    op.lengths().refuse("its mask varies with the length, and has no axis of keys");
   if (mask.shape() != Shape{batch} && mask.shape() != Shape{2 * batch})
     fail<Unsupported>("a mask of the shape {} is not supported", toString(mask.shape()));
   const auto bound = [&](int64_t first) {
@@ -111,7 +111,12 @@ Results attendProjected(Operation &op, Value projected, size_t mask, size_t past
       sizes.size() == 3 ? splitAxis(projected, 2, sizes) : splitEvenly(projected, 2, 3);
   Heads heads{splitHeads(parts[0], count), splitHeads(parts[1], count), splitHeads(parts[2], count),
               op.real("scale", 0)};
-  const int64_t fresh = heads.k.shape()[1];
+  const Dims given = withAnyPadding(dimsOf(op.tensor(0)));
+  const Affine fresh = given[1].size;
+  if (fresh.varies()) {
+    const Tensor source = withDims(op.in(0), given);
+    heads.readCache(op.lengths(), asCache(heads.k, source), asCache(heads.v, source));
+  }
   const std::optional<Tensor> present =
       op.has(past) ? std::optional(prependStackedPast(op, heads, past)) : std::nullopt;
   applyPadding(op, heads, mask);

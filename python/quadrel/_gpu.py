@@ -19,6 +19,8 @@ _DLPACK_NO_WAIT = -1
 class GpuArray:
     """A tensor on a GPU. `torch.from_dlpack` and its like take it with no copy."""
 
+    __slots__ = ("__weakref__", "_native")
+
     def __init__(self, native: _native.GpuArray) -> None:
         self._native = native
 
@@ -173,13 +175,6 @@ def to_native(name: str, value: Any, stream: int) -> _native.GpuArray:
         with value.device:
             value = value.copy("C")
     try:
-        array = _adopt(*_export(value, stream))
+        return _adopt(*_export(value, stream))
     except (ValueError, BufferError) as error:
         raise InputError(f"input {name!r}: {error}") from None
-    # Memory that can be resized is from PyTorch's allocator, which can wait for the run itself, and
-    # so has the memory back sooner. It would keep a handle of the stream, so that must be the
-    # default stream, which is never destroyed.
-    if library == "torch" and stream == 0 and value.untyped_storage().resizable():
-        value.record_stream(sys.modules[library].cuda.default_stream(array.gpu))
-        return array.without_owner()
-    return array

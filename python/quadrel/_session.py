@@ -51,6 +51,7 @@ class InferenceSession:
         self._model = Model(path_or_bytes)
         self._background = BackgroundRuns()
         self._session, self._device = self._open(providers, provider_options, self._keywords)
+        self._states = {*filter(self._session.is_state, range(len(self._model.outputs())))}
 
     def _open(
         self,
@@ -83,6 +84,10 @@ class InferenceSession:
         outputs are GpuArrays. By default that is PyTorch's or CuPy's current stream.
         """
         chosen = self._chosen(output_names, run_options)
+        # PyTorch's tensors need none of the work below, which takes as long as a small model.
+        may_exchange = stream is None and self._device != "sim"
+        if may_exchange and (arrays := self._session.enqueue_exchanged(input_feed)):
+            return self._gpu_results(arrays, chosen)
         if stream is None and not self._reads_gpu(input_feed):
             outputs = self._session.run(self._model.feed(input_feed))
             for i in chosen:
@@ -118,9 +123,11 @@ class InferenceSession:
     def _chosen(self, names: Sequence[str] | None, run_options: RunOptions | None) -> list[int]:
         if run_options is not None and run_options.terminate:
             raise Error("the run's options have terminate set")
+        if names is None:
+            return []
         if isinstance(names, str | Mapping):
             raise InputError("run takes a list of output names or None, and then the inputs")
-        return [self._model.native.output_index(name) for name in names or []]
+        return [self._model.native.output_index(name) for name in names]
 
     def _reads_gpu(self, inputs: Mapping[str, Any]) -> bool:
         if self._device == "sim" or not isinstance(inputs, Mapping):
@@ -145,9 +152,11 @@ class InferenceSession:
 
     def _gpu_results(self, arrays: list[_native.GpuArray], chosen: list[int]) -> list[Any]:
         """The chosen outputs, or all of them. A state is copied only if it is chosen."""
+        if not chosen and not self._states:
+            return [*map(_gpu.GpuArray, arrays)]
 
         def result(output: int) -> _gpu.GpuArray | None:
-            if not self._session.is_state(output):
+            if output not in self._states:
                 return _gpu.GpuArray(arrays[output])
             if not chosen:
                 return None

@@ -52,6 +52,19 @@ std::vector<GpuArray> unboundOf(const std::vector<GpuArray> &arrays,
   return kept;
 }
 
+/// Whether the run may write to an array that is to be checked as it was before.
+bool overwritesChecked(const StreamRun &run, const BoundBuffers &buffers) {
+  return std::ranges::any_of(run.checksBefore, [&](const RangeCheck &check) {
+    const DevicePointer start = GpuStorage::of(check.values).address();
+    const auto overlaps = [&](const GpuArray &array) {
+      const DevicePointer other = GpuStorage::of(array).address();
+      return start < other + array.byteSize() && other < start + check.values.byteSize();
+    };
+    return std::ranges::any_of(run.outputs, overlaps) ||
+           std::ranges::any_of(buffers.entries, overlaps, &BoundBuffers::Entry::array);
+  });
+}
+
 bool mayTune() {
   const char *setting = std::getenv("QUADREL_TUNE");
   return setting == nullptr || std::string_view(setting) != "0";
@@ -110,7 +123,10 @@ public:
 
   State(const State &) = delete;
   State &operator=(const State &) = delete;
-  ~State() { api::driver().cuEventSynchronize(finished.handle()); }
+  ~State() {
+    if (finished_)
+      api::driver().cuEventSynchronize(finished_->handle());
+  }
 
   void tune() {
     if (std::exchange(isTuned_, true) || !mayTune())
@@ -179,9 +195,9 @@ public:
 
   int64_t scratchBytes() const { return program->arenaBytes + problems_->workspaceBytes(); }
 
-  /// Adds the run and its checks to the stream. Returns what the run must retain of this device.
-  std::shared_ptr<const void> launch(const StreamRun &run, const BoundBuffers &buffers,
-                                     FaultRecord *faults, const Stream &stream) {
+  /// Adds the run and its checks to the stream, and to `retained` what it needs of this device.
+  void launch(const StreamRun &run, const BoundBuffers &buffers, FaultRecord *faults,
+              const Stream &stream, Retained &retained) {
     Instance &ready = instance();
     pointAt(buffers);
     const Range range("quadrel: run");
@@ -191,31 +207,45 @@ public:
       if (!checks.empty())
         faults->enqueue(site, checks, stream);
     };
-    check(run.checksBefore);
     if (const std::optional<uint64_t> id = stream.captureId()) {
       const std::shared_ptr<CapturedRuns> runs = capturedRuns(*id);
+      check(run.checksBefore);
       runs->add(ready.graph, recipeFor(*problems_, ready.workspace), inputs, outputs, stream);
       check(run.checksAfter);
       for (const size_t counter : run.runCounters)
         runs->advanceCounter(inputs[counter], stream);
       runs->retainKernels();
-      return runs;
+      retained.objects.push_back(runs);
+      return;
     }
+    // The host then launches the checks while the GPU is already at work.
+    const bool checksLater = !overwritesChecked(run, buffers);
+    if (!checksLater)
+      check(run.checksBefore);
     if (ready.isStale)
       graph();
-    stream.await(finished);
-    started.record(stream);
+    if (finished_)
+      stream.await(*finished_);
+    const bool isTimed = takeTurnToTime();
+    if (isTimed)
+      started_.record(stream);
     ready.ports.connect(inputs, outputs, stream, [&] { graph().launch(stream); });
+    if (checksLater)
+      check(run.checksBefore);
     check(run.checksAfter);
-    finished.record(stream);
-    isEnqueued = true;
-    return nullptr;
+    const auto end = std::make_shared<const Event>(isTimed);
+    end->record(stream);
+    retained.end = finished_ = end;
+    if (isTimed)
+      timedEnd_ = end;
   }
 
   /// The site's own stream, after every run that was added to another.
   const Stream &ownStream() {
-    if (std::exchange(isEnqueued, false))
-      lastSeconds = finished.secondsSince(started);
+    if (const std::shared_ptr<const Event> last = std::exchange(finished_, nullptr))
+      last->synchronize();
+    if (const std::shared_ptr<const Event> last = std::exchange(timedEnd_, nullptr))
+      lastSeconds = last->secondsSince(started_);
     return site.stream;
   }
 
@@ -238,14 +268,17 @@ public:
   Bindings bindings;
   std::mutex mutex;
 
-  /// Around the last run on a caller's stream. The arena is in use until it has finished.
-  Event started{true};
-  Event finished{true};
-  bool isEnqueued = false;
   double lastSeconds = 0;
   int64_t newWeightBytes = 0;
 
 private:
+  /// Timing a run adds microseconds to it. So unless data steers the program, only the first few
+  /// runs are timed, the first after each report, and then one in 64.
+  bool takeTurnToTime() {
+    const int64_t run = streamRuns_++;
+    return !isStraight_ || !timedEnd_ || run < 4 || run % 64 == 0;
+  }
+
   std::shared_ptr<CapturedRuns> capturedRuns(uint64_t captureId) {
     std::shared_ptr<CapturedRuns> runs = captureId == lastCaptureId_ ? captured_.lock() : nullptr;
     if (!runs)
@@ -253,6 +286,14 @@ private:
     lastCaptureId_ = captureId;
     return runs;
   }
+
+  /// The end of the last run on a caller's stream. The arena is in use until then.
+  std::shared_ptr<const Event> finished_;
+  /// Around the last of those runs that was timed.
+  Event started_{true};
+  std::shared_ptr<const Event> timedEnd_;
+  int64_t streamRuns_ = 0;
+  bool isStraight_ = isStraight(program->main);
 
   std::function<void(const Trial &)> observe_;
   bool isTuned_ = false;
@@ -351,9 +392,9 @@ void CudaExecutable::enqueue(const StreamRun &run, GpuStream handle) {
   StreamRun ordered = run;
   ordered.inputs = unboundOf(run.inputs, state_->program->inputs);
   ordered.outputs = unboundOf(run.outputs, state_->program->outputs);
-  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults) {
+  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults, Retained &retained) {
     const State::Turn turn(*state_);
-    return state_->launch(run, *buffers, faults, stream);
+    state_->launch(run, *buffers, faults, stream, retained);
   });
 }
 
@@ -373,9 +414,9 @@ void CudaExecutable::enqueueOver(const StreamRun &run, GpuStream handle) {
                           .checksBefore = run.checksBefore,
                           .checksAfter = run.checksAfter,
                           .log = run.log};
-  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults) {
+  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults, Retained &retained) {
     const State::Turn turn(*state_);
-    return state_->launch(run, *buffers, faults, stream);
+    state_->launch(run, *buffers, faults, stream, retained);
   });
   buffers->entries.clear();
 }
@@ -411,7 +452,8 @@ std::vector<Array> CudaExecutable::run(const std::vector<Array> &inputs) {
   buffers->orderRun(staging->stream);
   {
     const State::Turn turn(*state_);
-    state_->launch(run, *buffers, nullptr, staging->stream);
+    Retained unused;
+    state_->launch(run, *buffers, nullptr, staging->stream, unused);
   }
   const auto wait = guardRun(state_->site);
 

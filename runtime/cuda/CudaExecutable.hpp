@@ -88,7 +88,8 @@ public:
   /// Runs the program to time its kernels. Its inputs, outputs and buffers are kept.
   std::vector<cuda::KernelTime> profile();
 
-  /// The last run's time, with no copy to or from the host. It waits for that run.
+  /// The time of the last run that was timed, with no copy to or from the host. It waits for the
+  /// last run.
   double lastRunSeconds() const;
   /// The kernels that one run launches; a branch or a loop counts each of its blocks once.
   int64_t kernelCount() const;

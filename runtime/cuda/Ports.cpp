@@ -6,6 +6,12 @@
 
 namespace quadrel::runtime {
 
+bool isStraight(const cuda::Block &block) {
+  return std::ranges::all_of(block, [](const cuda::Step &step) {
+    return std::holds_alternative<cuda::Task>(step.action);
+  });
+}
+
 Ports::Ports(Site &site, CudaGraph &graph) : site_(site), graph_(graph) {
   for (const cuda::Port &port : site.program.inputs)
     inputs_.push_back(describe(port));
@@ -32,11 +38,8 @@ Ports::Port Ports::describe(const cuda::Port &port) const {
                           std::ranges::count_if(program.outputs, liesThere);
   Port found{site_.addresses.of(*port.address), port.type.byteSize()};
   // Where data steers the run, a profile needs the last inputs to be in the arena.
-  const bool isStraight = std::ranges::all_of(program.main, [](const cuda::Step &step) {
-    return std::holds_alternative<cuda::Task>(step.action);
-  });
-  if (isStraight && sharers == 1 && found.bytes == program.buffers[buffer].byteSize() &&
-      graph_.canMove(buffer))
+  if (isStraight(program.main) && sharers == 1 &&
+      found.bytes == program.buffers[buffer].byteSize() && graph_.canMove(buffer))
     found.buffer = buffer;
   return found;
 }

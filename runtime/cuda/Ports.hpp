@@ -4,6 +4,9 @@
 
 namespace quadrel::runtime {
 
+/// Whether it has kernels and library calls alone: no branch, loop or transfer.
+bool isStraight(const cuda::Block &block);
+
 /// Connects a program's inputs and outputs to a caller's memory. Where only generated kernels touch
 /// a port, they are pointed at that memory. Otherwise it is copied to or from the arena. Ports
 /// that lie in bound buffers are left alone.

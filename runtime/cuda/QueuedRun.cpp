@@ -94,13 +94,16 @@ Run QueuedRun::mark(Handle context, const Stream &stream, Retained retained) {
 }
 
 QueuedRun::QueuedRun(Handle context, const Stream &stream, Retained retained)
-    : context_(context), capture_(stream.captureId()), finished_(capture_.has_value()),
+    : context_(context), capture_(stream.captureId()), finished_(retained.end),
       retained_(std::move(retained)) {
+  if (finished_)
+    return;
+  finished_ = std::make_shared<Event>(capture_.has_value());
   if (capture_) {
-    finished_.recordAtEachLaunch(stream);
+    finished_->recordAtEachLaunch(stream);
     captured_.emplace().record(stream);
   } else {
-    finished_.record(stream);
+    finished_->record(stream);
   }
 }
 
@@ -109,19 +112,19 @@ QueuedRun::~QueuedRun() {
   retained_ = {};
 }
 
-bool QueuedRun::awaitsLaunch() const { return capture_ && !finished_.wasRecorded(); }
+bool QueuedRun::awaitsLaunch() const { return capture_ && !finished_->wasRecorded(); }
 
 bool QueuedRun::hasFinished() const {
   const ContextScope scope(context_);
-  return finished_.hasHappened();
+  return finished_->hasHappened();
 }
 
-void QueuedRun::wait() const { finished_.synchronize(); }
+void QueuedRun::wait() const { finished_->synchronize(); }
 
 void QueuedRun::holdBack(const Stream &stream) const {
   const std::optional<uint64_t> capture = stream.captureId();
   if (!capture)
-    stream.await(finished_);
+    stream.await(*finished_);
   else if (capture == capture_)
     stream.await(*captured_);
   else

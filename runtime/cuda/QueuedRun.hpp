@@ -9,6 +9,8 @@ struct Retained {
   std::vector<std::shared_ptr<const void>> objects;
   /// Of the tensors among the objects.
   int64_t bytes = 0;
+  /// Set if the run's end is marked in its stream already.
+  std::shared_ptr<const Event> end;
 };
 
 /// The end of a run on a caller's stream. It keeps no handle of the stream, which the caller may
@@ -39,7 +41,7 @@ public:
 private:
   Handle context_;
   std::optional<uint64_t> capture_;
-  Event finished_;
+  std::shared_ptr<const Event> finished_;
   /// Orders the other streams of the same capture.
   std::optional<Event> captured_;
   Retained retained_;

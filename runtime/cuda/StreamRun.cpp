@@ -40,7 +40,7 @@ void enqueueInOrder(const StreamRun &run, const std::shared_ptr<const BoundBuffe
     retained.objects.push_back(record->memory());
   }
   try {
-    retained.objects.push_back(launch(record.get()));
+    launch(record.get(), retained);
   } catch (const Error &) {
     // Some of the run may be queued.
     QueuedRun::mark(context, stream, std::move(retained));

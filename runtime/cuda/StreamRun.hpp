@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/Faults.hpp"
+#include "runtime/cuda/QueuedRun.hpp"
 
 namespace quadrel::runtime {
 
@@ -11,8 +12,8 @@ class BoundBuffers;
 struct StreamRun {
   std::vector<GpuArray> inputs;
   std::vector<GpuArray> outputs;
-  /// On any arrays before the program, and on its outputs after it. A wait for an output raises
-  /// what they find, and the log what no wait will.
+  /// On any arrays as they are before the program, and on its outputs after it. A wait for an
+  /// output raises what they find, and the log what no wait will.
   std::vector<RangeCheck> checksBefore;
   std::vector<RangeCheck> checksAfter;
   std::shared_ptr<FaultLog> log;
@@ -20,9 +21,9 @@ struct StreamRun {
   std::vector<size_t> runCounters;
 };
 
-/// Adds a run's kernels to the stream, and returns an object that they need until they have
-/// finished, or null. The record is null if the run has no checks.
-using Launcher = std::function<std::shared_ptr<const void>(FaultRecord *)>;
+/// Adds a run's kernels to the stream, and to `retained` what they need until they have finished.
+/// The record is null if the run has no checks.
+using Launcher = std::function<void(FaultRecord *, Retained &retained)>;
 
 /// Orders the stream after the work on the run's arrays and buffers, calls `launch`, and then tells
 /// each of them of the run. It is called within a ContextScope.

@@ -8,12 +8,6 @@
 namespace quadrel::session {
 namespace {
 
-/// -1 for an input that has no such axis, which the front end will refuse.
-int64_t extentOf(const Data &input, size_t axis) {
-  return input.isTensor() && axis < input.tensor().shape().size() ? input.tensor().shape()[axis]
-                                                                  : -1;
-}
-
 void setExtent(Data &data, size_t axis, int64_t extent) {
   Shape shape = data.tensor().shape();
   shape[axis] = extent;
@@ -21,6 +15,11 @@ void setExtent(Data &data, size_t axis, int64_t extent) {
 }
 
 } // namespace
+
+int64_t extentOf(const Data &input, size_t axis) {
+  return input.isTensor() && axis < input.tensor().shape().size() ? input.tensor().shape()[axis]
+                                                                  : -1;
+}
 
 Array resized(const Array &array, const Shape &shape) {
   if (array.shape() == shape)
@@ -35,6 +34,15 @@ Array resized(const Array &array, const Shape &shape) {
     copyStrided(common, sizeOf(array.type()), array.data(), rowMajorStrides(array.shape()),
                 result.data(), rowMajorStrides(shape));
   return result;
+}
+
+frontend::Bindings paddedTo(frontend::Bindings bindings, const frontend::Growth &growth,
+                            int64_t length) {
+  bindings.growth = growth;
+  bindings.length = length;
+  for (const frontend::OpenAxis &open : growth.inputs)
+    setExtent(bindings.inputs[open.port], open.axis, growth.capacity);
+  return bindings;
 }
 
 void closeOpenAxes(const frontend::Segment &segment, int64_t length, std::vector<Data> &outputs) {
@@ -80,14 +88,7 @@ void StateSizes::reserve(int64_t length) {
 }
 
 frontend::Bindings StateSizes::bindings() const {
-  frontend::Bindings bindings = exact_;
-  if (!growth_)
-    return bindings;
-  bindings.growth = growth_;
-  bindings.length = length_;
-  for (const frontend::OpenAxis &open : growth_->inputs)
-    setExtent(bindings.inputs[open.port], open.axis, growth_->capacity);
-  return bindings;
+  return growth_ ? paddedTo(exact_, *growth_, length_) : exact_;
 }
 
 std::vector<std::string> StateSizes::assumptions() const {

@@ -5,10 +5,16 @@
 
 namespace quadrel::session {
 
+/// -1 for an input that has no such axis, which the front end will refuse.
+int64_t extentOf(const Data &input, size_t axis);
+
 /// The array in a shape of the same rank: what lies outside that is cut off, and zeros fill the
 /// rest. A placeholder stays one.
 Array resized(const Array &array, const Shape &shape);
 
+/// Pads the open axes of the inputs to the capacity.
+frontend::Bindings paddedTo(frontend::Bindings bindings, const frontend::Growth &growth,
+                            int64_t length);
 /// Cuts the open axes of the last segment's outputs down to their sizes.
 void closeOpenAxes(const frontend::Segment &segment, int64_t length, std::vector<Data> &outputs);
 

@@ -137,6 +137,15 @@ def test_runs_far_ahead_of_the_gpu_hold_a_bounded_amount_of_input(session):
     assert torch.cuda.max_memory_allocated() < 8 * 4 * size
 
 
+def test_runs_that_go_round_some_addresses_each_use_their_own(session):
+    for count in (2, 3, 7):
+        inputs, held = [filled(i) for i in range(count)], [None, None]
+        for run in range(6 * count):
+            inputs[run % count].fill_(run)
+            (held[run % 2],) = session.run(None, {"x": inputs[run % count]})
+            assert distinct(held[run % 2]) == {2 * run}
+
+
 def test_a_result_does_not_keep_its_session():
     session = quadrel.InferenceSession(models.identity(shape="n"), device="cuda")
     x, alive = filled(5), weakref.ref(session)

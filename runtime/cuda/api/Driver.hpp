@@ -17,6 +17,7 @@ namespace quadrel::runtime::api {
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                     \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                            \
   X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9)                                         \
+  X(CU_MEMORYTYPE_DEVICE, 2)                                                                       \
   X(CU_STREAM_NON_BLOCKING, 1)                                                                     \
   X(CU_EVENT_DISABLE_TIMING, 2)                                                                    \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                             \
@@ -79,6 +80,20 @@ struct alignas(8) PriorityAttribute {
   int padding[15] = {};
 };
 
+/// CUDA_MEMCPY2D, between two places in a GPU's memory.
+struct RowCopy {
+  struct Side {
+    size_t x = 0, y = 0;
+    int memoryType = CU_MEMORYTYPE_DEVICE;
+    void *host = nullptr;
+    DevicePointer device = 0;
+    Handle array = nullptr;
+    size_t pitch = 0;
+  };
+  Side from, to;
+  size_t rowBytes = 0, rows = 0;
+};
+
 struct EdgeData {
   unsigned char fromPort = 0, toPort = 0, type = 0;
   unsigned char reserved[5] = {};
@@ -109,6 +124,7 @@ struct alignas(64) TensorMap {
   X(cuMemcpyHtoDAsync_v2, int(DevicePointer, const void *, size_t, Handle))                        \
   X(cuMemcpyDtoHAsync_v2, int(void *, DevicePointer, size_t, Handle))                              \
   X(cuMemcpyDtoDAsync_v2, int(DevicePointer, DevicePointer, size_t, Handle))                       \
+  X(cuMemcpy2DAsync_v2, int(const RowCopy *, Handle))                                              \
   X(cuMemsetD8Async, int(DevicePointer, unsigned char, size_t, Handle))                            \
   X(cuStreamCreate, int(Handle *, unsigned))                                                       \
   X(cuStreamDestroy_v2, int(Handle))                                                               \

@@ -55,13 +55,14 @@ using ours::Handle;
 using ours::HeuristicResult;
 using ours::KernelNodeParams;
 using ours::PriorityAttribute;
+using ours::RowCopy;
 using ours::TensorMap;
 
 #define EXPECT_CONSTANT(name, value) EXPECT_EQ(static_cast<int>(name), value) << #name;
 #define EXPECT_FUNCTION(name, ...)                                                                 \
   EXPECT_TRUE(isAlike(std::add_pointer_t<__VA_ARGS__>(), decltype (&::name)())) << #name;
 #define EXPECT_FIELD(Ours, field, Theirs, their)                                                   \
-  EXPECT_EQ(offsetof(Ours, field), offsetof(Theirs, their)) << #field;
+  EXPECT_EQ(offsetof(Ours, field), offsetof(Theirs, their)) << #field
 
 TEST(Declarations, ConstantsHaveNvidiasValues){QUADREL_DRIVER_CONSTANTS(EXPECT_CONSTANT)
                                                    QUADREL_CUBLAS_CONSTANTS(EXPECT_CONSTANT)
@@ -79,24 +80,26 @@ TEST(Declarations, MatchNccl) {
 }
 #endif
 
-TEST(Declarations, StructsHaveNvidiasLayouts){
-    EXPECT_FIELD(KernelNodeParams, gridDimX, CUDA_KERNEL_NODE_PARAMS, gridDimX) EXPECT_FIELD(
-        KernelNodeParams, blockDimX, CUDA_KERNEL_NODE_PARAMS,
-        blockDimX) EXPECT_FIELD(KernelNodeParams, sharedMemBytes, CUDA_KERNEL_NODE_PARAMS,
-                                sharedMemBytes) EXPECT_FIELD(KernelNodeParams, kernelParams,
-                                                             CUDA_KERNEL_NODE_PARAMS, kernelParams)
-        EXPECT_FIELD(ConditionalNodeParams, handle, CUgraphNodeParams, conditional.handle)
-            EXPECT_FIELD(ConditionalNodeParams, type, CUgraphNodeParams, conditional.type)
-                EXPECT_FIELD(ConditionalNodeParams, size, CUgraphNodeParams, conditional.size)
-                    EXPECT_FIELD(ConditionalNodeParams, bodies, CUgraphNodeParams,
-                                 conditional.phGraph_out)
-                        EXPECT_FIELD(ConditionalNodeParams, ctx, CUgraphNodeParams, conditional.ctx)
-                            EXPECT_FIELD(EdgeData, fromPort, CUgraphEdgeData, from_port)
-                                EXPECT_FIELD(EdgeData, type, CUgraphEdgeData, type)
-                                    EXPECT_FIELD(HeuristicResult, workspaceSize,
-                                                 cublasLtMatmulHeuristicResult_t, workspaceSize)
-                                        EXPECT_FIELD(HeuristicResult, state,
-                                                     cublasLtMatmulHeuristicResult_t, state)}
+TEST(Declarations, StructsHaveNvidiasLayouts) {
+  EXPECT_FIELD(KernelNodeParams, gridDimX, CUDA_KERNEL_NODE_PARAMS, gridDimX);
+  EXPECT_FIELD(KernelNodeParams, blockDimX, CUDA_KERNEL_NODE_PARAMS, blockDimX);
+  EXPECT_FIELD(KernelNodeParams, sharedMemBytes, CUDA_KERNEL_NODE_PARAMS, sharedMemBytes);
+  EXPECT_FIELD(KernelNodeParams, kernelParams, CUDA_KERNEL_NODE_PARAMS, kernelParams);
+  EXPECT_FIELD(ConditionalNodeParams, handle, CUgraphNodeParams, conditional.handle);
+  EXPECT_FIELD(ConditionalNodeParams, type, CUgraphNodeParams, conditional.type);
+  EXPECT_FIELD(ConditionalNodeParams, size, CUgraphNodeParams, conditional.size);
+  EXPECT_FIELD(ConditionalNodeParams, bodies, CUgraphNodeParams, conditional.phGraph_out);
+  EXPECT_FIELD(ConditionalNodeParams, ctx, CUgraphNodeParams, conditional.ctx);
+  EXPECT_FIELD(EdgeData, fromPort, CUgraphEdgeData, from_port);
+  EXPECT_FIELD(EdgeData, type, CUgraphEdgeData, type);
+  EXPECT_FIELD(RowCopy, from.memoryType, CUDA_MEMCPY2D, srcMemoryType);
+  EXPECT_FIELD(RowCopy, from.device, CUDA_MEMCPY2D, srcDevice);
+  EXPECT_FIELD(RowCopy, from.pitch, CUDA_MEMCPY2D, srcPitch);
+  EXPECT_FIELD(RowCopy, to.device, CUDA_MEMCPY2D, dstDevice);
+  EXPECT_FIELD(RowCopy, rowBytes, CUDA_MEMCPY2D, WidthInBytes);
+  EXPECT_FIELD(HeuristicResult, workspaceSize, cublasLtMatmulHeuristicResult_t, workspaceSize);
+  EXPECT_FIELD(HeuristicResult, state, cublasLtMatmulHeuristicResult_t, state);
+}
 
 #ifdef CUPTI_API_VERSION
 TEST(Declarations, MatchCupti) {
@@ -105,10 +108,10 @@ TEST(Declarations, MatchCupti) {
   using ours::KernelActivity;
   QUADREL_CUPTI_CONSTANTS(EXPECT_CONSTANT)
   QUADREL_CUPTI_FUNCTIONS(EXPECT_FUNCTION)
-  EXPECT_FIELD(KernelActivity, start, CUpti_ActivityKernel9, start)
-  EXPECT_FIELD(KernelActivity, end, CUpti_ActivityKernel9, end)
-  EXPECT_FIELD(KernelActivity, streamId, CUpti_ActivityKernel9, streamId)
-  EXPECT_FIELD(KernelActivity, name, CUpti_ActivityKernel9, name)
+  EXPECT_FIELD(KernelActivity, start, CUpti_ActivityKernel9, start);
+  EXPECT_FIELD(KernelActivity, end, CUpti_ActivityKernel9, end);
+  EXPECT_FIELD(KernelActivity, streamId, CUpti_ActivityKernel9, streamId);
+  EXPECT_FIELD(KernelActivity, name, CUpti_ActivityKernel9, name);
 }
 #endif
 

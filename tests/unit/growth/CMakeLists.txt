@@ -1,1 +1,1 @@
-quadrel_unit_test(growth quadrel_test_support quadrel_onnx quadrel_graph onnx_library)
+quadrel_unit_test(growth quadrel_test_support quadrel_onnx quadrel_graph quadrel_session onnx_library)

@@ -235,7 +235,7 @@ TEST(Growth, ARefusalNamesTheNodeAndWhy) {
        {std::pair("[best] y, at = TopK(all, one)", "node 'best' (TopK): this operator cannot take"),
         {"square = Mul(size, size)  [fill] y = ConstantOfShape(square)",
          "node 'fill' (ConstantOfShape): a size depends on data, or is not affine"},
-        {"y = Concat<axis=1>(all, all)", "output 'y': it grows faster than the past"}}) {
+        {"y = Concat<axis=1>(all, all)", "output 'y': it grows faster than the length"}}) {
     const Sweep::Outcome outcome = sweepOf(body).run();
     ASSERT_FALSE(outcome.refusals.empty());
     EXPECT_TRUE(outcome.refusals[0].starts_with(reason)) << outcome.refusals[0];
