@@ -43,6 +43,11 @@ Planner &Attempts::plannerFor(const Budget &budget) {
   return plannings_.try_emplace({seen.tiles, savesCode}, seen, savesCode).first->second.planner;
 }
 
+void Attempts::startAfresh() {
+  for (auto &[key, planning] : plannings_)
+    planning.planner.forgetChoices();
+}
+
 mlir::ModuleOp Attempts::addModule(Attempt &attempt) {
   return *attempt.modules.emplace_back(
       mlir::ModuleOp::create(mlir::UnknownLoc::get(context_.get())));

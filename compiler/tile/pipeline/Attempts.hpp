@@ -34,6 +34,9 @@ public:
   /// The planner that an attempt under this budget uses.
   Planner &plannerFor(const Budget &budget);
 
+  /// For another program, whose plans should not depend on what was tried before it.
+  void startAfresh();
+
   /// A scheme with no graph is one chip with nothing off it. Throws a DoesNotFit if the scheme
   /// would need more Streaming Memory than there is, or more steps than a tile has room for.
   Attempt make(const Scheme &scheme, const Budget &budget);

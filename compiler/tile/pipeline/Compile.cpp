@@ -202,6 +202,7 @@ private:
     kernels_ = std::move(plan.program);
     updateInPlace(kernels_);
     training_ = plan.description;
+    attempts_.startAfresh();
   }
 
   /// Keeps the quickest that fits. The next is tried only if its estimate is far better than that,

@@ -1,41 +1,25 @@
 // Meetings stay where they are, and so keep the order that the chips agree on.
 #include "compiler/tile/pipeline/Overlap.hpp"
 
-#include "compiler/tile/dialect/Dialect.hpp"
-
-#include <llvm/ADT/SetVector.h>
+#include "compiler/tile/pipeline/InFlight.hpp"
 
 namespace quadrel::compiler::tiled {
 namespace {
 
-using Buffers = llvm::SmallSetVector<mlir::Value, 4>;
-
-int64_t bytesOf(const Buffers &buffers) {
-  int64_t bytes = 0;
-  for (const mlir::Value buffer : buffers)
-    bytes += layoutOf(buffer).blockElements() *
-             mlir::cast<BufferType>(buffer.getType()).getElementBytes();
-  return bytes;
-}
-
 /// Posts and finishes the transfers of one block. None passes a branch or a loop.
 class Transfers {
 public:
-  Transfers(mlir::Block &block, int64_t room) : block_(block), builder_(block.getParentOp()) {
-    for (mlir::Operation &op : block)
-      if (op.getNumRegions() > 0)
-        steps_.push_back(&op);
-    room_.assign(steps_.size(), room);
-  }
+  Transfers(mlir::Block &block, int64_t room)
+      : block_(block), builder_(block.getParentOp()), steps_(stepsOf(block)),
+        room_(steps_.size(), room) {}
 
   void run() {
     for (int64_t time = 0; time < std::ssize(steps_); ++time)
       if (mlir::isa<MeetOp, StreamOp>(steps_[time]))
         overlap(time);
     llvm::DenseMap<mlir::Operation *, int64_t> places;
-    for (mlir::Operation &op : block_)
-      if (op.getNumRegions() > 0)
-        places.try_emplace(&op, places.size());
+    for (mlir::Operation *step : stepsOf(block_))
+      places.try_emplace(step, places.size());
     for (const auto &[added, transfer] : added_)
       added->setAttr("number",
                      builder_.getI64IntegerAttr(std::abs(places.at(added) - places.at(transfer))));
@@ -80,7 +64,7 @@ private:
          !buffers.empty() && next >= 0 && next < std::ssize(steps_); next += direction) {
       mlir::Operation *step = steps_[next];
       others += step->getName() == steps_[time]->getName() ? 1 : 0;
-      if (mlir::isa<IfOp, WhileOp>(step) || others > 1 || room_[next] < bytes ||
+      if (isControl(step) || others > 1 || room_[next] < bytes ||
           llvm::any_of(step->getRegion(0).front(), touches))
         break;
       if (mlir::isa<SuperstepOp>(step))
@@ -116,14 +100,9 @@ struct OverlapPass : mlir::PassWrapper<OverlapPass, mlir::OperationPass<mlir::Mo
 
   llvm::StringRef getArgument() const override { return "tile-overlap"; }
 
-  void runOnOperation() override { overlapIn(*getOperation().getBody()); }
-
-  void overlapIn(mlir::Block &block) const {
-    Transfers(block, tileBytes).run();
-    for (mlir::Operation &step : block)
-      if (mlir::isa<IfOp, WhileOp>(step))
-        for (mlir::Region &region : step.getRegions())
-          overlapIn(region.front());
+  void runOnOperation() override {
+    forEachBlock(*getOperation().getBody(),
+                 [&](mlir::Block &block) { Transfers(block, tileBytes).run(); });
   }
 
   int64_t tileBytes;

@@ -1,8 +1,6 @@
 #include "compiler/tile/pipeline/Prefetch.hpp"
 
-#include "compiler/tile/dialect/Dialect.hpp"
-
-#include <llvm/ADT/SetVector.h>
+#include "compiler/tile/pipeline/InFlight.hpp"
 
 #include <set>
 
@@ -16,41 +14,36 @@ struct Request {
   /// The start's place among the steps, as first written.
   int64_t time = 0;
   bool isStore = false;
-  llvm::SmallSetVector<mlir::Value, 4> buffers;
+  Buffers buffers;
   int64_t bytes = 0;
 
   Request(StartOp op, int64_t when) : start(op), wait(op->getNextNode()), time(when) {
     for (MoveOp move : op.getBody().getOps<MoveOp>()) {
       isStore = move.getOutgoing();
-      if (buffers.insert(move.getBuffer()))
-        bytes += layoutOf(move.getBuffer()).blockElements() *
-                 move.getBuffer().getType().getElementBytes();
+      buffers.insert(move.getBuffer());
     }
+    bytes = bytesOf(buffers);
   }
 };
 
-bool isControl(mlir::Operation *step) { return mlir::isa<IfOp, WhileOp>(step); }
-
 /// Moves the starts and waits of one block. None passes a branch or a loop.
-class Overlap {
+class Requests {
 public:
-  Overlap(mlir::Block &block, int64_t room) {
-    for (mlir::Operation &op : block) {
-      if (op.getNumRegions() == 0)
-        continue;
-      if (auto start = mlir::dyn_cast<StartOp>(op))
-        requests_.emplace_back(start, std::ssize(steps_));
-      else if (mlir::isa<LookupOp, UpdateOp>(op))
-        accesses_[op.getAttrOfType<mlir::IntegerAttr>("number").getInt()][std::ssize(steps_)] =
-            std::ssize(steps_);
-      else if (isControl(&op))
-        controls_.insert(std::ssize(steps_));
-      steps_.push_back(&op);
+  Requests(mlir::Block &block, int64_t room) : steps_(stepsOf(block)), room_(steps_.size(), room) {
+    for (int64_t time = 0; time < std::ssize(steps_); ++time) {
+      mlir::Operation *step = steps_[time];
+      if (auto start = mlir::dyn_cast<StartOp>(step))
+        requests_.emplace_back(start, time);
+      else if (mlir::isa<LookupOp, UpdateOp>(step))
+        accesses_[step->getAttrOfType<mlir::IntegerAttr>("number").getInt()][time] = time;
+      else if (isControl(step))
+        controls_.insert(time);
     }
-    room_.assign(steps_.size(), room);
   }
 
   void run() {
+    if (requests_.empty())
+      return;
     // Steps that move are no landmarks, so each place gets one that stays.
     mlir::OpBuilder builder(steps_.front()->getContext());
     for (mlir::Operation *step : steps_) {
@@ -62,8 +55,6 @@ public:
     for (mlir::Operation *mark : marks_)
       mark->erase();
   }
-
-  bool isNeeded() const { return !requests_.empty(); }
 
 private:
   bool take(int64_t time, int64_t bytes) {
@@ -140,15 +131,9 @@ struct PrefetchPass : mlir::PassWrapper<PrefetchPass, mlir::OperationPass<mlir::
 
   llvm::StringRef getArgument() const override { return "tile-prefetch"; }
 
-  void runOnOperation() override { overlapIn(*getOperation().getBody()); }
-
-  void overlapIn(mlir::Block &block) const {
-    if (Overlap overlap(block, tileBytes); overlap.isNeeded())
-      overlap.run();
-    for (mlir::Operation &step : block)
-      if (isControl(&step))
-        for (mlir::Region &region : step.getRegions())
-          overlapIn(region.front());
+  void runOnOperation() override {
+    forEachBlock(*getOperation().getBody(),
+                 [&](mlir::Block &block) { Requests(block, tileBytes).run(); });
   }
 
   int64_t tileBytes;

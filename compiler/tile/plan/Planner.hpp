@@ -32,6 +32,8 @@ public:
   };
   /// Begins a lowering. Given the reads of an earlier one, it weighs many more plans.
   void begin(std::shared_ptr<const Reads> earlier);
+  /// Stops favouring the plans that it has given so far.
+  void forgetChoices() { chosen_.clear(); }
   Notes takeNotes() { return std::move(notes_); }
 
   Plan choose(const Space &space, const Constraints &constraints,
