@@ -4,6 +4,7 @@
 #include "Held.hpp"
 #include "Support.hpp"
 #include "Training.hpp"
+#include "quadrel/AtomicFile.hpp"
 #include "quadrel/quadrel.hpp"
 
 #include <pybind11/pybind11.h>
@@ -176,6 +177,11 @@ PYBIND11_MODULE(_native, module) {
   bindSessions(module);
   bindTraining(module);
   bindRanks(module);
+  module.def("replace_file", [](const std::string &path, std::string_view bytes) {
+    AtomicFile file(path);
+    file.write(bytes);
+    file.commit();
+  });
   module.def("version", &version);
   module.def("gpu_names", &gpuNames, WithoutGil());
   module.def("add_cuda_packages", &addCudaPackages);

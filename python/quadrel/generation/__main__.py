@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from quadrel import _native
 from quadrel._errors import DoesNotFit, Error, InputError, Unsupported
 from quadrel.generation import GenerationReport, Generator, check
 
@@ -109,7 +110,7 @@ def _save(report: GenerationReport, results: dict[str, str]) -> None:
         if path == "-":
             sys.stdout.write(texts[kind]())
         elif kind in texts:
-            Path(path).write_text(texts[kind](), encoding="utf-8")
+            _native.replace_file(os.fsencode(path), texts[kind]().encode())
 
 
 def _serve(request: dict[str, Any], progress: _ProgressLine) -> None:
