@@ -1,6 +1,7 @@
 #include "compiler/tile/system/Schedule.hpp"
 
 #include "compiler/tile/plan/Indexed.hpp"
+#include "compiler/tile/system/Fleeting.hpp"
 #include "compiler/tile/system/RunningSums.hpp"
 #include "compiler/tile/system/Slices.hpp"
 
@@ -9,29 +10,31 @@
 namespace quadrel::compiler {
 namespace {
 
-using Kind = TaskTensor::Kind;
 /// By way. One that has no part in a task has none.
 using Windows = std::vector<std::optional<Box>>;
 
 class Scheduler {
 public:
-  Scheduler(const Scheme &scheme, const Budget &budget, const Target &target, TaskTensors &tensors)
+  Scheduler(const Scheme &scheme, const Budget &budget, int64_t pass, const Target &target,
+            TaskTensors &tensors)
       : scheme_(scheme), tasks_(scheme.graph->tasks), target_(target), tensors_(tensors),
         ways_(scheme.sharding.ways), streams_(budget.streams),
-        sliceBytes_(budget.slice * target.tiles), heldBytes_(budget.held * target.tiles) {}
+        sliceBytes_(budget.slice * target.tiles), heldBytes_(budget.held * target.tiles),
+        fleeting_(scheme, budget, target, scheme.firstSampleOf(pass),
+                  scheme.firstSampleOf(pass + 1), tensors) {}
 
   Schedule run(int64_t pass, const Homes &homes) {
     const int64_t first = scheme_.firstSampleOf(pass);
     const int64_t last = scheme_.firstSampleOf(pass + 1);
     const bool isLastOfShare = (pass + 1) % scheme_.sharding.microBatches == 0;
-    if (streams_)
-      findFleeting(first, last);
+    for (const auto &[tensor, maker] : fleeting_.makers())
+      schedule_.fleeting.insert(tensor);
     findLastReaders();
     for (index_ = 0; index_ < std::ssize(tasks_); ++index_) {
       const Task &task = tasks_[index_];
       if (task.isMarker())
         stagesWith_.clear();
-      if (!task.results.empty() && makers_.contains(task.results.front()))
+      if (fleeting_.isMadeBy(task))
         continue;
       stage_ = scheme_.staging.stageOf[index_];
       // Within a loop that would pass on, in every trip, what is only waiting for its end.
@@ -56,92 +59,13 @@ public:
   }
 
 private:
-  int64_t bytesOf(const std::vector<TensorBox> &boxes) const {
-    int64_t bytes = 0;
-    for (const auto &[tensor, box] : boxes)
-      bytes += tensors_[tensor].bytesOf(box);
-    return bytes;
-  }
-
-  /// A maker must not move into a loop or a branch, nor past one. If it fills a variable it moves
-  /// to that variable's chips, which may have no home of what it reads.
-  bool mayMakeFor(const Task &reader, const Task &maker) const {
-    const bool fillsVariable = reader.kind == Task::Kind::Overwrite &&
-                               tensors_[reader.subject].isVariable && !readsHomes(maker);
-    return (reader.kind == Task::Kind::Compute || fillsVariable) && !maker.isOnOneDevice &&
-           markersBefore_[&reader - tasks_.data()] == markersBefore_[&maker - tasks_.data()];
-  }
-
-  /// Itself, or through the makers of its fleeting operands.
-  bool readsHomes(const Task &task) const {
-    return std::ranges::any_of(task.reads, [&](TensorId id) {
-      return tensors_[id].hasHomes() || (makers_.contains(id) && readsHomes(*makers_.at(id)));
-    });
-  }
-
-  /// A result that would spill, and has one reader, is made as that reader needs it instead.
-  void findFleeting(int64_t first, int64_t last) {
-    std::map<TensorId, std::vector<const Task *>> readers;
-    for (const Task &task : tasks_) {
-      markersBefore_.push_back(markersBefore_.back() + int64_t{task.isMarker()});
-      for (const TensorId tensor : task.reads)
-        readers[tensor].push_back(&task);
-    }
-    for (size_t index = 0; index < tasks_.size(); ++index) {
-      const Task &task = tasks_[index];
-      if (task.kind != Task::Kind::Compute || task.results.size() != 1 || task.looksUpMatrices)
-        continue;
-      const TensorId result = task.results.front();
-      const Box window = scheme_.batch.windowOf(task.space, index, first, last);
-      if (readers[result].size() == 1 && mayMakeFor(*readers[result].front(), task) &&
-          tensors_[result].outputs.empty() &&
-          std::ranges::none_of(task.reads,
-                               [&](TensorId id) { return tensors_[id].kind == Kind::Mutable; }) &&
-          bytesOf(resultsOf(task, window, tensors_)) > heldBytes_ * ways_ &&
-          (!task.space.reducedAxis() ||
-           bytesOf(needsOf(task, window, tensors_)) <= sliceBytes_ / 2)) {
-        makers_[result] = &task;
-        schedule_.fleeting.insert(result);
-      }
-    }
-  }
-
   void findLastReaders() {
     for (int64_t index = std::ssize(tasks_) - 1; index >= 0; --index) {
       const Task &task = tasks_[index];
-      const bool waits = !task.results.empty() && makers_.contains(task.results.front());
-      const int64_t time = waits ? lastReader_[task.results.front()] : index;
+      const int64_t time = fleeting_.isMadeBy(task) ? lastReader_[task.results.front()] : index;
       for (const TensorId tensor : task.reads)
         lastReader_[tensor] = std::max(lastReader_[tensor], time);
     }
-  }
-
-  /// The windows of their makers that the fleeting tensors among a job's needs call for.
-  std::map<TensorId, Box> makingsFor(const std::vector<TensorBox> &needs) const {
-    std::map<TensorId, Box> windows;
-    for (const auto &[tensor, box] : needs) {
-      if (!makers_.contains(tensor))
-        continue;
-      const Space &space = makers_.at(tensor)->space;
-      Box window = Box::whole(space.extents());
-      for (size_t dim = 0; dim < space.resultAxes.size(); ++dim)
-        if (const int64_t axis = space.resultAxes[dim]; space.axes[axis].role == Role::Parallel) {
-          window.low[axis] = box.low[dim];
-          window.high[axis] = box.high[dim];
-        }
-      Box &all = windows.try_emplace(tensor, window).first->second;
-      all = all.hull(window);
-    }
-    return windows;
-  }
-
-  int64_t sliceBytesOf(const Task &task, const Box &window) const {
-    const std::vector<TensorBox> needs = needsOf(task, window, tensors_);
-    int64_t bytes = bytesOf(needs) + bytesOf(resultsOf(task, window, tensors_)) +
-                    lookedUpBytes(task, window, tensors_);
-    for (const auto &[tensor, making] : makingsFor(needs))
-      bytes = std::max(bytes, sliceBytesOf(*makers_.at(tensor), making));
-    return bytes;
   }
 
   void addRound(const Task &task, const Windows &windows, bool repeated) {
@@ -154,11 +78,11 @@ private:
       const Job &job = round.jobs.emplace_back(
           (stage_ * ways_) + way, &task, window, needsOf(task, window, tensors_),
           resultsOf(task, window, tensors_), writesOutputs_ && (way == 0 || !repeated));
-      for (auto &[tensor, making] : makingsFor(job.needs))
+      for (auto &[tensor, making] : fleeting_.makingsFor(job.needs))
         makings.try_emplace(tensor, ways_).first->second[way] = std::move(making);
     }
     for (const auto &[tensor, making] : makings)
-      addRound(*makers_.at(tensor), making, false);
+      addRound(*fleeting_.makers().at(tensor), making, false);
     schedule_.rounds.push_back(std::move(round));
   }
 
@@ -194,9 +118,10 @@ private:
       windows.push_back(division.windowOf(whole, way));
     const Box &largest = windows.front().value();
     const Shape extents =
-        streams_ ? sliceExtents(task.space, largest, sliceBytes_,
-                                [&](const Box &slice) { return sliceBytesOf(task, slice); })
-                 : largest.shape();
+        streams_
+            ? sliceExtents(task.space, largest, sliceBytes_,
+                           [&](const Box &slice) { return fleeting_.bytesToHold(task, slice); })
+            : largest.shape();
     expectRoomFor(largest, extents);
     std::vector<std::vector<Box>> slices;
     for (const std::optional<Box> &window : windows)
@@ -306,7 +231,7 @@ private:
              boxes[way] ? partsToRelay(tensor, boxes[way].value()) : std::vector<Box>()) {
           if (jobs.empty() ||
               (streams_ &&
-               bytesOf(jobs.back().needs) + tensors_[tensor].bytesOf(box) > sliceBytes_))
+               bytesOf(jobs.back().needs, tensors_) + tensors_[tensor].bytesOf(box) > sliceBytes_))
             jobs.push_back({(stage_ * ways_) + way});
           jobs.back().needs.push_back({tensor, box});
           jobs.back().results.push_back({tensor, box});
@@ -370,7 +295,7 @@ private:
       std::vector<Job> jobs;
       for (const Box &slice : slicesOf(window, extentsToWrite(task, window, home)))
         jobs.push_back({home.chip, &task, slice, needsOf(task, slice, tensors_)});
-      if (makers_.contains(task.reads.front()))
+      if (fleeting_.makers().contains(task.reads.front()))
         addAfterMakers(std::move(jobs));
       else
         addInTurn(firstRound, std::move(jobs));
@@ -381,10 +306,10 @@ private:
   void addAfterMakers(std::vector<Job> jobs) {
     for (Job &job : jobs) {
       stage_ = job.chip / ways_;
-      for (auto &[tensor, making] : makingsFor(job.needs)) {
+      for (auto &[tensor, making] : fleeting_.makingsFor(job.needs)) {
         Windows windows(ways_);
         windows[job.chip % ways_] = std::move(making);
-        addRound(*makers_.at(tensor), windows, false);
+        addRound(*fleeting_.makers().at(tensor), windows, false);
       }
       schedule_.rounds.push_back({index_, {std::move(job)}});
     }
@@ -406,7 +331,7 @@ private:
     const bool merges = scatters && task.space.combine != ir::Combine::Replace;
     Shape extents = sliceExtents(task.space, window, sliceBytes_, [&](const Box &slice) {
       const int64_t values = tensors_[task.subject].bytesOf(task.space.resultBox(slice));
-      return sliceBytesOf(task, slice) + (merges ? 2 * values : 0);
+      return fleeting_.bytesToHold(task, slice) + (merges ? 2 * values : 0);
     });
     if (merges) {
       // Merging compares each index of a slice with all the others.
@@ -425,10 +350,8 @@ private:
   bool streams_;
   int64_t sliceBytes_;
   int64_t heldBytes_;
+  Fleeting fleeting_;
   Schedule schedule_;
-  std::map<TensorId, const Task *> makers_;
-  /// By task.
-  Axes markersBefore_{0};
   std::map<TensorId, int64_t> lastReader_;
   /// What each way of the present stage answers for.
   std::map<TensorId, Windows> owned_;
@@ -447,7 +370,7 @@ private:
 
 Schedule scheduleOf(const Scheme &scheme, const Budget &budget, int64_t pass, const Homes &homes,
                     const Target &target, TaskTensors &tensors) {
-  return Scheduler(scheme, budget, target, tensors).run(pass, homes);
+  return Scheduler(scheme, budget, pass, target, tensors).run(pass, homes);
 }
 
 } // namespace quadrel::compiler

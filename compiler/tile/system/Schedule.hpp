@@ -38,8 +38,7 @@ struct Round {
 /// All that the chips of a share do for one micro-batch.
 struct Schedule {
   std::vector<Round> rounds;
-  /// Tensors too large to keep. The job that reads a box of one comes just after a job that makes
-  /// it.
+  /// See Fleeting.hpp.
   std::set<TensorId> fleeting;
   /// The halves of the tasks whose reduced axis is cut.
   std::deque<Task> halves;
