@@ -10,6 +10,7 @@
 #include "runtime/cuda/Ports.hpp"
 #include "runtime/cuda/Profiler.hpp"
 #include "runtime/cuda/Range.hpp"
+#include "runtime/cuda/RunQueue.hpp"
 #include "runtime/cuda/StagingStream.hpp"
 #include "runtime/cuda/Tuner.hpp"
 
@@ -121,13 +122,6 @@ public:
     instance();
   }
 
-  State(const State &) = delete;
-  State &operator=(const State &) = delete;
-  ~State() {
-    if (finished_)
-      api::driver().cuEventSynchronize(finished_->handle());
-  }
-
   void tune() {
     if (std::exchange(isTuned_, true) || !mayTune())
       return;
@@ -224,28 +218,17 @@ public:
       check(run.checksBefore);
     if (ready.isStale)
       graph();
-    if (finished_)
-      stream.await(*finished_);
-    const bool isTimed = takeTurnToTime();
-    if (isTimed)
-      started_.record(stream);
-    ready.ports.connect(inputs, outputs, stream, [&] { graph().launch(stream); });
-    if (checksLater)
-      check(run.checksBefore);
-    check(run.checksAfter);
-    const auto end = std::make_shared<const Event>(isTimed);
-    end->record(stream);
-    retained.end = finished_ = end;
-    if (isTimed)
-      timedEnd_ = end;
+    retained.end = queue_.add(stream, [&] {
+      ready.ports.connect(inputs, outputs, stream, [&] { graph().launch(stream); });
+      if (checksLater)
+        check(run.checksBefore);
+      check(run.checksAfter);
+    });
   }
 
   /// The site's own stream, after every run that was added to another.
   const Stream &ownStream() {
-    if (const std::shared_ptr<const Event> last = std::exchange(finished_, nullptr))
-      last->synchronize();
-    if (const std::shared_ptr<const Event> last = std::exchange(timedEnd_, nullptr))
-      lastSeconds = last->secondsSince(started_);
+    lastSeconds = queue_.drain().value_or(lastSeconds);
     return site.stream;
   }
 
@@ -272,13 +255,6 @@ public:
   int64_t newWeightBytes = 0;
 
 private:
-  /// Timing a run adds microseconds to it. So unless data steers the program, only the first few
-  /// runs are timed, the first after each report, and then one in 64.
-  bool takeTurnToTime() {
-    const int64_t run = streamRuns_++;
-    return !isStraight_ || !timedEnd_ || run < 4 || run % 64 == 0;
-  }
-
   std::shared_ptr<CapturedRuns> capturedRuns(uint64_t captureId) {
     std::shared_ptr<CapturedRuns> runs = captureId == lastCaptureId_ ? captured_.lock() : nullptr;
     if (!runs)
@@ -287,14 +263,6 @@ private:
     return runs;
   }
 
-  /// The end of the last run on a caller's stream. The arena is in use until then.
-  std::shared_ptr<const Event> finished_;
-  /// Around the last of those runs that was timed.
-  Event started_{true};
-  std::shared_ptr<const Event> timedEnd_;
-  int64_t streamRuns_ = 0;
-  bool isStraight_ = isStraight(program->main);
-
   std::function<void(const Trial &)> observe_;
   bool isTuned_ = false;
   std::optional<Problems> problems_;
@@ -302,6 +270,8 @@ private:
   /// Of the latest capture. The callers' graphs own them.
   std::weak_ptr<CapturedRuns> captured_;
   uint64_t lastCaptureId_ = 0;
+  /// It comes last, so that it waits for the runs before what they use is destroyed.
+  RunQueue queue_{!isStraight(program->main)};
 };
 
 void compileKernels(const cuda::Program &program, const Cache &cache) {
