@@ -69,7 +69,8 @@ private:
   DType typeOf(const Operand &operand) const { return program_.tensors[operand.tensor].type.dtype; }
 
   bool isWorthCopying(const Kernel &kernel, int64_t sumLength) const {
-    return isFloat(kernel.anchorType) && kernel.anchorType != DType::F64 &&
+    return (isFloat(kernel.anchorType) || !kernel.encodings.empty()) &&
+           kernel.anchorType != DType::F64 &&
            elementCount(kernel.shape) * sumLength >= smallProduct;
   }
 

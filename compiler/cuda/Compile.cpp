@@ -3,6 +3,7 @@
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Generate.hpp"
 #include "compiler/cuda/PlanPreparation.hpp"
+#include "compiler/cuda/Prefetches.hpp"
 #include "compiler/cuda/Schedule.hpp"
 #include "compiler/cuda/StreamWeights.hpp"
 #include "compiler/cuda/shard/Place.hpp"
@@ -21,6 +22,8 @@ cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Opt
   gpu::streamWeights(program, tables, placement);
   if (program.arrangement.hostBytes > 0)
     gpu::orderSteps(program);
+  else
+    gpu::planPrefetches(program);
   gpu::planPreparation(program);
   return program;
 }
@@ -62,7 +65,11 @@ cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, con
                              // Ranks divide the trips of a loop over micro-batches.
                              .mostUnrolledOps =
                                  module.training && placement.ranks > 1 ? 0 : 1 << 16,
-                             .mostGroupedRows = 128};
+                             .mostGroupedRows = 128,
+                             .multipliesI8 = gpu.arch >= 80,
+                             .multipliesF8 = gpu.arch == 90,
+                             .multipliesFnuz = false,
+                             .convertsToF8 = gpu.arch == 90};
   KernelProgram kernels = lowerToKernels(module, options, traits);
   gpu::Placed placed = module.training ? gpu::placeTraining(std::move(kernels), *module.training,
                                                             placement, gpu.memoryBytes)

@@ -26,7 +26,8 @@ bool Context::areWeights(std::span<const Operand> operands) const {
 }
 
 bool Context::hasTensorCoresFor(DType type) const {
-  const bool needsAmpere = type == DType::BF16 || (type == DType::F32 && tf32);
+  const bool needsAmpere =
+      type == DType::BF16 || type == DType::I8 || type == DType::U8 || (type == DType::F32 && tf32);
   return type == DType::F16 || (needsAmpere && gpu().arch >= 80);
 }
 

@@ -2,11 +2,13 @@
 
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Arrange.hpp"
+#include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/FuseDecoding.hpp"
 #include "compiler/cuda/ImageNorms.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/MergeTensors.hpp"
 #include "compiler/cuda/Packed.hpp"
+#include "compiler/cuda/Ranges.hpp"
 #include "compiler/cuda/Schedule.hpp"
 #include "compiler/cuda/training/Batches.hpp"
 #include "compiler/cuda/training/Passes.hpp"
@@ -155,6 +157,10 @@ private:
         addOrigins(*scatter, task);
         task.results.push_back(scatter->results[0]);
       }
+    if (const RowMoments *moments = momentsOf(context_.readMoments, kernel))
+      task.inputs.push_back(moments->pieces);
+    if (const RowMoments *moments = momentsOf(context_.writtenMoments, kernel))
+      task.results.push_back(moments->pieces);
     task.tolerance = toleranceOf(kernel);
     if (const auto *attention = std::get_if<ir::Attention>(&kernel.anchor);
         attention != nullptr && attention->hasLengths)
@@ -211,6 +217,9 @@ private:
     const auto uses = [&](DType type) {
       return std::ranges::count(kernel.body.instructions, type, &Instruction::type) > 0;
     };
+    // Sums of 8-bit floats are coarse enough to round some results to the next code.
+    if (!kernel.encodings.empty() && !isInteger(kernel.encodings[0]))
+      return 2e-2;
     if (uses(DType::BF16))
       return 8e-3;
     return uses(DType::F16) || context_.tf32 ? 2e-3 : 2e-5;
@@ -279,6 +288,7 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
     arrangeTrainingStep(kernels);
   addUnreadParameters(kernels);
   keepNormsChannelsLast(kernels);
+  mergeRanges(kernels);
   arrangeOperands(kernels, gpu, isTraining);
   Context context(kernels, gpu, breadth);
   context.program.isReproducible = context.isTraining = isTraining;
@@ -288,8 +298,10 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
   if (isTraining)
     overwriteTemporaries(kernels, context.inlined);
   mergeSharedTensors(kernels, context.inlined);
-  if (!isTraining)
+  if (!isTraining) {
     fuseDecoding(kernels, context);
+    foldNorms(kernels, context);
+  }
   cuda::Program &program = context.program;
   Generator generator(context, options);
   generator.addSteps(kernels.main, program.main);

@@ -1,5 +1,6 @@
 // Writes kernels/wgmma.cuh for a plan, with the tensor maps through which it reads.
 #include "compiler/cuda/Access.hpp"
+#include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/HopperPlan.hpp"
 #include "compiler/cuda/Wgmma.hpp"
 
@@ -122,6 +123,21 @@ std::optional<cuda::TensorMap> dealtRows(const Product &product, const cuda::Str
                          {rows / group, width / 2, 4, 2}};
 }
 
+/// Declares what kernels/rowmoments.cuh needs, with a folded norm or without one.
+void writeMoments(Writer &writer, const Product &product) {
+  const RowMoments read = product.readMoments != nullptr ? *product.readMoments : RowMoments();
+  writer.flag("WRITES_MOMENTS", product.writtenMoments != nullptr);
+  writer.flag("READS_MOMENTS", product.readMoments != nullptr);
+  writer.integer("NORM_PIECES", std::max<int64_t>(read.columns / momentColumns, 1));
+  writer.flag("CENTRED", read.norm.centred);
+  writer.real("EPSILON", read.norm.epsilon);
+  if (product.writtenMoments != nullptr)
+    writer.pointer("writtenMoments", product.writtenMoments->pieces);
+  if (product.readMoments != nullptr)
+    writer.pointer("readMoments", read.pieces);
+  writer.include("rowmoments");
+}
+
 cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
                             const HopperPlan &plan) {
   const int64_t rounds = ceilDiv(product.tiles(plan.tileM, plan.tileN) * plan.splits, plan.blocks);
@@ -134,6 +150,7 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.flag("PAIRED", plan.paired);
   writer.flag("LHS_IS_TURNED", product.lhsIsTurned);
   writer.flag("RHS_IS_TURNED", product.rhsIsTurned);
+  writer.flag("PROMOTES", plan.promotes);
   writer.flag("DEALT", dealt.has_value());
   writer.integer("THREADS", plan.threads());
   writer.extent("BLOCKS", plan.blocks);
@@ -145,15 +162,18 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.integer("STAGING_BYTES", plan.stagingBytes());
   writer.integer("TEAM_REGISTERS", plan.tradesRegisters() ? plan.registers() : 0);
   writer.integer("PRODUCER_REGISTERS", plan.consumers() == 2 ? 40 : 32);
-  writer.integer("SPARE_REGISTERS",
-                 std::clamp<int64_t>(plan.registers() - plan.sums() - 60, 0, 64));
+  writer.integer("REGISTERS", plan.registers());
   writer.flag("REUSES_STAGES", rounds * ceilDiv(stepsOf(product), plan.splits) > plan.stages);
   writer.flag("RHS_IS_WEIGHT", context.isWeight(product.rhs));
   writer.flag("RHS_HAS_BATCH", product.convolve == nullptr && maps.rhs.tensor.shape[1] > 1);
   product.writeTiles(writer, plan.tileM, plan.tileN, width);
   writer.include("hopper");
+  writeMoments(writer, product);
   writer.code(loadFunctions(product, maps));
-  writer.code(multiplyFunction(product.type, plan.tileN, product.lhsIsTurned, product.rhsIsTurned));
+  const std::vector<DType> &encodings = product.kernel->encodings;
+  writer.code(product.hasCodes() ? multiplyCodesFunction(encodings[0], encodings[1], plan.tileN)
+                                 : multiplyFunction(product.type, plan.tileN, product.lhsIsTurned,
+                                                    product.rhsIsTurned));
   const int64_t cluster = plan.paired ? 2 : plan.splits;
   writer.code(fmt::format("#undef CLUSTER\n#define CLUSTER {}\n",
                           cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", cluster) : ""));
@@ -166,6 +186,7 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   setBox(maps.lhs, product.lhsIsTurned ? 64 : plan.tileM);
   setBox(maps.rhs, product.rhsIsTurned ? 64 : rhsRows);
   launch.maps = {maps.lhs, dealt.value_or(maps.rhs)};
+  launch.prefetch.emplace();
   return {fmt::format("wgmma {}x{} groups {} teams {} split {} stages {} residents {}{}",
                       plan.tileM, plan.tileN, plan.groups, plan.teams, plan.splits, plan.stages,
                       plan.residents, plan.paired ? " paired" : ""),

@@ -1,5 +1,7 @@
 #include "compiler/cuda/HopperPlan.hpp"
 
+#include "compiler/cuda/FoldNorms.hpp"
+
 namespace quadrel::compiler::gpu {
 namespace {
 
@@ -22,7 +24,8 @@ double estimateCycles(const HopperPlan &plan, const cuda::Gpu &gpu, const Produc
   const double area = plan.tileM * plan.tileN;
 
   // A narrow tile waits for shared memory, not for the tensor cores.
-  const double multiplying = 1.2 * plan.tileM / 64 * std::max(2 * plan.tileN, 64 + plan.tileN);
+  const double multiplying = (plan.promotes && plan.groups == 1 ? 1.8 : 1.2) * plan.tileM / 64 *
+                             std::max(2 * plan.tileN, 64 + plan.tileN);
   const double prefetched =
       pieces <= gpu.multiprocessors * plan.residents ? std::min(1.0, plan.stages / steps) : 0;
   const double loading = 2.55 * (std::min(plan.tileM, product.m) +
@@ -47,6 +50,12 @@ std::optional<HopperPlan> complete(HopperPlan plan, const cuda::Gpu &gpu, const 
   const int64_t slots = gpu.multiprocessors * plan.residents;
   const int64_t steps = stepsOf(product);
   if (plan.registers() < plan.sums() + 40 || (plan.teams == 2 && tiles <= slots))
+    return std::nullopt;
+  // One team at a time would leave the tensor cores idle while it promotes.
+  if (plan.promotes && plan.teams == 2)
+    return std::nullopt;
+  if ((product.readMoments != nullptr || product.writtenMoments != nullptr) &&
+      plan.tileN % momentColumns != 0)
     return std::nullopt;
   // A turned operand comes in whole panels, and a product of two has parts rather than splits.
   if (product.rhsIsTurned &&
@@ -107,7 +116,8 @@ std::vector<HopperPlan> planForHopper(const Context &context, const Product &pro
   for (const Crew &crew : crews)
     for (const int64_t tileN : {16, 32, 48, 64, 96, 128, 192, 256})
       for (const auto &[splits, paired] : clusters) {
-        HopperPlan plan{crew.tileM, tileN, crew.groups, crew.teams, splits, 2, paired};
+        HopperPlan plan{crew.tileM, tileN, crew.groups, crew.teams,
+                        splits,     2,     paired,      product.hasFloatCodes()};
         const std::optional<HopperPlan> shared = complete(plan, gpu, product);
         plan.residents = 1;
         const std::optional<HopperPlan> alone = complete(plan, gpu, product);

@@ -14,6 +14,7 @@ struct HopperPlan {
   /// The blocks that fit on a multiprocessor. With two, the next kernel can start beside this one.
   int64_t residents = 1;
   bool paired = false;
+  bool promotes = false;
   int64_t stages = 0;
   int64_t blocks = 0;
   /// An estimate, which only has to rank the plans.
@@ -21,7 +22,7 @@ struct HopperPlan {
 
   int64_t consumers() const { return groups * teams; }
   /// The registers that a thread spends on sums.
-  int64_t sums() const { return tileM * tileN / (128 * groups); }
+  int64_t sums() const { return (tileM * tileN / (128 * groups)) + (promotes ? tileN / 2 : 0); }
   /// Whether the producer has a whole warpgroup, which gives its registers to the teams.
   bool tradesRegisters() const;
   /// The registers of a team's thread.

@@ -46,6 +46,14 @@ bool breaksPieces(const Operand &operand, const Kernel &producer) {
          runOf(operand.view) < std::min<int64_t>(pieceOf(producer), 4);
 }
 
+/// Such as the product of a dynamic scale and those of the weights, which is one for each column.
+bool isScaleOfCodes(const Kernel &reader, const Kernel &producer) {
+  return !reader.encodings.empty() && std::holds_alternative<Elementwise>(producer.anchor) &&
+         std::ranges::any_of(reader.extras, [&](const Operand &extra) {
+           return extra.tensor == producer.results[0] && asRows(extra.view).stride(0) == 0;
+         });
+}
+
 class Inliner {
 public:
   Inliner(KernelProgram &program, const Context &context)
@@ -134,6 +142,8 @@ private:
     const TensorId tensor = producer.results[0];
     const Size size = sizeOf(producer);
     const bool isGather = std::holds_alternative<ir::Gather>(reader.anchor);
+    if (isScaleOfCodes(reader, producer))
+      return uses_[tensor] == 1 && size.instructions <= shortBody;
     size_t reads = 0;
     int64_t elements = 0;
     for (const auto *operands : {&reader.inputs, &reader.extras})

@@ -1,5 +1,6 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
+#include "compiler/cuda/Ranges.hpp"
 
 #include <fmt/core.h>
 
@@ -137,6 +138,8 @@ Candidates rowCandidates(Context &context, const Kernel &kernel) {
 }
 
 std::vector<cuda::Launch> reduceKernels(Context &context, const Kernel &kernel) {
+  if (isRange(kernel))
+    return rangeKernels(context, kernel);
   const Operand &input = kernel.inputs[0];
   const Shape shape = input.view.shape();
   if (const auto *reduce = std::get_if<ir::Reduce>(&kernel.anchor);

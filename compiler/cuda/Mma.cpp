@@ -1,5 +1,6 @@
 // Chooses tilings for kernels/mma.cuh.
 #include "compiler/cuda/Product.hpp"
+#include "compiler/cuda/Wgmma.hpp"
 
 #include <fmt/core.h>
 
@@ -45,6 +46,18 @@ Plan complete(Plan plan, const cuda::Gpu &gpu, const Product &product) {
   return plan;
 }
 
+/// The overload of `multiply` in kernels/warp.cuh for integers of 8 bits.
+std::string multiplyIntegersFunction(const std::vector<DType> &encodings) {
+  return fmt::format(R"(DEVICE void multiply(i32 (&sums)[4], const u32 (&x)[4], u32 w0, u32 w1) {{
+  asm("mma.sync.aligned.m16n8k32.row.col.{}.s32 {{%0, %1, %2, %3}}, "
+      "{{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(w0), "r"(w1));
+}}
+)",
+                     productTypes(encodings[0], encodings[1]));
+}
+
 cuda::Candidate candidateOf(Context &context, const Product &product, const Plan &plan) {
   Writer writer(context);
   writer.integer("WARPS_M", plan.warpsM);
@@ -55,6 +68,8 @@ cuda::Candidate candidateOf(Context &context, const Product &product, const Plan
   product.writeOperands(writer);
   product.writeTiles(writer, plan.tileM, plan.tileN, widthFor(context, *product.kernel, product.n));
   writer.include("warp");
+  if (product.hasCodes())
+    writer.code(multiplyIntegersFunction(product.kernel->encodings));
   return {
       fmt::format("mma {}x{} split {} stages {}", plan.tileM, plan.tileN, plan.warpsK, plan.stages),
       {writer.finish("mma", product.tiles(plan.tileM, plan.tileN), plan.threads(),
@@ -64,6 +79,8 @@ cuda::Candidate candidateOf(Context &context, const Product &product, const Plan
 } // namespace
 
 Candidates mmaCandidates(Context &context, const Product &product, int64_t count) {
+  if (product.hasFloatCodes())
+    return {};
   std::vector<Plan> plans;
   for (const Plan &shape : shapes)
     if (const Plan plan = complete(shape, context.gpu(), product);

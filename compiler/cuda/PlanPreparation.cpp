@@ -3,7 +3,9 @@
 #include "compiler/cuda/Templates.hpp"
 #include "compiler/cuda/Writer.hpp"
 #include "compiler/kernel/Packing.hpp"
+#include "lib/ir/Math.hpp"
 #include "lib/storage/Digest.hpp"
+#include "lib/support/Overloaded.hpp"
 
 #include <fmt/core.h>
 
@@ -56,11 +58,53 @@ std::optional<View> slicedBy(View view, const Axes &starts, const Shape &counts,
   return part;
 }
 
+/// Whether the node is pointwise work or a movement of elements.
+bool isElementJob(const ir::Node &node) {
+  return isAnyOf<ir::Iota, ir::Map, ir::Reshape, ir::Transpose, ir::Broadcast, ir::Slice, ir::Pad,
+                 ir::Concat, ir::Gather>(node.op);
+}
+
+/// Whether it is a sum along neighbouring axes that is short enough for one thread.
+bool isSumJob(const ir::Function &function, const ir::Node &node) {
+  constexpr int64_t longestSum = int64_t{1} << 15;
+  const auto *reduce = std::get_if<ir::Reduce>(&node.op);
+  if (reduce == nullptr || reduce->combine != ir::Combine::Sum || reduce->axes.empty())
+    return false;
+  const TensorType &type = node.results[0];
+  return (type.dtype == DType::F32 || type.dtype == DType::I32) &&
+         reduce->axes.back() - reduce->axes.front() < std::ssize(reduce->axes) &&
+         function.type(node.operands[0]).size() <= longestSum * type.size();
+}
+
+/// For each node, whether the host works it out. What follows from a sum on the GPU stays there,
+/// however small it is, or the host would have to take that sum.
+std::vector<bool> nodesForHost(const ir::Function &function, int64_t largestOnHost) {
+  const auto isUnfit = [](const TensorType &type) {
+    return type.size() == 0 || type.shape.size() > cuda::JobOperand::mostAxes;
+  };
+  std::vector<bool> isForHost;
+  std::vector<bool> followsSum;
+  for (const ir::Node &node : function.nodes()) {
+    const bool sums =
+        isSumJob(function, node) && function.type(node.operands[0]).size() > largestOnHost;
+    const bool hasJob = (sums || isElementJob(node)) && !isUnfit(node.results[0]) &&
+                        std::ranges::none_of(node.operands, [&](ir::ValueId operand) {
+                          return isUnfit(function.type(operand));
+                        });
+    followsSum.push_back(hasJob &&
+                         (sums || std::ranges::any_of(node.operands, [&](ir::ValueId operand) {
+                            return followsSum[operand.node];
+                          })));
+    isForHost.push_back(!hasJob || (node.results[0].size() <= largestOnHost && !followsSum.back()));
+  }
+  return isForHost;
+}
+
 /// Plans one weight. A view costs nothing until a job reads through it.
 class Planner {
 public:
-  Planner(const ir::Function &function, Operations &operations, int64_t largestOnHost)
-      : function_(function), operations_(operations), largestOnHost_(largestOnHost) {}
+  Planner(const ir::Function &function, Operations &operations, const std::vector<bool> &isForHost)
+      : function_(function), operations_(operations), isForHost_(isForHost) {}
 
   /// None if the host has the weight's bytes in order.
   std::optional<cuda::Preparation> plan(ir::ValueId weight) && {
@@ -99,24 +143,7 @@ private:
     std::array<int64_t, 2> constants{};
   };
 
-  bool isForHost(ir::ValueId value) const {
-    const ir::Node &node = function_.node(value);
-    const bool hasJob = std::visit(
-        []<typename Op>(const Op &) {
-          return std::disjunction_v<std::is_same<Op, ir::Iota>, std::is_same<Op, ir::Map>,
-                                    std::is_same<Op, ir::Reshape>, std::is_same<Op, ir::Transpose>,
-                                    std::is_same<Op, ir::Broadcast>, std::is_same<Op, ir::Slice>,
-                                    std::is_same<Op, ir::Pad>, std::is_same<Op, ir::Concat>,
-                                    std::is_same<Op, ir::Gather>>;
-        },
-        node.op);
-    const auto isUnfit = [&](ir::ValueId each) {
-      const TensorType &type = function_.type(each);
-      return type.size() == 0 || type.shape.size() > cuda::JobOperand::mostAxes;
-    };
-    return !hasJob || function_.type(value).size() <= largestOnHost_ || isUnfit(value) ||
-           std::ranges::any_of(node.operands, isUnfit);
-  }
+  bool isForHost(ir::ValueId value) const { return isForHost_[value.node]; }
 
   /// Operands come before their users.
   std::set<ir::ValueId> neededBy(ir::ValueId weight) const {
@@ -208,6 +235,22 @@ private:
                   {newValue(node.results[0]), data, indices}, constants);
   }
 
+  Value sum(const TensorType &type, const Axes &axes, Value terms) {
+    const Shape shape = terms.view.shape();
+    const int64_t length = elementCount(shape) / type.size();
+    const int64_t inner = ir::sizeOfAxes(shape, axes.back() + 1, std::ssize(shape));
+    terms = viewed(terms, [&](const View &view) {
+      const std::optional<View> lines = view.reshaped({type.size() / inner, length, inner});
+      return lines && lines->stride(1) ? lines : std::nullopt;
+    });
+    touch(terms);
+    const std::array constants{length, *terms.view.stride(1)};
+    terms.view.axes[1].clear();
+    return addJob(fmt::format("e.at<{0}>(0) = e.sum<{0}, {1}>()", typeName(type.dtype),
+                              type.dtype == DType::F32 ? "f64" : "u32"),
+                  {newValue(type), terms}, constants);
+  }
+
   Value compute(const ir::Node &node) {
     const TensorType &type = node.results[0];
     std::vector<Value> in;
@@ -228,6 +271,8 @@ private:
       return map(node, op->kind, std::move(in));
     if (const auto *op = std::get_if<ir::Gather>(&node.op))
       return gather(node, op->axis, in[0], in[1]);
+    if (const auto *op = std::get_if<ir::Reduce>(&node.op))
+      return sum(type, op->axes, in[0]);
 
     const Value whole = newValue(type);
     if (const auto *pad = std::get_if<ir::Pad>(&node.op)) {
@@ -297,7 +342,7 @@ private:
 
   const ir::Function &function_;
   Operations &operations_;
-  int64_t largestOnHost_;
+  const std::vector<bool> &isForHost_;
   std::map<ir::ValueId, Value> values_;
   std::vector<Storage> storages_;
   std::vector<PlannedJob> jobs_;
@@ -308,9 +353,11 @@ private:
 void planPreparation(cuda::Program &program, int64_t largestOnHost) {
   Operations operations;
   program.preparations.clear();
+  const std::vector<bool> isForHost =
+      program.preparation ? nodesForHost(*program.preparation, largestOnHost) : std::vector<bool>();
   for (const cuda::BufferId weight : weightsOf(program)) {
     const ir::ValueId value = *program.buffers[weight].prepared;
-    if (auto preparation = Planner(*program.preparation, operations, largestOnHost).plan(value))
+    if (auto preparation = Planner(*program.preparation, operations, isForHost).plan(value))
       program.preparations.emplace(value, std::move(*preparation));
   }
   program.preparer =

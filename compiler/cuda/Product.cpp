@@ -1,6 +1,7 @@
 #include "compiler/cuda/Product.hpp"
 
 #include "compiler/cuda/Access.hpp"
+#include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 
 #include <fmt/core.h>
@@ -20,8 +21,8 @@ bool runsAlongLastAxis(const View &view) {
 
 /// Defines `rhsAt`, which gives an element of the right operand.
 void writeRhsAt(Writer &writer, const Product &product) {
-  std::string body =
-      "  Index row;\n  return rhsRow(a, batch, n, row) ? element(a.w, row, k) : Value(0);\n";
+  std::string body = "  Index row;\n  return rhsRow(a, batch, n, row) ? rhsValue(element(a.w, row, "
+                     "k)) : Value(0);\n";
   if (product.gradient != nullptr) {
     const Shape image = product.rhs.view.shape();
     writeLocate(writer, image, product.gradient->forward.window, "w");
@@ -128,8 +129,10 @@ Product::Product(const Context &context, const Kernel &kernel)
   }
   taps = k / depth;
   wholeK = k;
-  if (context.isTraining)
+  if (context.isTraining || hasCodes())
     epilogueCost = epilogueCostOf(context, kernel);
+  writtenMoments = momentsOf(context.writtenMoments, kernel);
+  readMoments = momentsOf(context.readMoments, kernel);
 }
 
 bool Product::isChunked() const {
@@ -151,13 +154,17 @@ void Product::writeTiles(Writer &writer, int64_t tileM, int64_t tileN, int64_t w
   writer.integer("TILE_N", tileN);
   writer.flag("GROUPED", convolve != nullptr);
   writer.alias("Element", type);
-  writer.epilogue(*kernel, width);
+  writer.epilogue(*kernel, width, readMoments != nullptr ? 3 : 1);
   writer.include("product");
 }
 
 void Product::writeOperands(Writer &writer) const {
   writer.operand("x", lhs);
   writer.operand("w", rhs);
+  for (const auto &[side, name] : {std::pair(0, "lhs"), std::pair(1, "rhs")})
+    writer.code(fmt::format(
+        "template <class T> DEVICE Value {}Value(T x) {{ return {}(x); }}\n", name,
+        hasFloatCodes() ? fmt::format("decode_{}", toString(kernel->encodings[side])) : "Value"));
   if (convolve != nullptr)
     writeLocate(writer, lhs.view.shape(), convolve->window);
   writer.code(fmt::format(
@@ -194,6 +201,9 @@ cuda::Candidate simtCandidate(Context &context, const Product &product) {
 
 Candidates productCandidates(Context &context, const Kernel &kernel) {
   const Product product(context, kernel);
+  // No other kind of candidate can take part in a folded norm, which leaves time for more tilings.
+  if (product.readMoments != nullptr || product.writtenMoments != nullptr)
+    return hopperCandidates(context, product, context.breadth * 5 / 3);
   if (product.indices != nullptr)
     return gatheredCandidates(context, product);
   if (product.convolve != nullptr && product.depth == 1 && product.batch > 1)
@@ -204,8 +214,9 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
   if (product.gradient != nullptr ||
       (product.lhsIsTurned && product.rhsIsTurned && work >= smallProduct))
     return weightGradientCandidates(context, product);
-  if (product.convolve == nullptr && !isTurned && work >= smallProduct && isFloat(product.type) &&
-      product.type != DType::F64 && context.program.buffers[product.rhs.tensor].isBound() &&
+  if (product.convolve == nullptr && !isTurned && work >= smallProduct &&
+      (isFloat(product.type) || product.hasCodes()) && product.type != DType::F64 &&
+      context.program.buffers[product.rhs.tensor].isBound() &&
       isDepthMajor(kernel.inputs[1], product.type))
     return depthMajorCandidates(context, product);
   const bool readsWeightsOnce = isMatrixVector(context, kernel);

@@ -9,6 +9,10 @@ namespace quadrel::compiler::gpu {
 /// k, but for those that are turned, which have 16 bits.
 std::string multiplyFunction(DType type, int64_t columns, bool leftIsTurned = false,
                              bool rightIsTurned = false);
+/// The same for codes of 8 bits in these encodings, whose sums are a `Value`.
+std::string multiplyCodesFunction(DType left, DType right, int64_t columns);
+/// The types of a product's sums and operands as PTX spells them, such as "s32.u8.s8".
+std::string productTypes(DType left, DType right);
 /// Defines `multiplyHeld(sums, left, right)`, with the left operand in four registers, and the
 /// right one in shared memory along its columns. The type has 16 bits.
 std::string multiplyHeldFunction(DType type, int64_t columns);

@@ -44,6 +44,52 @@ bool hasQuickForm(ir::Pointwise op, bool isTraining) {
          (isTraining && (op == Exp || op == Tanh || op == Erf || op == Div));
 }
 
+bool applies(const Instruction &instruction, ir::Pointwise op) {
+  return instruction.kind == Instruction::Kind::Apply && instruction.op == op;
+}
+
+/// Whether a value is seen only as a code of 8 bits, perhaps rounded, shifted and clamped first.
+bool isQuantised(const ScalarBody &body, std::int32_t value) {
+  using enum ir::Pointwise;
+  std::set<std::int32_t> wide{value};
+  const auto isWide = [&](std::int32_t each) { return wide.contains(each); };
+  for (std::int32_t user = value + 1; user < std::ssize(body.instructions); ++user) {
+    const Instruction &use = body.instructions[user];
+    if (use.kind != Instruction::Kind::Apply || std::ranges::none_of(use.operands, isWide))
+      continue;
+    if (use.op == Round || use.op == Add || use.op == Min || use.op == Max || use.op == Relu)
+      wide.insert(user);
+    else if (use.op != Convert || sizeOf(use.type) > 1 || use.type == DType::Bool)
+      return false;
+  }
+  return std::ranges::none_of(body.results, isWide);
+}
+
+/// Whether all of the kernel's elements have the same value.
+bool isUniform(const Kernel &kernel, const Instruction &value) {
+  if (value.kind != Instruction::Kind::Extra)
+    return value.kind == Instruction::Kind::Literal;
+  return kernel.extras[value.operands[0]].view.reshaped({elementCount(kernel.shape)})->stride(0) ==
+         0;
+}
+
+/// A call that stands for the instruction in fewer steps, if there is one.
+std::optional<std::string> shortcut(const Kernel &kernel, std::int32_t value) {
+  const std::vector<Instruction> &all = kernel.body.instructions;
+  const Instruction &instruction = all[value];
+  const std::vector<std::int32_t> &operands = instruction.operands;
+  if (applies(instruction, ir::Pointwise::Div) && instruction.type == DType::F32 &&
+      isUniform(kernel, all[operands[1]]) && isQuantised(kernel.body, value))
+    return fmt::format("quantisingDiv(v{}, v{})", operands[0], operands[1]);
+  // Halves are carried in f32, whose own rounding they do not notice.
+  if (applies(instruction, ir::Pointwise::Add) && isHalf(instruction.type))
+    for (const size_t side : {0, 1})
+      if (const Instruction &term = all[operands[side]]; applies(term, ir::Pointwise::Mul))
+        return fmt::format("fmaf(v{}, v{}, v{})", term.operands[0], term.operands[1],
+                           operands[1 - side]);
+  return std::nullopt;
+}
+
 std::string application(const ScalarBody &body, const Instruction &instruction,
                         const Context &context) {
   std::string arguments;
@@ -52,6 +98,8 @@ std::string application(const ScalarBody &body, const Instruction &instruction,
   const std::string_view type = typeName(instruction.type);
   switch (instruction.op) {
   case ir::Pointwise::Convert:
+    if (isStorageOnly(instruction.type))
+      return fmt::format("encode_{}({})", toString(instruction.type), arguments);
     if (instruction.type == context.storageHalf &&
         body.instructions[instruction.operands[0]].type == DType::F32)
       return arguments;
@@ -90,28 +138,37 @@ std::string expression(const ScalarBody &body, const Instruction &instruction,
 }
 
 /// Statements that define v0, v1 and so on for element i.
-std::string statementsOf(const ScalarBody &body, const Context &context) {
+std::string statementsOf(const Kernel &kernel, const Context &context) {
+  const ScalarBody &body = kernel.body;
   std::string steps;
-  for (size_t i = 0; i < body.instructions.size(); ++i)
-    steps += fmt::format("    const {} v{} = {};\n", wideName(body.instructions[i].type), i,
-                         expression(body, body.instructions[i], context));
+  for (std::int32_t i = 0; i < std::ssize(body.instructions); ++i)
+    steps +=
+        fmt::format("    const {} v{} = {};\n", wideName(body.instructions[i].type), i,
+                    shortcut(kernel, i).value_or(expression(body, body.instructions[i], context)));
   return steps;
 }
 
-std::string finishFunction(const ScalarBody &body, int64_t anchors, const Context &context) {
+std::string finishFunction(const Kernel &kernel, int64_t anchors, const Context &context) {
+  const ScalarBody &body = kernel.body;
   std::string arrays;
-  std::string steps = statementsOf(body, context);
+  std::string steps = statementsOf(kernel, context);
   std::string stores;
   for (size_t i = 0; i < body.results.size(); ++i) {
     arrays +=
         fmt::format("  {} y{}[WIDTH];\n", wideName(body.instructions[body.results[i]].type), i);
     steps += fmt::format("    y{}[i] = v{};\n", i, body.results[i]);
-    stores += fmt::format("  write(a.y{0} + (row * COLUMNS + column), y{0});\n", i);
+    stores += fmt::format("  {1}write<Guarded>(a.y{0} + (row * COLUMNS + column), y{0}, stores);\n",
+                          i, i == 0 ? "const Finished first = " : "");
   }
-  return fmt::format("DEVICE void finish(const Args &a, Index row, Index column,\n"
-                     "                   const Value (&anchor)[{}WIDTH], const Extras &extras) {{\n"
-                     "{}  UNROLL for (int i = 0; i < WIDTH; ++i) {{\n{}  }}\n{}}}\n",
-                     anchors > 1 ? fmt::format("{} * ", anchors) : "", arrays, steps, stores);
+  return fmt::format(
+      "using Finished = Pack<{}, WIDTH>;\n"
+      "template <bool Guarded = false>\n"
+      "DEVICE Finished finish(const Args &a, Index row, Index column,\n"
+      "                   const Value (&anchor)[{}WIDTH], const Extras &extras,\n"
+      "                   bool stores = true) {{\n"
+      "{}  UNROLL for (int i = 0; i < WIDTH; ++i) {{\n{}  }}\n{}  return first;\n}}\n",
+      typeName(context.program.buffers[kernel.results[0]].type),
+      anchors > 1 ? fmt::format("{} * ", anchors) : "", arrays, steps, stores);
 }
 
 } // namespace
@@ -181,8 +238,7 @@ void Writer::declareSource(std::string_view name, const Kernel &kernel) {
       "  struct {{{3} }} extras;\n{4}  Pack<{2}, N> pack;\n"
       "  UNROLL for (int i = 0; i < N; ++i) {{\n{5}    pack.at[i] = narrow<{2}>(v{6});\n  }}\n"
       "  return pack;\n}}\n",
-      name, members, type, packs, reads, statementsOf(kernel.body, context_),
-      kernel.body.results[0]);
+      name, members, type, packs, reads, statementsOf(kernel, context_), kernel.body.results[0]);
 }
 
 void Writer::declareView(std::string_view name, const Operand &operand) {
@@ -243,7 +299,7 @@ void Writer::terms(const Kernel &kernel) {
       "  Operands extras;\n{}  return extras;\n}}\n"
       "DEVICE void termsOf(const Operands &extras, Value (*terms)[PACK]) {{\n"
       "  UNROLL for (int i = 0; i < PACK; ++i) {{\n{}{}  }}\n}}\n",
-      packs, reads, statementsOf(kernel.body, context_), stores));
+      packs, reads, statementsOf(kernel, context_), stores));
 }
 
 void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
@@ -254,11 +310,21 @@ void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
   alias("Value", accumulatorOf(kernel.anchorType));
   flag("EXTRAS_ARE_WEIGHTS", context_.areWeights(kernel.extras));
 
+  std::string columnPacks;
+  std::string columnCopies;
   std::string packs;
   std::string reads;
+  int64_t rowBytes = 0;
   for (size_t i = 0; i < kernel.extras.size(); ++i) {
     const Operand &extra = kernel.extras[i];
-    packs += fmt::format("  Pack<{}, WIDTH> e{};\n", typeName(context_.typeOf(extra)), i);
+    const View rows = asRows(extra.view);
+    const bool isOfColumns = rows.stride(0) == 0 && rows.stride(1) != 0;
+    (isOfColumns ? columnPacks : packs) +=
+        fmt::format("  Pack<{}, WIDTH> e{};\n", typeName(context_.typeOf(extra)), i);
+    if (isOfColumns)
+      columnCopies += fmt::format("    e{0} = loadPack<WIDTH>(from.e{0}.at);\n", i);
+    else
+      rowBytes += repeatOf(rows) >= width ? 4 : width * sizeOf(context_.typeOf(extra));
     if (const auto partner = context_.inlined.find(extra.tensor);
         partner != context_.inlined.end() && !isLookup(partner->second.anchor)) {
       body("Partner", partner->second, width);
@@ -269,15 +335,19 @@ void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
       reads += "  extras.partner = fetchPartner(a, row, column);\n";
       continue;
     }
-    operand(fmt::format("e{}", i), {extra.tensor, asRows(extra.view)});
+    operand(fmt::format("e{}", i), {extra.tensor, rows});
     reads += fmt::format("  extras.e{0} = read<WIDTH>(a.e{0}, a.e{0}.row(row), column);\n", i);
   }
   for (size_t i = 0; i < kernel.results.size(); ++i)
     pointer(fmt::format("y{}", i), kernel.results[i]);
-  code(fmt::format("struct Extras {{\n{}}};\n"
+  integer("ROW_EXTRA_BYTES", rowBytes);
+  code(fmt::format("struct ColumnExtras {{\n{}  DEVICE void loadColumns(const ColumnExtras &from) "
+                   "{{\n{}  }}\n}};\n"
+                   "struct Extras : ColumnExtras {{\n{}}};\n"
                    "DEVICE Extras fetch(const Args &a, Index row, Index column) {{\n"
                    "  Extras extras;\n{}  return extras;\n}}\n{}",
-                   packs, reads, finishFunction(kernel.body, anchors, context_)));
+                   columnPacks, columnCopies, packs, reads,
+                   finishFunction(kernel, anchors, context_)));
 }
 
 void Writer::body(std::string_view name, const Kernel &kernel, int64_t width) {
@@ -298,7 +368,7 @@ void Writer::body(std::string_view name, const Kernel &kernel, int64_t width) {
                   "  Pack<{3}, {4}> pack;\n  UNROLL for (int i = 0; i < {4}; ++i) {{\n"
                   "{5}    pack.at[i] = narrow<{3}>(v{6});\n  }}\n  return pack;\n}}\n",
                   name, packs, reads, typeName(context_.program.buffers[kernel.results[0]].type),
-                  width, statementsOf(kernel.body, context_), kernel.body.results[0]));
+                  width, statementsOf(kernel, context_), kernel.body.results[0]));
 }
 
 void Writer::code(std::string_view text) { functions_ += fmt::format("\n{}", text); }
@@ -322,7 +392,8 @@ cuda::KernelLaunch Writer::finish(std::string_view templateName, int64_t blocks,
 }
 
 int64_t widthFor(const Context &context, const Kernel &kernel, int64_t columns) {
-  int64_t bytes = std::max<int64_t>(2, sizeOf(kernel.anchorType));
+  // The sums of codes are wide, but what is stored of them is often narrow.
+  int64_t bytes = std::max<int64_t>(2, kernel.encodings.empty() ? sizeOf(kernel.anchorType) : 0);
   for (const TensorId result : kernel.results)
     bytes = std::max(bytes, sizeOf(context.program.buffers[result].type));
   return powerDividing(columns, 16 / bytes);

@@ -53,20 +53,22 @@ std::vector<NamedPass> passesOf(Phase phase, const Options &options, const BackE
             {"graph-simplify-attention", [&](FuncOp main) { simplifyAttention(main, traits); }},
             {"graph-narrow-producers", narrowProducers},
             {"graph-merge-contractions", [&](FuncOp main) { mergeContractions(main, traits); }}};
-  return {{"graph-lower-precision", [&](FuncOp main) { lowerPrecision(main, options, traits); }},
-          {"graph-pack-weights", [&](FuncOp main) { packWeights(main, options); }},
-          {"graph-unroll-loops", [&](FuncOp main) { unrollLoops(main, traits); }},
-          {"graph-group-gathered-rows", [&](FuncOp main) { groupGatheredRows(main, traits); }},
-          {"graph-expand-shuffled-norms", [&](FuncOp main) { expandShuffledNorms(main, traits); }},
-          {"graph-expand-composites", [&](FuncOp main) { expandComposites(main, traits); }},
-          {"graph-split-long-lines", [&](FuncOp main) { splitLongLines(main, traits); }},
-          simplifyPass,
-          {"graph-quantise-products", [&](FuncOp main) { quantiseProducts(main, traits); }},
-          {"graph-raise-views", raiseViews},
-          {"graph-insert-copies", insertCopies},
-          {"graph-hoist-constants", hoistConstants},
-          {"graph-shape-anchors", shapeAnchors},
-          {"graph-fuse-kernels", fuseKernels}};
+  return {
+      {"graph-lower-precision", [&](FuncOp main) { lowerPrecision(main, options, traits); }},
+      {"graph-pack-weights", [&](FuncOp main) { packWeights(main, options); }},
+      {"graph-unroll-loops", [&](FuncOp main) { unrollLoops(main, traits); }},
+      {"graph-group-gathered-rows", [&](FuncOp main) { groupGatheredRows(main, traits); }},
+      {"graph-expand-shuffled-norms", [&](FuncOp main) { expandShuffledNorms(main, traits); }},
+      {"graph-expand-composites", [&](FuncOp main) { expandComposites(main, traits); }},
+      {"graph-split-long-lines", [&](FuncOp main) { splitLongLines(main, traits); }},
+      simplifyPass,
+      {"graph-quantise-products", [&](FuncOp main) { quantiseProducts(main, traits); }},
+      {"graph-recognise-float8-casts", [&](FuncOp main) { recogniseFloat8Casts(main, traits); }},
+      {"graph-raise-views", raiseViews},
+      {"graph-insert-copies", insertCopies},
+      {"graph-hoist-constants", hoistConstants},
+      {"graph-shape-anchors", shapeAnchors},
+      {"graph-fuse-kernels", fuseKernels}};
 }
 
 void runPhase(FuncOp function, Phase phase, const Options &options, const BackEndTraits &traits) {

@@ -105,6 +105,7 @@ Kernel bodyOn(Kernel kernel, TensorId anchor) {
     }
   kernel.anchor = Elementwise();
   kernel.inputs.clear();
+  kernel.encodings.clear();
   kernel.extras.push_back({anchor, View::contiguous(kernel.shape)});
   return kernel;
 }

@@ -49,6 +49,11 @@ public:
     parameters_.push_back(pointers_.data());
     for (TensorMap &map : maps_)
       parameters_.push_back(&map);
+    if (kernel.prefetch && kernel.prefetch->bytes > 0)
+      prefetch_ = {site.addresses.of({kernel.prefetch->weight}),
+                   static_cast<uint64_t>(kernel.prefetch->bytes)};
+    if (kernel.prefetch)
+      parameters_.push_back(prefetch_.data());
     params = {.func =
                   site.kernels.function(site.program.sources[kernel.source], kernel.sharedBytes),
               .gridDimX = static_cast<unsigned>(kernel.blocks),
@@ -65,6 +70,7 @@ public:
 private:
   std::vector<DevicePointer> pointers_;
   std::vector<TensorMap> maps_;
+  std::array<uint64_t, 2> prefetch_{};
   std::vector<void *> parameters_;
 };
 

@@ -16,6 +16,10 @@ namespace {
 /// How many of a library's plans are tried.
 constexpr int ranksTried = 3;
 constexpr size_t mostFinalists = 6;
+/// Within this, a run is made of kernels that start beside their neighbours, so the best choice for
+/// one depends on the others' choices. It has any number of finalists, and steps that repeat are
+/// settled twice.
+constexpr double shortRun = 6e-4;
 /// Beyond this, a run is too long to repeat for every finalist.
 constexpr double longestRun = 8e-3;
 /// The GPU's time for each graph of a comparison.
@@ -116,7 +120,7 @@ public:
     std::vector<CudaGraph> graphs;
     for (const Entrant &entrant : contest.entrants) {
       if (!entrant.trial.isRight || entrant.trial.seconds > (1.1 * best) + 2e-6 ||
-          graphs.size() == mostFinalists || runSeconds_ > longestRun ||
+          (graphs.size() == mostFinalists && !isShort()) || runSeconds_ > longestRun ||
           site_.program.isReproducible)
         break;
       contest.problem.choice = entrant.choice;
@@ -133,10 +137,13 @@ public:
       }
       winner = std::ranges::min_element(seconds) - seconds.begin();
     }
-    contest.entrants[winner].trial.isChosen = true;
+    for (size_t i = 0; i < contest.entrants.size(); ++i)
+      contest.entrants[i].trial.isChosen = i == winner;
     contest.problem.choice = contest.entrants[winner].choice;
     problems_.remember(contest.problem);
   }
+
+  bool isShort() const { return runSeconds_ < shortRun; }
 
   std::vector<Contest> contests;
 
@@ -267,6 +274,9 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
   for (Contest &contest : tuner.contests)
     tuner.screen(contest);
   tuner.chooseOrder();
+  for (Contest &contest : tuner.contests)
+    if (tuner.isShort() && contest.problem.count > 1)
+      tuner.settle(contest);
   for (Contest &contest : tuner.contests) {
     tuner.settle(contest);
     if (observe)

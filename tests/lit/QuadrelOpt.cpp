@@ -48,6 +48,7 @@ int main(int argc, char **argv) {
   traits.longestLine = 1024;
   traits.mostUnrolledOps = 100;
   traits.multipliesI8 = true;
+  traits.convertsToF8 = true;
   cl::opt<bool, true> prefersF16("prefers-f16", cl::location(traits.prefersF16),
                                  cl::desc("Whether a precision of f16 lowers bf16"));
   traits.mostGroupedRows = 4;

@@ -100,3 +100,10 @@ def test_a_mask_before_a_softmax(precision):
     mask = np.float32([[-1e5] * 8, [-1e5, -2e5] * 4])
     feeds = {"x": np.float32([[0, 1, 2, 1] * 2] * 2), "mask": mask}
     check(precision, "m = MatMul(x, w)  s = Add(m, mask)  y = Softmax(s)", feeds, w=EYE)
+
+
+def test_a_dynamic_scale_times_a_small_scale_of_weights(precision):
+    nodes = """q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)
+        wide = Cast<to = 1>(sums)  both = Mul(scale, scales)  y = Mul(wide, both)"""
+    feeds = {"x": np.float32([[1 / 64, 1 / 256] * 4])}
+    check(precision, nodes, feeds, w=np.full((8, 8), 100, np.int8), scales=np.float32([3e-4] * 8))

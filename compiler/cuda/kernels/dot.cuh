@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     UNROLL for (Index j = 0; j < M; ++j) {
       const auto x = read<ALONG>(a.x, a.x.row(batch, j), k);
       UNROLL for (int i = 0; i < ALONG; ++i) {
-        sums[j] = multiplyAdd(x[i], inside ? w[i] : Value(0), sums[j]);
+        sums[j] = multiplyAdd(lhsValue(x[i]), inside ? rhsValue(w[i]) : Value(0), sums[j]);
       }
     }
   }

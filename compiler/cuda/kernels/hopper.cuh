@@ -75,6 +75,10 @@ template <int Rank> DEVICE void prefetchBox(const TensorMap &map, int x, int y, 
   else
     PREFETCH_BOX("5d", "{%1, %2, %2, %2, %3}");
 }
+/// Brings bytes into the L2 cache. The address and the size are multiples of 16.
+DEVICE void prefetchBytes(const void *address, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes) : "memory");
+}
 DEVICE void loadPanel(u32 to, const TensorMap &map, u32 barrier, int x, int y, int z, int w) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
                "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
@@ -113,6 +117,9 @@ template <int Pending> DEVICE void awaitMultiplies() {
 /// Keeps the compiler from moving uses of the sums across a wait.
 template <int A, int B> DEVICE void pin(f32 (&sums)[A][B]) {
   UNROLL for (int i = 0; i < A * B; ++i) { asm volatile("" : "+f"(sums[i / B][i % B])::"memory"); }
+}
+template <int A, int B> DEVICE void pin(i32 (&sums)[A][B]) {
+  UNROLL for (int i = 0; i < A * B; ++i) { asm volatile("" : "+r"(sums[i / B][i % B])::"memory"); }
 }
 
 template <int Count> DEVICE void shrinkRegisters() {

@@ -29,8 +29,9 @@ template <bool Left> DEVICE void loadStep(const Args &a, const Tile &tile, u32 s
       inside &= rhsRow(a, tile.batch, tile.n + row, at) && (N % TILE_N == 0 || tile.n + row < N);
       at += a.w.step(k);
     }
-    copyChunk(stage + swizzled(row, chunk), (Left ? a.x.data : a.w.data) + (inside ? at : 0),
-              inside);
+    // The operands' integers may differ in their signs.
+    const Element *const data = Left ? a.x.data : reinterpret_cast<const Element *>(a.w.data);
+    copyChunk(stage + swizzled(row, chunk), data + (inside ? at : 0), inside);
   }
 }
 
@@ -74,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     }
   }
 
-  f32 sums[WARP_M / 16][WARP_N / 8][4] = {};
+  Value sums[WARP_M / 16][WARP_N / 8][4] = {};
 #pragma unroll 1
   for (int step = 0; step < STEPS; ++step) {
     awaitCopies<STAGES - 2>();
@@ -103,10 +104,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   }
 
   awaitCopies<0>();
-  auto &staged = *reinterpret_cast<f32(*)[WARPS_K][TILE_M][PITCH]>(memory);
+  auto &staged = *reinterpret_cast<Value(*)[WARPS_K][TILE_M][PITCH]>(memory);
   UNROLL for (int i = 0; i < WARP_M / 8; ++i) {
     UNROLL for (int j = 0; j < WARP_N / 8; ++j) {
-      const f32 pair[2] = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
+      const Value pair[2] = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
       write(&staged[part][top + i * 8 + lane / 4][side + j * 8 + lane % 4 * 2], pair);
     }
   }
@@ -116,11 +117,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     const int row = slotOf(pass) / TILE_N, column = slotOf(pass) % TILE_N;
     if (row >= TILE_M)
       break;
-    f32 values[WIDTH];
+    Value values[WIDTH];
     UNROLL for (int from = 0; from < WARPS_K; ++from) {
       const auto partial = loadPack<WIDTH>(&staged[from][row][column]);
       UNROLL for (int i = 0; i < WIDTH; ++i) {
-        values[i] = from == 0 ? partial[i] : values[i] + partial[i];
+        values[i] = from == 0 ? partial[i] : do_add(values[i], partial[i]);
       }
     }
     tile.finishAt(a, row, column, values,

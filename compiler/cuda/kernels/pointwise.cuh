@@ -1,4 +1,4 @@
-// ir::Pointwise on wide values. Kernels are compiled with no contraction of multiplies and adds.
+// ir::Pointwise on wide values. NVRTC is told to contract no multiplies and adds.
 
 template <class T> using Bits = Either<sizeof(T) == 8, u64, u32>;
 template <class T> constexpr bool isSigned = T(-1) < T(0);
@@ -98,6 +98,10 @@ DEVICE f32 do_max(f32 a, f32 b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+DEVICE f32 do_min(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
 DEVICE f32 do_relu(f32 x) { return do_max(x, 0.f); }
 #endif
 
@@ -106,6 +110,16 @@ template <class T> DEVICE T do_div(T a, T b) {
     return a / b;
   else
     return b == 0 ? T(0) : isSigned<T> && b == T(-1) ? do_neg(a) : T(a / b);
+}
+/// a / b, for many values of `a`, with no branch. A quotient by the rounded reciprocal is exact
+/// after one correction (Brisebarre, Muller and Raina, 2004). Only one that is nearly beyond f32,
+/// or far below any code of 8 bits, may differ from a / b.
+DEVICE f32 quantisingDiv(f32 a, f32 b) {
+  const f32 unit = fabsf(b) < 0x1p-62f ? 0x1p64f : fabsf(b) > 0x1p62f ? 0x1p-64f : 1;
+  const f32 dividend = a * unit, divisor = b * unit, reciprocal = 1 / divisor;
+  const f32 rough = dividend * reciprocal;
+  const f32 exact = fmaf(-fmaf(rough, divisor, -dividend), reciprocal, rough);
+  return exact == exact ? exact : rough;
 }
 template <class T> DEVICE T do_rem(T a, T b) {
   return b == 0 || (isSigned<T> && b == T(-1)) ? T(0) : T(a % b);
@@ -151,6 +165,14 @@ template <class To, class From> DEVICE Wide<To> do_convert(From x) {
       return widen(narrow<To>(x));
     else
       return widen(narrow<To>(roundToOdd(f64(x))));
+  } else if constexpr (same<From, f32> && sizeof(To) == 1) {
+    // The instruction saturates, and gives 0 for NaN.
+    i32 code;
+    if constexpr (isSigned<To>)
+      asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    else
+      asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(code) : "f"(x));
+    return To(code);
   } else if constexpr (isFloat<From> && !isFloat<To>) {
     constexpr To greatest = To(~0ull >> (64 - 8 * sizeof(To) + isSigned<To>));
     constexpr To least = To(~greatest);
@@ -159,6 +181,23 @@ template <class To, class From> DEVICE Wide<To> do_convert(From x) {
     return To(x);
   }
 }
+
+#if __CUDA_ARCH__ >= 890
+// Floats of 8 bits are u8 codes. What is too large becomes the largest finite value.
+#define FLOAT8_CASTS(name, format)                                                                 \
+  DEVICE u8 encode_##name(f32 x) {                                                                 \
+    u16 pair;                                                                                      \
+    asm("cvt.rn.satfinite." format "x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.f), "f"(x));          \
+    return u8(pair);                                                                               \
+  }                                                                                                \
+  DEVICE f32 decode_##name(u8 code) {                                                              \
+    u32 pair;                                                                                      \
+    asm("cvt.rn.f16x2." format "x2 %0, %1;" : "=r"(pair) : "h"(u16(code)));                        \
+    return widen(f16{u16(pair)});                                                                  \
+  }
+FLOAT8_CASTS(f8e4m3fn, "e4m3")
+FLOAT8_CASTS(f8e5m2, "e5m2")
+#endif
 
 /// Whether `a` sorts before `b`, with NaN as the greatest.
 template <class T> DEVICE bool isBefore(T a, T b) { return a < b || (a == a && b != b); }

@@ -175,17 +175,33 @@ DEVICE void gather(const X &x, const Indices &indices, Index outer, Index place,
   }
 }
 
-template <class T, int N> DEVICE void write(T *to, const Wide<T> (&values)[N]) {
+/// A branch around the store alone becomes a predicate. If the work before it moved into the branch
+/// too, it could not overlap the work on other packs.
+template <bool Guarded, int N, class T> DEVICE void storeIf(bool stores, T *to, Pack<T, N> pack) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (Guarded && same<T, u32>) {
+    UNROLL for (int i = 0; i < N; ++i) { asm volatile("" : "+r"(pack.at[i])); }
+  }
+#endif
+  if (stores)
+    storePack(to, pack);
+}
+
+/// Returns the values as they are stored. Only a `Guarded` write may be told not to store them.
+template <bool Guarded = false, class T, int N>
+DEVICE Pack<T, N> write(T *to, const Wide<T> (&values)[N], bool stores = true) {
   if constexpr (isHalf<T> && N > 1) {
     Pack<u32, N / 2> pack;
     UNROLL for (int i = 0; i < N / 2; ++i) {
       pack.at[i] = narrowPair<T>(values[2 * i], values[2 * i + 1]);
     }
-    storePack(reinterpret_cast<u32 *>(to), pack);
+    storeIf<Guarded>(stores, reinterpret_cast<u32 *>(to), pack);
+    return bitCast<Pack<T, N>>(pack);
   } else {
     Pack<T, N> pack;
     UNROLL for (int i = 0; i < N; ++i) { pack.at[i] = narrow<T>(values[i]); }
-    storePack(to, pack);
+    storeIf<Guarded>(stores, to, pack);
+    return pack;
   }
 }
 

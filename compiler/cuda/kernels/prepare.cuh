@@ -36,6 +36,14 @@ struct Elements {
   template <class T> DEVICE T &at(int operand) const {
     return reinterpret_cast<T *>(a.operands[operand].data)[offsets[operand]];
   }
+  /// Of the elements that lie a stride apart, from that of operand 1 on.
+  template <class T, class Total> DEVICE T sum() const {
+    Total total = 0;
+#pragma unroll 8
+    for (i64 i = 0; i < a.constants[0]; ++i)
+      total += Total((&at<T>(1))[i * a.constants[1]]);
+    return T(total);
+  }
   template <class T, class Position> DEVICE T gathered() const {
     const u64 position = i64(at<Position>(2));
     return position < u64(a.constants[0]) ? (&at<T>(1))[i64(position) * a.constants[1]] : T(0);

@@ -26,9 +26,16 @@ struct Tile {
     return fetch(a, resultRow(batch, down), resultColumn(batch, across));
   }
 
-  DEVICE void finishAt(const Args &a, int row, int column, const Value (&values)[WIDTH],
-                       const Extras &extras) const {
-    if ((M % TILE_M == 0 || m + row < M) && (N % TILE_N == 0 || n + column < N))
-      finish(a, resultRow(batch, m + row), resultColumn(batch, n + column), values, extras);
+  DEVICE bool has(int row, int column) const {
+    return (M % TILE_M == 0 || m + row < M) && (N % TILE_N == 0 || n + column < N);
+  }
+
+  /// Stores nothing beyond the edge. Returns the first result as it is stored.
+  template <int Count>
+  DEVICE Finished finishAt(const Args &a, int row, int column, const Value (&values)[Count],
+                           const Extras &extras) const {
+    return finish < M % TILE_M != 0 ||
+           N % TILE_N != 0 > (a, resultRow(batch, m + row), resultColumn(batch, n + column), values,
+                              extras, has(row, column));
   }
 };

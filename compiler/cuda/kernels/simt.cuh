@@ -24,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
       loadSlot<LHS_ALONG_K>(i, row, k);
       bool inside = lhsAt(a, batch, tile.m + row, first + k, at);
       inside = inside && tile.m + row < M && first + k < end;
-      nextLeft[i] = inside ? widen(a.x.data[at]) : Value(0);
+      nextLeft[i] = inside ? lhsValue(widen(a.x.data[at])) : Value(0);
       loadSlot<RHS_ALONG_K>(i, row, k);
       inside = tile.n + row < N && first + k < end;
       nextRight[i] = inside ? rhsAt(a, batch, tile.n + row, first + k) : Value(0);

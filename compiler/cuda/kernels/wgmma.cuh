@@ -9,6 +9,9 @@
 // right operand for both.
 //
 // An operand that is TURNED lies along M or N. A step of it is panels of 64 of those by 64 of K.
+//
+// Operands may be codes of 8 bits. The tensor cores keep only 14 bits of a sum of such floats, so a
+// kernel that PROMOTES adds up its steps itself, in f32.
 
 constexpr int STEP = 128 / sizeof(Element), STEPS_PER_TAP = (DEPTH + STEP - 1) / STEP;
 constexpr int STEPS = TAPS * STEPS_PER_TAP;
@@ -25,7 +28,7 @@ struct Shared {
   static constexpr int STAGING = STAGES * STAGE_BYTES, BARRIERS = STAGING + STAGING_BYTES;
   DEVICE u32 left(int stage) const { return base + stage * STAGE_BYTES; }
   DEVICE u32 right(int stage) const { return left(stage) + TILE_M * 128; }
-  DEVICE f32 *staging() const { return reinterpret_cast<f32 *>(memory + STAGING); }
+  DEVICE Value *staging() const { return reinterpret_cast<Value *>(memory + STAGING); }
   DEVICE u32 full(int stage) const { return base + BARRIERS + 8 * stage; }
   DEVICE u32 empty(int stage) const { return full(STAGES + stage); }
   DEVICE u32 turn(int team) const { return full(2 * STAGES + team); }
@@ -67,7 +70,20 @@ struct RightBox {
   static DEVICE int top() { return PAIRED ? blockIdx.x % 2 * (TILE_N / 2) : 0; }
 };
 
-DEVICE void produce(const Shared &shared, const TensorMap &lhs, const TensorMap &rhs) {
+/// Weights that a later kernel reads. Each block brings its share into the L2 cache.
+struct Prefetch {
+  const u8 *data;
+  u64 bytes;
+
+  DEVICE void start() const {
+    const u32 share = u32(bytes) / BLOCKS / 128 * 128;
+    if (share > 0)
+      prefetchBytes(data + blockIdx.x * share, share);
+  }
+};
+
+DEVICE void produce(const Shared &shared, const TensorMap &lhs, const TensorMap &rhs,
+                    const Prefetch &next) {
   const int first = firstStep(blockIdx.x % SPLITS), end = firstStep(blockIdx.x % SPLITS + 1);
   const auto loadLeft = [&](const Tile &tile, int step, int stage) {
     loadLhs(shared.left(stage), lhs, shared.full(stage), tile, step / STEPS_PER_TAP,
@@ -99,6 +115,7 @@ DEVICE void produce(const Shared &shared, const TensorMap &lhs, const TensorMap 
       prefetchBox<RightBox::RANK>(rhs, box.x, box.y, box.z);
     }
   }
+  next.start();
   awaitInputs();
 #pragma unroll 1
   for (int stage = 0; stage < early; ++stage)
@@ -118,7 +135,7 @@ DEVICE void produce(const Shared &shared, const TensorMap &lhs, const TensorMap 
   }
 }
 
-using Sums = f32[SLABS][TILE_N / 2];
+using Sums = Value[SLABS][TILE_N / 2];
 
 DEVICE void release(const Shared &shared, int stage) {
   if (PAIRED && threadIdx.x % 32 < 2)
@@ -127,10 +144,39 @@ DEVICE void release(const Shared &shared, int stage) {
     arrive(shared.empty(stage));
 }
 
+/// While one warpgroup adds up a step, the tensor cores work for the other.
+DEVICE void multiplyPromoting(const Shared &shared, Cursor cursor, int steps, int group,
+                              Sums &sums) {
+  Value partial[1][TILE_N / 2];
+  UNROLL for (int i = 0; i < SLABS * TILE_N / 2; ++i) { sums[i % SLABS][i / SLABS] = 0; }
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, cursor.advance()) {
+    const u64 left = matrixAt(shared.left(cursor.stage) + group * SLABS * 64 * 128);
+    const u64 right = matrixAt(shared.right(cursor.stage));
+    await(shared.full(cursor.stage), cursor.parity);
+    UNROLL for (int slab = 0; slab < SLABS; ++slab) {
+      pin(partial);
+      beginMultiplies();
+      UNROLL for (int slice = 0; slice < 4; ++slice) {
+        multiply(partial[0], left + slab * 512 + slice * 2, right + slice * 2, slice > 0);
+      }
+      commitMultiplies();
+      awaitMultiplies<0>();
+      pin(partial);
+      if (REUSES_STAGES && slab + 1 == SLABS)
+        release(shared, cursor.stage);
+      UNROLL for (int i = 0; i < TILE_N / 2; ++i) { sums[slab][i] += partial[0][i]; }
+      pin(sums);
+    }
+  }
+}
+
 /// Multiplies this block's steps of its tile number `round`.
 DEVICE void multiplyTile(const Shared &shared, u32 round, int group, Sums &sums) {
   const int steps = firstStep(blockIdx.x % SPLITS + 1) - firstStep(blockIdx.x % SPLITS);
   Cursor cursor(round * STEPS);
+  if constexpr (PROMOTES)
+    return multiplyPromoting(shared, cursor, steps, group, sums);
   int previous = 0;
   if constexpr (TEAMS == 2)
     await(shared.turn(round % 2), (round + 1) / 2 % 2 ^ 1);
@@ -162,13 +208,38 @@ DEVICE void multiplyTile(const Shared &shared, u32 round, int group, Sums &sums)
     release(shared, previous);
 }
 
+/// Runs the body on WIDTH sums. With a folded norm, all threads of a warp must call it.
+DEVICE void finishPack(const Args &a, const Tile &tile, int row, int column,
+                       const Value (&sums)[WIDTH], const Extras &extras, RowNorm norm) {
+  Value anchors[(READS_MOMENTS ? 3 : 1) * WIDTH];
+  UNROLL for (int i = 0; i < (READS_MOMENTS ? 3 : 1) * WIDTH; ++i) {
+    anchors[i] = i < WIDTH ? sums[i % WIDTH] : Value(i < 2 * WIDTH ? norm.mean : norm.scale);
+  }
+  writeMoments(a, tile, row, column, tile.finishAt(a, row, column, anchors, extras));
+}
+
 // A warp finishes a unit, 8 rows of SPAN columns, at a time, and a thread WIDTH neighbours. If the
 // right operand's rows were DEALT, it holds those already. Otherwise it holds pairs of columns, and
 // the warp passes them through shared memory.
 constexpr int SPAN = TILE_N % 64 == 0 ? 64 : TILE_N % 32 == 0 ? 32 : 16, SPANS = TILE_N / SPAN;
 constexpr int UNITS = 2 * SLABS * SPANS, PASSES = (8 * SPAN / WIDTH + 31) / 32;
+constexpr int UNUSED_REGISTERS =
+    REGISTERS - int(sizeof(Sums)) / 4 - (PROMOTES ? TILE_N / 2 : 0) - 60;
+constexpr int SPARE_REGISTERS = UNUSED_REGISTERS < 64 ? UNUSED_REGISTERS : 64;
+constexpr int unitsAfforded(int registers, int bytes) {
+  return registers * 4 / (PASSES * (bytes < 4 ? 4 : bytes));
+}
+/// If the extras of a whole tile do not fit in registers, those that all rows share, such as a
+/// bias, are read once by each warp and kept in its part of the staging memory.
+constexpr int COLUMN_PACKS = TILE_N / WIDTH, HELD_PACKS = (COLUMN_PACKS + 31) / 32;
+constexpr bool STAGES_COLUMNS = DEALT && sizeof(ColumnExtras) > 1 &&
+                                sizeof(ColumnExtras) * COLUMN_PACKS <= 8 * 72 * 4 &&
+                                unitsAfforded(SPARE_REGISTERS, sizeof(Extras)) < UNITS;
 /// The units whose extras are in flight.
-constexpr int AFFORDED = SPARE_REGISTERS * 4 / (PASSES * (sizeof(Extras) < 4 ? 4 : sizeof(Extras)));
+constexpr int AFFORDED =
+    STAGES_COLUMNS ? unitsAfforded(SPARE_REGISTERS - HELD_PACKS * int(sizeof(ColumnExtras)) / 4,
+                                   ROW_EXTRA_BYTES)
+                   : unitsAfforded(SPARE_REGISTERS, sizeof(Extras));
 constexpr int AHEAD = AFFORDED < 1 ? 1 : AFFORDED < UNITS ? AFFORDED : UNITS;
 
 DEVICE int stagedAt(int row, int column) { return row * 72 + (column ^ (column / 32 * 4)); }
@@ -180,7 +251,7 @@ DEVICE int slotOf(int pass) {
 }
 
 /// `sums` has the unit's pairs, 4 apart.
-DEVICE void takeUnit(const f32 *sums, f32 *staging, f32 (&values)[PASSES][WIDTH]) {
+DEVICE void takeUnit(const Value *sums, Value *staging, Value (&values)[PASSES][WIDTH]) {
   if constexpr (DEALT) {
     UNROLL for (int at = 0; at < PASSES * WIDTH; ++at) {
       values[at / WIDTH][at % WIDTH] = sums[at / 2 * 4 + at % 2];
@@ -188,7 +259,7 @@ DEVICE void takeUnit(const f32 *sums, f32 *staging, f32 (&values)[PASSES][WIDTH]
   } else {
     const int lane = threadIdx.x % 32;
     UNROLL for (int j = 0; j < SPAN / 8; ++j) {
-      const f32 pair[2] = {sums[j * 4], sums[j * 4 + 1]};
+      const Value pair[2] = {sums[j * 4], sums[j * 4 + 1]};
       write(staging + stagedAt(lane / 4, j * 8 + lane % 4 * 2), pair);
     }
     __syncwarp();
@@ -211,10 +282,19 @@ DEVICE void runWholeTiles(const Args &a, const Shared &shared, int warp) {
     return unit / (2 * SLABS) * SPAN + slotOf(pass) % SPAN;
   };
 
+  Value *const staging = shared.staging() + warp * 8 * 72;
+  ColumnExtras *const columns = reinterpret_cast<ColumnExtras *>(staging);
+  const auto heldPack = [&](int i) { return (i * 32 + int(threadIdx.x % 32)) % COLUMN_PACKS; };
+
   Sums sums;
 #pragma unroll 1
   for (u32 round = warp / TEAM_WARPS; blockIdx.x + round * STRIDE < TILES; round += TEAMS) {
     const Tile tile = tileAt(blockIdx.x + round * STRIDE);
+    // Only a kernel whose rows are DEALT reads moments, so a thread has one row in each unit.
+    RowPieces pieces[2 * SLABS];
+    UNROLL for (int unit = 0; unit < 2 * SLABS; ++unit) {
+      pieces[unit].fetch(a, tile, rowOf(unit, 0));
+    }
     Extras extras[AHEAD][PASSES];
     const auto fetchUnit = [&](int unit) {
       UNROLL for (int pass = 0; pass < PASSES; ++pass) {
@@ -222,16 +302,33 @@ DEVICE void runWholeTiles(const Args &a, const Shared &shared, int warp) {
       }
     };
     UNROLL for (int unit = 0; unit < AHEAD; ++unit) { fetchUnit(unit); }
+    ColumnExtras held[HELD_PACKS];
+    UNROLL for (int i = 0; STAGES_COLUMNS && i < HELD_PACKS; ++i) {
+      held[i] = tile.fetchAt(a, 0, heldPack(i) * WIDTH);
+    }
     multiplyTile(shared, round, group, sums);
 
+    RowNorm norms[2 * SLABS];
+    UNROLL for (int unit = 0; unit < 2 * SLABS; ++unit) { norms[unit] = pieces[unit].merge(); }
+    if constexpr (STAGES_COLUMNS) {
+      __syncwarp();
+      UNROLL for (int i = 0; i < HELD_PACKS; ++i) {
+        if (i * 32 + threadIdx.x % 32 < COLUMN_PACKS)
+          columns[heldPack(i)] = held[i];
+      }
+      __syncwarp();
+    }
     UNROLL for (int unit = 0; unit < UNITS; ++unit) {
-      f32 values[PASSES][WIDTH];
-      takeUnit(sums[unit / 2 % SLABS] + unit / (2 * SLABS) * (SPAN / 2) + unit % 2 * 2,
-               shared.staging() + warp * 8 * 72, values);
+      Value values[PASSES][WIDTH];
+      takeUnit(sums[unit / 2 % SLABS] + unit / (2 * SLABS) * (SPAN / 2) + unit % 2 * 2, staging,
+               values);
       UNROLL for (int pass = 0; pass < PASSES; ++pass) {
+        Extras own = extras[unit % AHEAD][pass];
+        if constexpr (STAGES_COLUMNS)
+          own.loadColumns(columns[columnOf(unit, pass) / WIDTH]);
         if (8 * SPAN % (32 * WIDTH) == 0 || slotOf(pass) < 8 * SPAN)
-          tile.finishAt(a, rowOf(unit, pass), columnOf(unit, pass), values[pass],
-                        extras[unit % AHEAD][pass]);
+          finishPack(a, tile, rowOf(unit, pass), columnOf(unit, pass), values[pass], own,
+                     norms[unit % (2 * SLABS)]);
       }
       if (unit + AHEAD < UNITS)
         fetchUnit(unit + AHEAD);
@@ -250,8 +347,10 @@ DEVICE void runSplitTile(const Args &a, const Shared &shared, int warp) {
   const auto slotOf = [&](int round) { return (round * TEAM + int(threadIdx.x)) * WIDTH; };
   const auto rowOf = [&](int round) { return slotOf(round) / TILE_N % OWNED_ROWS; };
   Extras extras[ROUNDS];
+  RowPieces pieces[ROUNDS];
   UNROLL for (int round = 0; round < ROUNDS; ++round) {
     extras[round] = tile.fetchAt(a, rank * OWNED_ROWS + rowOf(round), slotOf(round) % TILE_N);
+    pieces[round].fetch(a, tile, rank * OWNED_ROWS + rowOf(round));
   }
   Sums sums;
   multiplyTile(shared, 0, warp / 4, sums);
@@ -263,29 +362,34 @@ DEVICE void runSplitTile(const Args &a, const Shared &shared, int warp) {
     const u32 to = inBlock(shared.base + Shared::STAGING + at * 4, row / OWNED_ROWS);
     const u32 barrier = inBlock(shared.received(), row / OWNED_ROWS);
     UNROLL for (int j = 0; j < TILE_N / 16; ++j) {
-      const f32 *mine = sums[half / 2] + j * 8 + half % 2 * 2;
+      const auto mine = [&](int i) {
+        return bitCast<f32>(sums[half / 2][j * 8 + half % 2 * 2 + i]);
+      };
       if (M % TILE_M == 0 || tile.m + row < M)
-        send(to + j * 64, mine[0], mine[1], mine[4], mine[5], barrier);
+        send(to + j * 64, mine(0), mine(1), mine(4), mine(5), barrier);
     }
   }
 
+  RowNorm norms[ROUNDS];
+  UNROLL for (int round = 0; round < ROUNDS; ++round) { norms[round] = pieces[round].merge(); }
   await(shared.received(), 0);
   UNROLL for (int round = 0; round < ROUNDS; ++round) {
     if (slotOf(round) >= OWNED_ROWS * TILE_N)
       break;
     const int column = slotOf(round) % TILE_N;
     constexpr int PIECE = WIDTH < 2 ? 1 : 2;
-    f32 values[WIDTH];
+    Value values[WIDTH];
     UNROLL for (int at = 0; at < SPLITS * WIDTH; at += PIECE) {
       const int from = at / WIDTH, first = at % WIDTH, c = column + first;
       const auto piece =
           loadPack<PIECE>(shared.staging() + (from * OWNED_ROWS + rowOf(round)) * RECEIVED_PITCH +
                           c / 16 * 16 + c % 8 / 2 * 4 + c / 8 % 2 * 2 + c % 2);
       UNROLL for (int i = 0; i < PIECE; ++i) {
-        values[first + i] = from == 0 ? piece[i] : values[first + i] + piece[i];
+        values[first + i] = from == 0 ? piece[i] : do_add(values[first + i], piece[i]);
       }
     }
-    tile.finishAt(a, rank * OWNED_ROWS + rowOf(round), column, values, extras[round]);
+    finishPack(a, tile, rank * OWNED_ROWS + rowOf(round), column, values, extras[round],
+               norms[round]);
   }
 }
 
@@ -306,7 +410,7 @@ DEVICE void initBarriers(const Shared &shared) {
 
 extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENTS)
     KERNEL(const Args a, const __grid_constant__ TensorMap lhs,
-           const __grid_constant__ TensorMap rhs) {
+           const __grid_constant__ TensorMap rhs, const Prefetch next) {
   extern __shared__ __align__(1024) u8 memory[];
   const Shared shared{memory, u32(__cvta_generic_to_shared(memory))};
   // The shuffle tells the compiler that a warp's threads agree.
@@ -327,7 +431,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENTS)
     if constexpr (TEAM_REGISTERS > 0)
       shrinkRegisters<PRODUCER_REGISTERS>();
     if (produces)
-      produce(shared, lhs, rhs);
+      produce(shared, lhs, rhs, next);
   } else {
     if constexpr (TEAM_REGISTERS > 0)
       growRegisters<TEAM_REGISTERS>();

@@ -136,6 +136,7 @@ private:
     Kernel partial =
         plainKernel(kernel.anchor, kernel.inputs, {kernel.anchorType, kernel.shape}, sums);
     partial.sources = kernel.sources;
+    partial.encodings = kernel.encodings;
     if (wide != kernel.anchorType) {
       partial.body.instructions.push_back(
           {Instruction::Kind::Apply, wide, ir::Pointwise::Convert, {0}});

@@ -72,6 +72,8 @@ bool keepsCodes(DType from, DType to) {
          (isCodeType(from) || isSignedInteger(from));
 }
 
+constexpr int64_t mostChannels = int64_t{1} << 20;
+
 /// Walks from an operand up to its codes.
 class Matcher {
 public:
@@ -102,6 +104,8 @@ private:
     const DType type = dtypeOf(op.getResult());
     if (op.getKind() == Kind::Convert)
       return keepsCodes(dtypeOf(first), type) ? first : Value();
+    if (op.getKind() == Kind::Sub && isAllZeros(op.getOperand(1)))
+      return first;
     if (found_.zero)
       return {};
     if (op.getKind() == Kind::Sub) {
@@ -116,6 +120,14 @@ private:
           return op.getOperand(1 - side);
         }
     return {};
+  }
+
+  /// Symmetric quantisation often spells out a zero of 0 for each channel.
+  bool isAllZeros(Value value) {
+    peelViews(value);
+    const std::optional<Array> array =
+        countOf(value) <= mostChannels ? constants_.read(value) : std::nullopt;
+    return array && llvm::all_of(elementsOf<double>(*array), [](double zero) { return zero == 0; });
   }
 
   /// A value as the product sees it, with no axis that only repeats it. Null if it varies along the

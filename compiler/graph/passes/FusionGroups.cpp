@@ -7,6 +7,7 @@
 #include "compiler/graph/passes/FusionGroups.hpp"
 
 #include "compiler/graph/support/Access.hpp"
+#include "compiler/graph/support/Match.hpp"
 
 #include <mlir/Transforms/RegionUtils.h>
 
@@ -72,12 +73,29 @@ private:
     if (isPointwise(op)) {
       group->extras.assign(accesses.begin(), accesses.end());
       group->instructions += op->getNumOperands() - accesses.size();
-      group = joinProducer(*group);
+      if (!widensForLaterWork(op, accesses))
+        group = joinProducer(*group);
     }
     for (const Access &access : accesses)
       if (Group *producer = producerOf(access); producer && producer != group)
         producer->isOpen = false;
     closeReadersOfOldValues(op, accesses);
+  }
+
+  /// Whether the op widens a tensor that is stored anyway, for pointwise work that must wait for a
+  /// reduction of that tensor, as a dynamic quantiser does. It then joins that work.
+  bool widensForLaterWork(Operation *op, ArrayRef<Access> accesses) {
+    const Value wide = op->getResult(0);
+    if (!isKind(op, {Kind::Convert}) || accesses.empty() || !isHalf(dtypeOf(op->getOperand(0))) ||
+        !stored_.contains(accesses[0].base))
+      return false;
+    mlir::OpOperand *use = soleUse(wide);
+    if (use == nullptr || !isKind(use->getOwner(), {Kind::Div}) || use->getOperandNumber() != 0)
+      return false;
+    const Value divisor = accesses_.of(use->getOwner()->getOperand(1)).base;
+    auto scale = divisor.getDefiningOp<MapOp>();
+    return scale && countOf(divisor) == 1 && scale->getBlock() == &block_ &&
+           op->isBeforeInBlock(scale);
   }
 
   /// A group that reads a tensor before a scatter updates it must not move behind the scatter, or

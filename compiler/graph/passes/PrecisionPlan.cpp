@@ -7,6 +7,9 @@
 //               to a bias or an activation function, as in a spectrogram.
 //   unrounded   no first rounding: comparisons, sorts, a softmax's mask. Work that starts from f32
 //               stays f32, but work on halves gains nothing from it.
+//
+// An activation that is quantised dynamically for a product meets no demand from its quantiser. It
+// is stored and read twice, and a half holds three bits more than its codes will.
 
 #include "compiler/graph/passes/PrecisionPlan.hpp"
 
@@ -34,6 +37,43 @@ bool needsUnroundedOperands(Operation *op) {
   return isa<SoftmaxOp, SortOp, ArgReduceOp>(op) ||
          isKind(op, {Kind::Floor, Kind::Ceil, Kind::Round, Kind::Rem}) ||
          (isa<MapOp>(op) && isComparison(cast<MapOp>(op).getKind()) && !picksBySign(op));
+}
+
+/// The operand of a pointwise op that is neither a literal nor spread over the others, or null.
+Value bulkOf(MapOp op) {
+  const auto found = llvm::find_if(op.getInputs(), [](Value input) {
+    return !literalOf(input) && !input.getDefiningOp<BroadcastOp>();
+  });
+  return found != op.getInputs().end() ? *found : Value();
+}
+
+/// The division x / scale from which an operand of a product was rounded to 8 bits, or null.
+MapOp quantiserOf(Value operand) {
+  constexpr int mostSteps = 16;
+  bool isCoded = false;
+  for (int step = 0; operand && step < mostSteps; ++step) {
+    peelViews(operand);
+    auto op = operand.getDefiningOp<MapOp>();
+    if (isCoded && op && op.getKind() == Kind::Round)
+      return mapOf(op.getOperand(0), Kind::Div);
+    if (!op || !isKind(op, {Kind::Convert, Kind::Sub, Kind::Mul, Kind::Add, Kind::Min, Kind::Max,
+                            Kind::Relu}))
+      break;
+    isCoded |= isInteger(dtypeOf(operand)) && sizeOf(dtypeOf(operand)) == 1;
+    operand = bulkOf(op);
+  }
+  return {};
+}
+
+/// Whether the value is the sums of a product of integers, as floats.
+bool isIntegerSums(Value value) {
+  MapOp convert = mapOf(value, Kind::Convert);
+  if (!convert)
+    return false;
+  Value sums = convert.getOperand(0);
+  peelViews(sums);
+  return isInteger(dtypeOf(sums)) &&
+         llvm::isa_and_present<ContractOp, ConvolveOp>(sums.getDefiningOp());
 }
 
 class Planner {
@@ -87,8 +127,16 @@ private:
                           (ranged_.contains(result) && keepsRange(op));
     const bool isExact = isRanged || needsExactOperands(op) || (passes && exact_.contains(result));
     const bool isUnrounded = needsUnroundedOperands(op) || (passes && unrounded_.contains(result));
+    if (isa<ContractOp, ConvolveOp>(op))
+      if (MapOp quantiser = quantiserOf(op->getOperand(0));
+          quantiser && !magnitudes_.isConstant(quantiser.getOperand(1)))
+        quantised_.insert(quantiser.getOperand(0));
+    const bool mayQuantise = isa<ReduceOp>(op) || isKind(op, {Kind::Div});
+    // Such sums are huge, and their scale is tiny.
+    if (isKind(op, {Kind::Mul}) && isIntegerSums(op->getOperand(0)))
+      exact_.insert(op->getOperand(1));
     for (const Value operand : op->getOperands()) {
-      if (!hasWideRange(operand))
+      if (!hasWideRange(operand) || (mayQuantise && quantised_.contains(operand)))
         continue;
       if (isRanged)
         ranged_.insert(operand);
@@ -159,6 +207,8 @@ private:
   bool lowersBf16_;
   const std::vector<std::string> &keptNames_;
   Magnitudes magnitudes_;
+  /// The activations that are quantised dynamically.
+  llvm::DenseSet<Value> quantised_;
   llvm::DenseSet<Value> exact_;
   llvm::DenseSet<Value> ranged_;
   llvm::DenseSet<Value> unrounded_;

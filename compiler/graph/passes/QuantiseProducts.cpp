@@ -21,6 +21,11 @@ namespace {
 /// No sum of this many products of codes overflows an i32.
 constexpr int64_t mostExactTerms = int64_t{1} << 15;
 
+bool takesFloats(const BackEndTraits &traits, DType encoding) {
+  return traits.multipliesF8 &&
+         (traits.multipliesFnuz || encoding == DType::F8E4M3FN || encoding == DType::F8E5M2);
+}
+
 class Product {
 public:
   Product(Builder &builder, Constants &constants, Operation *op)
@@ -54,8 +59,9 @@ public:
     if (!right || isInteger(left->encoding) != isInteger(right->encoding))
       return {};
     const bool wraps = isInteger(type) && sizeOf(type) <= sizeOf(DType::I32);
-    if (isInteger(left->encoding) ? !traits.multipliesI8 || (!wraps && terms_ > mostExactTerms)
-                                  : !traits.multipliesF8)
+    if (isInteger(left->encoding)
+            ? !traits.multipliesI8 || (!wraps && terms_ > mostExactTerms)
+            : !takesFloats(traits, left->encoding) || !takesFloats(traits, right->encoding))
       return {};
 
     if (convolve_ != nullptr && left->zero)
@@ -193,7 +199,8 @@ void quantiseProducts(FuncOp function, const BackEndTraits &traits) {
   if (!(traits.multipliesI8 || traits.multipliesF8 || traits.multipliesBf16) ||
       function->hasAttr(trainingAttribute))
     return;
-  rewriteInOrder(function, [&](Builder &builder, Constants &constants, Operation *op) {
+  Constants constants(traits.readsWeights);
+  rewriteInOrder(function, [&](Builder &builder, Constants &, Operation *op) {
     return isa<ContractOp, ConvolveOp>(op) ? Product(builder, constants, op).quantise(traits)
                                            : Value();
   });

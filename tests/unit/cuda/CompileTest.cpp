@@ -1,6 +1,6 @@
 // What can be known with no GPU: that generated kernels compile, and what a program is made of.
 #include "compiler/cuda/Compile.hpp"
-#include "lib/ir/Ops.hpp"
+#include "lib/ir/Math.hpp"
 #include "runtime/cuda/Kernels.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "tests/unit/cuda/Layers.hpp"
@@ -64,6 +64,13 @@ TEST_P(EachArchitecture, CompilesAttentionInParts) {
 TEST_P(EachArchitecture, CompilesTheGradientOfAttention) {
   EXPECT_TRUE(
       compileFamilies(compile("AttentionGradientCausal", GetParam())).contains("keygradient"));
+}
+
+TEST_P(EachArchitecture, CompilesProductsOfCodes) {
+  const std::set<std::string> families = compileFamilies(compile("Int8Dynamic", GetParam()));
+  EXPECT_TRUE(families.contains("range"));
+  EXPECT_EQ(families.contains("mma"), GetParam() != "sm_75");
+  EXPECT_EQ(families.contains("wgmma"), GetParam() == "sm_90");
 }
 
 INSTANTIATE_TEST_SUITE_P(Nvrtc, EachArchitecture,
@@ -163,6 +170,32 @@ int64_t launchesOf(const cuda::Program &program) {
 TEST(Program, HasAtMostSevenKernelsInAnEncoderLayer) {
   EXPECT_LE(launchesOf(compile("Encoder", "sm_90")), 14);
   EXPECT_LE(launchesOf(compile("EncoderWithNormsFirst", "sm_80")), 14);
+}
+
+TEST(Program, FoldsANormIntoTheProductsAroundItOnHopper) {
+  for (const char *name : {"FoldedNorm", "FoldedRmsNorm"}) {
+    EXPECT_EQ(launchesOf(compile(name, "sm_90")), 3) << name;
+    EXPECT_EQ(launchesOf(compile(name, "sm_80")), 4) << name;
+  }
+  EXPECT_FALSE(compileFamilies(compile("FoldedNormFarFromZero", "sm_90")).contains("rows"));
+}
+
+TEST(Program, KeepsANormWhoseGainsWouldMakeWeightsUnderflow) {
+  CaseBuilder b;
+  const ir::Value x = dense(b, b.input({DType::F16, {64, 128}}), 128);
+  std::vector<double> gains(128, 0.01);
+  gains[5] = 30;
+  const ir::Value gain = ir::realVector(b.function(), DType::F16, gains);
+  b.output(dense(b, ir::norm(x, -1, {.epsilon = 1e-5}) * gain, 128), {});
+  EXPECT_EQ(launchesOf(compile({b.built().function}, "sm_90")), 3);
+}
+
+TEST(Program, QuantisesDynamicallyInThreeKernelsBeforeItsProduct) {
+  EXPECT_EQ(launchesOf(compile("Int8Dynamic", "sm_90")), 4);
+}
+
+TEST(Nvrtc, CompilesProductsOf8BitFloats) {
+  EXPECT_TRUE(compileFamilies(compile("Float8Deep", "sm_90")).contains("wgmma"));
 }
 
 TEST(Program, HasOneKernelForAConvolutionWithItsBiasResidualAndActivation) {

@@ -254,6 +254,7 @@ const std::vector<Layer> &layers() {
   static const std::vector<Layer> all = [] {
     std::vector<Layer> both = forwardLayers();
     std::ranges::move(gradientLayers(), std::back_inserter(both));
+    std::ranges::move(productLayers(), std::back_inserter(both));
     return both;
   }();
   return all;
@@ -273,7 +274,7 @@ std::vector<std::string> layerNames() {
 double boundOf(const Layer &layer, const Case &test) {
   const DType type = test.inputs[0].type();
   const bool isExact = type == F32 && layer.precision == compiler::Precision::Model;
-  return isExact ? 1e-5 : type == BF16 ? 1e-2 : 3e-3;
+  return layer.bound.value_or(isExact ? 1e-5 : type == BF16 ? 1e-2 : 3e-3);
 }
 
 double relativeError(const Array &result, const Array &reference) {

@@ -12,6 +12,8 @@ struct Layer {
   std::function<ir::Value(CaseBuilder &)> build;
   compiler::Precision precision = compiler::Precision::Model;
   bool isTraining = false;
+  /// The most relative error, if it does not follow from the first input's type.
+  std::optional<double> bound;
 
   ir::Module moduleOf(const Case &test) const {
     return {.function = test.function,
@@ -21,6 +23,8 @@ struct Layer {
 
 /// Those of layers() that are backward passes. Each gives all its gradients as one vector.
 std::vector<Layer> gradientLayers();
+/// Those that multiply codes of 8 bits, or have a norm between two products.
+std::vector<Layer> productLayers();
 /// A step of gradient descent in f32 on two convolutions with batch norms. Its first input is the
 /// images, and each other input is a weight that an output overwrites.
 Case trainingStep();

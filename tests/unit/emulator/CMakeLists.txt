@@ -12,4 +12,5 @@ set_property(SOURCE Module.cpp PROPERTY COMPILE_DEFINITIONS
              QUADREL_BUILTINS="${CMAKE_CURRENT_SOURCE_DIR}/builtins.cuh")
 
 quadrel_device_test(emulated SOURCES EmulatedTest.cpp ../cuda/Layers.cpp ../cuda/GradientLayers.cpp
+                    ../cuda/ProductLayers.cpp
                     USES quadrel_emulator)

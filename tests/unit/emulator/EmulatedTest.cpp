@@ -52,18 +52,17 @@ TEST(EmulatedTraining, UpdatesEveryWeightInPlace) {
 
 std::string nameOf(const testing::TestParamInfo<std::string> &info) { return info.param; }
 
-INSTANTIATE_TEST_SUITE_P(Small, EmulatedLayer,
-                         testing::Values("MatmulOfOddSizes", "MatmulTf32", "ExpertsForManyRows",
-                                         "ConvolutionDepthwise", "AttentionMasked",
-                                         "AttentionOverALongPast", "AttentionOverALongPastF32",
-                                         "AttentionOverALongGuardedPast", "AttentionOverACacheF32",
-                                         "AttentionOverAMaskedCache", "RolledWindows",
-                                         "ResizeAndConcat", "EmbeddingAndNorm", "GroupNorms",
-                                         "InstanceNormFarFromZero", "AttentionGradientCausal",
-                                         "AttentionGradientMasked", "WeightGradientGrouped",
-                                         "PoolGradients", "NormGradient", "BatchNormGradient",
-                                         "LossGradient", "EmbeddingGradient"),
-                         nameOf);
+INSTANTIATE_TEST_SUITE_P(
+    Small, EmulatedLayer,
+    testing::Values("MatmulOfOddSizes", "MatmulTf32", "ExpertsForManyRows", "ConvolutionDepthwise",
+                    "AttentionMasked", "AttentionOverALongPast", "AttentionOverALongPastF32",
+                    "AttentionOverALongGuardedPast", "AttentionOverACacheF32",
+                    "AttentionOverAMaskedCache", "RolledWindows", "ResizeAndConcat",
+                    "EmbeddingAndNorm", "GroupNorms", "InstanceNormFarFromZero",
+                    "AttentionGradientCausal", "AttentionGradientMasked", "WeightGradientGrouped",
+                    "PoolGradients", "NormGradient", "BatchNormGradient", "LossGradient",
+                    "EmbeddingGradient", "Int8", "Int8OfFewRows", "Int8Dynamic"),
+    nameOf);
 // These take up to minutes each, and so run only on request.
 INSTANTIATE_TEST_SUITE_P(DISABLED_All, EmulatedLayer, testing::ValuesIn(layerNames()), nameOf);
 

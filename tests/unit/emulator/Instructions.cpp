@@ -54,6 +54,19 @@ void maximum(Operands x) {
     as<float>(x[0]) = other;
 }
 
+void minimum(Operands x) {
+  if (const float other = as<float>(x[1]); std::isnan(other) || other < as<float>(x[0]))
+    as<float>(x[0]) = other;
+}
+
+template <typename T> void saturate(Operands x) {
+  using Limits = std::numeric_limits<T>;
+  const float real = as<float>(x[1]);
+  as<int>(x[0]) = std::isnan(real)
+                      ? 0
+                      : static_cast<int>(std::clamp<float>(real, Limits::min(), Limits::max()));
+}
+
 /// A copy spoils its target at once, and lands as late as it may.
 struct Copy {
   unsigned char *to;
@@ -94,8 +107,9 @@ template <bool Transposed> void loadMatrices(Operands x) {
     }
 }
 
-template <typename T> void multiply(Operands x) {
-  using Word = std::array<T, sizeof(uint32_t) / sizeof(T)>;
+template <typename Left, typename Right = Left> void multiply(Operands x) {
+  using Word = std::array<Left, sizeof(uint32_t) / sizeof(Left)>;
+  using RightWord = std::array<Right, sizeof(uint32_t) / sizeof(Right)>;
   Words mine;
   for (size_t i = 0; i < mine.size(); ++i)
     mine[i] = as<uint32_t>(x[4 + i]);
@@ -106,9 +120,12 @@ template <typename T> void multiply(Operands x) {
       const unsigned column = (lane % 4 * 2) + (sum % 2);
       const auto left =
           std::bit_cast<Word>(lanes[(lane / 4 * 4) + (k % 4)][(k / 4 * 2) + (sum / 2)]);
-      const auto right = std::bit_cast<Word>(lanes[(column * 4) + (k % 4)][4 + (k / 4)]);
+      const auto right = std::bit_cast<RightWord>(lanes[(column * 4) + (k % 4)][4 + (k / 4)]);
       for (size_t i = 0; i < left.size(); ++i)
-        as<float>(x[sum]) += static_cast<float>(left[i]) * static_cast<float>(right[i]);
+        if constexpr (std::is_integral_v<Left>)
+          as<uint32_t>(x[sum]) += left[i] * right[i];
+        else
+          as<float>(x[sum]) += static_cast<float>(left[i]) * static_cast<float>(right[i]);
     }
 }
 
@@ -130,6 +147,13 @@ Instruction findInstruction(const char *text) {
       {"fma.rn.bf16x2", multiplyAddPairs<bfloat16>},
       {"lop3.b32", maskAndSet},
       {"max.NaN.f32", maximum},
+      {"min.NaN.f32", minimum},
+      {"cvt.rzi.s8.f32", saturate<std::int8_t>},
+      {"cvt.rzi.u8.f32", saturate<std::uint8_t>},
+      {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", multiply<std::int8_t>},
+      {"mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32", multiply<std::uint8_t>},
+      {"mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32", multiply<std::uint8_t, std::int8_t>},
+      {"mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32", multiply<std::int8_t, std::uint8_t>},
       {"prefetch.global.L2", [](Operands) {}},
       {"cp.async.cg.shared.global", startCopy},
       {"cp.async.commit_group", [](Operands) { myCopies().emplace_back(); }},

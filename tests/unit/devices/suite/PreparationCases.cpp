@@ -41,10 +41,21 @@ void arithmetic(CaseBuilder &b) {
   b.output(x - reduce(Combine::Sum, x * x, {1}));
 }
 
+/// Along inner, outer and neighbouring axes, through views, and with more work on the few results.
+void sums(CaseBuilder &b) {
+  for (const DType type : {DType::F32, DType::I32}) {
+    const Value w = b.weight({type, {6, 50, 4, 3}});
+    for (const Value terms : {w, transpose(w, {2, 1, 3, 0})})
+      for (const Axes &axes : {Axes{0}, Axes{1, 2}, Axes{1, 2, 3}, Axes{0, 3}})
+        b.output(-reduce(Combine::Sum, terms, axes));
+  }
+}
+
 } // namespace
 
 std::vector<NamedCase> preparationCases() {
   std::vector<NamedCase> cases{{"Prepare_Dequantise", dequantise},
+                               {"Prepare_Sums", sums},
                                {"Prepare_Arithmetic", arithmetic}};
   for (const DType type : {DType::Bool, DType::F16, DType::I64})
     cases.push_back({"Prepare_Movement_" + std::string(toString(type)),
