@@ -47,6 +47,10 @@ def tokens(batch: int) -> Tensors:
     return {"input_ids": torch.randint(1000, 30000, (batch, TOKENS))}
 
 
+def long_prompt(batch: int) -> Tensors:
+    return {"input_ids": torch.randint(1000, 30000, (batch, 4096))}
+
+
 def padded_tokens(batch: int) -> Tensors:
     lengths = torch.randint(TOKENS // 2, TOKENS - 8, (batch, 1))
     mask = (torch.arange(TOKENS) < lengths).long()
@@ -125,6 +129,19 @@ ARCHITECTURES = {
     "lstm": Architecture(lambda: networks.Tagger(torch.nn.LSTM), tokens),
     "llama-small": Architecture(
         from_config("LlamaForCausalLM", num_key_value_heads=2, **SMALL), padded_tokens
+    ),
+    "llama-long": Architecture(
+        from_config(
+            "LlamaModel",
+            hidden_size=2048,
+            intermediate_size=5632,
+            num_hidden_layers=4,
+            num_attention_heads=16,
+            num_key_value_heads=4,
+            max_position_embeddings=4096,
+        ),
+        long_prompt,
+        HIDDEN,
     ),
     "gru": Architecture(lambda: networks.Tagger(torch.nn.GRU), tokens),
     "convnext-tiny": Architecture(

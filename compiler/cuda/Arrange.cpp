@@ -61,7 +61,7 @@ public:
          std::holds_alternative<ir::Softmax>(kernel.anchor)) &&
         elementCount(kernel.shape) >= 64 * smallTensor && turnOf(kernel.inputs[0].view).rows > 1)
       kernel.inputs[0] = dense(kernel.inputs[0], kernel.shape);
-    if (std::holds_alternative<ir::Attention>(kernel.anchor) && isHalf(kernel.anchorType))
+    if (std::holds_alternative<ir::Attention>(kernel.anchor) && kernel.anchorType != DType::F64)
       arrangeAttention(kernel);
   }
 
@@ -171,9 +171,10 @@ private:
   }
 
   void arrangeAttention(Kernel &kernel) {
+    const int64_t chunk = chunkOf(kernel.anchorType);
     if (elementCount(kernel.shape) >= smallTensor)
       for (Operand &input : std::span(kernel.inputs).first(3))
-        if (runOf(input.view) < 8 && input.view.extent(3) % 8 == 0)
+        if (runOf(input.view) < chunk && input.view.extent(3) % chunk == 0)
           input = dense(input, input.view.shape());
     if (kernel.shape[1] == 1)
       groupHeads(kernel);

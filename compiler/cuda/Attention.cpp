@@ -1,7 +1,6 @@
-#include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/KeyParts.hpp"
-#include "compiler/cuda/Scoring.hpp"
+#include "compiler/cuda/AttentionPlan.hpp"
+#include "compiler/cuda/LongAttention.hpp"
 #include "compiler/cuda/Wgmma.hpp"
 
 #include <fmt/core.h>
@@ -13,76 +12,27 @@ namespace {
 
 constexpr int64_t deepestHead = 256;
 
-struct Problem {
-  Problem(const Context &context, const Kernel &kernel, const ir::Attention &attention)
-      : kernel(kernel), attention(attention), type(context.typeOf(kernel.inputs[0])),
-        biasType(attention.hasBias(kernel.inputs.size()) ? context.typeOf(kernel.inputs[3]) : type),
-        batch(kernel.shape[0]), queries(kernel.shape[1]), heads(kernel.shape[2]),
-        columns(kernel.shape[3]), keys(kernel.inputs[1].view.extent(1)),
-        depth(kernel.inputs[1].view.extent(3)) {}
+using Problem = AttentionProblem;
+using Plan = AttentionPlan;
 
-  const Kernel &kernel;
-  const ir::Attention &attention;
-  DType type, biasType;
-  int64_t batch, queries, heads, columns, keys, depth;
-
-  int64_t rows() const { return batch * queries * heads; }
-  bool isBiased() const { return attention.hasBias(kernel.inputs.size()); }
-  /// What a thread of the tensor-core kernels holds for the scores of `keys` keys.
-  int64_t scoreRegisters(int64_t keys) const {
-    return keys * (3 + (isBiased() ? sizeOf(biasType) / 2 : 0) + (attention.masked ? 1 : 0)) / 4;
-  }
-  int64_t run() const {
-    return std::min({runOf(kernel.inputs[0].view), runOf(kernel.inputs[1].view), chunkOf(type)});
-  }
-
-  void write(Writer &writer, const Context &context, int64_t width) const {
-    writeScoring(writer, context, attention, kernel.inputs);
-    writer.epilogue(kernel, width);
-  }
-};
-
-/// One tiling for kernels/scores.cuh, which explains the words.
-struct Plan {
-  int64_t queryWarps, keyWarps, slabs, warpKeys;
-  int64_t mostParts = 1;
-
-  int64_t blockQueries() const { return 16 * slabs * queryWarps; }
-  int64_t stepKeys() const { return keyWarps * warpKeys; }
-  int64_t threads() const { return 32 * queryWarps * keyWarps; }
-  int64_t blocks(const Problem &problem) const {
-    return problem.batch * problem.heads * ceilDiv(problem.queries, blockQueries());
-  }
-  KeyParts parts(const Problem &problem) const {
-    return {ceilDiv(problem.keys, stepKeys()), mostParts};
-  }
-  bool operator==(const Plan &) const = default;
-
-  KeyParts write(Writer &writer, Context &context, const Problem &problem, int64_t stages,
-                 int64_t paddedColumns) const {
-    writer.integer("QUERY_WARPS", queryWarps);
-    writer.integer("KEY_WARPS", keyWarps);
-    writer.integer("SLABS", slabs);
-    writer.integer("WARP_KEYS", warpKeys);
-    writer.integer("STAGES", stages);
-    writer.integer("PADDED_COLUMNS", paddedColumns);
-    problem.write(writer, context, widthFor(context, problem.kernel, problem.columns));
-    KeyParts keyParts = parts(problem);
-    keyParts.write(writer, context, problem.kernel);
-    writer.include("scores");
-    return keyParts;
-  }
-};
+/// Whether kernels/flashlimbs.cuh takes such heads. Other cards' bf16 is too slow to gain by it.
+bool suitsLimbs(const cuda::Gpu &gpu, DType type, int64_t depth, int64_t columns) {
+  return type == DType::F32 && (gpu.arch == 80 || gpu.arch == 90) && depth % 4 == 0 &&
+         columns % 4 == 0 && std::max(depth, columns) <= deepestHead / 2;
+}
 
 /// Warps split the keys, and so do blocks if each would otherwise have much to read.
 std::vector<Plan> plansForFewQueries(const cuda::Gpu &gpu, const Problem &problem) {
   std::vector<Plan> plans{{2, 2, 1, 64}, {2, 4, 1, 32}, {1, 4, 1, 32},
                           {2, 4, 1, 64}, {1, 8, 1, 32}, {4, 1, 1, 32}};
-  if (problem.queries <= 16)
+  // Splitting f32 takes long, so it is shared among more warps.
+  if (problem.type == DType::F32)
+    plans = {{1, 8, 1, 16}, {1, 4, 1, 16}, {2, 2, 1, 16}};
+  else if (problem.queries <= 16)
     plans = {{1, 4, 1, 32}, {1, 8, 1, 32}, {1, 4, 1, 16}, {1, 2, 1, 32}};
   // A block reads about this much in the time that a merge takes.
   constexpr int64_t mergeBytes = 128 << 10;
-  const int64_t bytes = 2 * problem.keys * (problem.depth + problem.columns);
+  const int64_t bytes = sizeOf(problem.type) * problem.keys * (problem.depth + problem.columns);
   std::vector<Plan> parted;
   for (auto [plan, residents] : {std::pair(plans.front(), 1), {{1, 4, 1, 16}, 2}}) {
     plan.mostParts = residents * gpu.multiprocessors / plan.blocks(problem);
@@ -102,6 +52,10 @@ std::vector<Plan> plansFor(const cuda::Gpu &gpu, const Problem &problem) {
   };
   if (problem.queries <= 16)
     return {{1, 4, 1, 32}, {1, 2, 1, 32}, {1, 4, 1, 16}, {1, 1, 1, 64}, {4, 1, 1, 64}};
+  if (problem.type == DType::F32)
+    return {{4, 1, problem.queries > 64 && problem.columns <= 64 ? 2 : 1, 16},
+            {evenly(16), 1, 1, 32},
+            {4, 1, 1, 16}};
   std::vector<Plan> plans{{4, 1, 1, 64}, {evenly(16), 1, 1, 64}, {4, 1, 1, 32}};
   if (problem.depth + problem.columns <= 128)
     plans.insert(plans.begin() + (problem.queries > 64 ? 0 : 1), {{4, 1, 2, 32}, {4, 1, 2, 64}});
@@ -110,18 +64,35 @@ std::vector<Plan> plansFor(const cuda::Gpu &gpu, const Problem &problem) {
 
 std::optional<cuda::Candidate> flashCandidate(Context &context, const Problem &problem,
                                               const Plan &plan) {
-  const int64_t keyPitch = (2 * roundUp(problem.depth, 16)) + 16;
-  const int64_t valuePitch = (2 * roundUp(problem.columns, 16)) + 16;
+  // With rows an odd number of chunks apart, ldmatrix meets no bank conflict.
+  const int64_t size = sizeOf(problem.type);
+  const int64_t columns = roundUp(problem.columns, 16);
+  const int64_t keyPitch = (size * roundUp(problem.depth, 16)) + 16;
+  const int64_t valuePitch = (size * columns) + 16;
   const int64_t stageBytes = plan.stepKeys() * (keyPitch + valuePitch);
-  const int64_t stages =
-      std::min(plan.parts(problem).stepsInEach(), std::max<int64_t>(2, 128 / plan.stepKeys()));
+  const int64_t stages = std::min(plan.parts(problem).stepsInEach(),
+                                  std::max<int64_t>(2, 256 / size / plan.stepKeys()));
   const int64_t sharedBytes = std::max((plan.blockQueries() * keyPitch) + (stages * stageBytes),
-                                       plan.keyWarps * plan.blockQueries() * 2 * valuePitch);
+                                       plan.keyWarps * plan.blockQueries() * 4 * (columns + 8));
   if (sharedBytes > context.gpu().sharedBytes)
     return std::nullopt;
   Writer writer(context);
-  const KeyParts parts = plan.write(writer, context, problem, stages, roundUp(problem.columns, 16));
+  const KeyParts parts = plan.write(writer, context, problem, stages, columns);
+  writer.integer("PADDED_DEPTH", roundUp(problem.depth, 16));
+  // Left to itself, the assembler gives limbs too few registers or too many.
+  const int64_t residentThreads = plan.slabs * columns > 64 ? 384 : 512;
+  writer.integer("RESIDENTS",
+                 isHalf(problem.type) ? 0 : std::max<int64_t>(1, residentThreads / plan.threads()));
+  writer.integer("KEY_PITCH", keyPitch);
+  writer.integer("VALUE_PITCH", valuePitch);
   writer.include("warp");
+  if (isHalf(problem.type)) {
+    writer.include("flashhalves");
+  } else {
+    writer.integer("ALONG", problem.run());
+    for (const char *name : {"limbs", "plainquery", "flashlimbs"})
+      writer.include(name);
+  }
   return parts.candidate(
       context, problem.kernel,
       fmt::format("flash {}x{} warps of {}x{}", plan.queryWarps, plan.keyWarps, 16 * plan.slabs,
@@ -129,21 +100,10 @@ std::optional<cuda::Candidate> flashCandidate(Context &context, const Problem &p
       writer.finish("flash", plan.blocks(problem) * parts.count(), plan.threads(), sharedBytes));
 }
 
-/// Queries, keys and values, if strides describe them all.
-std::optional<std::array<cuda::Strided, 3>> stridedOperands(const Problem &problem) {
-  std::array<cuda::Strided, 3> operands;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const std::optional<cuda::Strided> operand = asStrided(problem.kernel.inputs[i]);
-    if (!operand)
-      return std::nullopt;
-    operands[i] = *operand;
-  }
-  return operands;
-}
-
 std::vector<Plan> hopperPlansFor(const cuda::Gpu &gpu, const Problem &problem) {
   std::vector<Plan> plans;
-  if (gpu.arch != 90 || problem.queries <= 32 || !stridedOperands(problem))
+  if (gpu.arch != 90 || !isHalf(problem.type) || problem.queries <= 32 ||
+      !problem.stridedOperands())
     return plans;
   for (const auto &[groups, mostKeys] : {std::pair(2, 64), {1, 128}, {3, 128}, {2, 128}, {1, 64}}) {
     const int64_t keys = roundUp(ceilDiv(problem.keys, ceilDiv(problem.keys, mostKeys)), 16);
@@ -179,7 +139,7 @@ std::optional<cuda::Candidate> hopperCandidate(Context &context, const Problem &
   writer.code(multiplyHeldFunction(problem.type, 64));
   cuda::KernelLaunch launch =
       writer.finish("wgflash", plan.blocks(problem), plan.threads(), sharedBytes);
-  const std::array<cuda::Strided, 3> operands = *stridedOperands(problem);
+  const std::array<cuda::Strided, 3> operands = *problem.stridedOperands();
   for (const cuda::Strided &operand : operands)
     launch.maps.push_back(
         {operand, {1, launch.maps.empty() ? plan.blockQueries() : plan.warpKeys, 1}});
@@ -195,9 +155,9 @@ std::optional<cuda::Candidate> cudnnCandidate(const Context &context, const Prob
   const bool isPlain = kernel.inputs.size() == 3 && !problem.attention.causal &&
                        !problem.attention.zeroNaNRows && kernel.body.instructions.size() == 1 &&
                        kernel.results.size() == 1;
-  const auto operands = stridedOperands(problem);
+  const auto operands = problem.stridedOperands();
   if (!context.allowsLibraries || context.isTraining || context.gpu().arch < 80 || !isPlain ||
-      !operands || elementCount(kernel.shape) * problem.keys < leastWork)
+      !isHalf(problem.type) || !operands || elementCount(kernel.shape) * problem.keys < leastWork)
     return std::nullopt;
   const auto &[q, k, v] = *operands;
   return cuda::Candidate{
@@ -221,6 +181,9 @@ Candidates tensorCoreCandidates(Context &context, const Problem &problem) {
       problem.batch * problem.heads * ceilDiv(problem.queries, 64) >= context.gpu().multiprocessors;
   if (fillsGpu && problem.keys > 64)
     std::ranges::rotate(candidates, candidates.begin() + others);
+  const Candidates persistent = longAttentionCandidates(context, problem);
+  candidates.insert(isLongAttention(context.gpu(), problem) ? candidates.begin() : candidates.end(),
+                    persistent.begin(), persistent.end());
   add(cudnnCandidate(context, problem));
   return candidates;
 }
@@ -289,6 +252,7 @@ cuda::Candidate plainCandidate(Context &context, const Problem &problem, KeyPart
   writer.integer("ALONG", problem.run());
   problem.write(writer, context, 1);
   parts.write(writer, context, problem.kernel);
+  writer.include("plainquery");
   return parts.candidate(
       context, problem.kernel, "a warp a query",
       writer.finish("attention", ceilDiv(problem.rows() * parts.count(), warps), 32 * warps));
@@ -300,8 +264,9 @@ bool takesAttention(const cuda::Gpu &gpu, const std::vector<TensorType> &operand
   const int64_t depth = operands[0].shape[3];
   const int64_t columns = operands[2].shape[3];
   const DType type = operands[0].dtype;
-  const bool onTensorCores = (type == DType::F16 || (type == DType::BF16 && gpu.arch >= 80)) &&
-                             depth % 8 == 0 && columns % 8 == 0;
+  const bool onTensorCores = suitsLimbs(gpu, type, depth, columns) ||
+                             ((type == DType::F16 || (type == DType::BF16 && gpu.arch >= 80)) &&
+                              depth % 8 == 0 && columns % 8 == 0);
   // Off the tensor cores, matmuls are faster, unless there is little to do or their scores would
   // fill the memory.
   const int64_t scores = operands[0].size() / depth * operands[1].shape[1];
@@ -331,9 +296,14 @@ Candidates attentionCandidates(Context &context, const Kernel &kernel,
   if (isDecoding(context, kernel))
     return decodeCandidates(context, problem);
   Candidates candidates;
-  const bool isChunked = problem.run() == 8 && runOf(kernel.inputs[2].view) >= 8;
-  if (isHalf(problem.type) && context.hasTensorCoresFor(problem.type) && isChunked &&
-      problem.keys >= 16)
+  const bool isChunked =
+      std::min(problem.run(), runOf(kernel.inputs[2].view)) == chunkOf(problem.type);
+  const bool onTensorCores = isHalf(problem.type) ? context.hasTensorCoresFor(problem.type)
+                                                  : suitsLimbs(context.gpu(), problem.type,
+                                                               problem.depth, problem.columns);
+  if (context.inlined.contains(kernel.inputs[0].tensor))
+    candidates = longAttentionCandidates(context, problem);
+  else if (onTensorCores && isChunked && problem.keys >= 16)
     candidates = tensorCoreCandidates(context, problem);
   const int64_t steps = ceilDiv(problem.keys, 32);
   const KeyParts parts(steps, 16 * context.gpu().multiprocessors / problem.rows());

@@ -138,6 +138,16 @@ void writeMoments(Writer &writer, const Product &product) {
   writer.include("rowmoments");
 }
 
+/// Ends the text with kernels/bf16x6.cuh, after the template that it completes.
+cuda::KernelLaunch finishEmulated(Writer &writer, const Product &product, const HopperPlan &plan) {
+  writer.integer("SPLITTER_REGISTERS", plan.residents == 1 ? 64 : 56);
+  product.writeOperands(writer);
+  for (const char *name : {"warp", "limbs", "wgmma"})
+    writer.include(name);
+  writer.code(multiplyHeldFunction(DType::BF16, plan.tileN, false));
+  return writer.finish("bf16x6", plan.blocks, plan.threads(), plan.sharedBytes());
+}
+
 cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
                             const HopperPlan &plan) {
   const int64_t rounds = ceilDiv(product.tiles(plan.tileM, plan.tileN) * plan.splits, plan.blocks);
@@ -152,6 +162,8 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.flag("RHS_IS_TURNED", product.rhsIsTurned);
   writer.flag("PROMOTES", plan.promotes);
   writer.flag("DEALT", dealt.has_value());
+  writer.flag("EMULATED", plan.isEmulated);
+  writer.integer("LIMB_BYTES", plan.limbBytes());
   writer.integer("THREADS", plan.threads());
   writer.extent("BLOCKS", plan.blocks);
   writer.integer("GROUPS", plan.groups);
@@ -161,8 +173,9 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.integer("RESIDENTS", plan.residents);
   writer.integer("STAGING_BYTES", plan.stagingBytes());
   writer.integer("TEAM_REGISTERS", plan.tradesRegisters() ? plan.registers() : 0);
-  writer.integer("PRODUCER_REGISTERS", plan.consumers() == 2 ? 40 : 32);
-  writer.integer("REGISTERS", plan.registers());
+  writer.integer("PRODUCER_REGISTERS", plan.consumers() == 2 && !plan.isEmulated ? 40 : 32);
+  // Emulation keeps a step's products and limbs in some of them.
+  writer.integer("REGISTERS", plan.registers() - (plan.isEmulated ? plan.sums() + 24 : 0));
   writer.flag("REUSES_STAGES", rounds * ceilDiv(stepsOf(product), plan.splits) > plan.stages);
   writer.flag("RHS_IS_WEIGHT", context.isWeight(product.rhs));
   writer.flag("RHS_HAS_BATCH", product.convolve == nullptr && maps.rhs.tensor.shape[1] > 1);
@@ -179,7 +192,8 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
                           cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", cluster) : ""));
 
   cuda::KernelLaunch launch =
-      writer.finish("wgmma", plan.blocks, plan.threads(), plan.sharedBytes());
+      plan.isEmulated ? finishEmulated(writer, product, plan)
+                      : writer.finish("wgmma", plan.blocks, plan.threads(), plan.sharedBytes());
   const auto setBox = [](cuda::TensorMap &map, int64_t rows) {
     map.box = map.window.empty() ? Shape{rows, 1} : Shape{rows};
   };
@@ -187,9 +201,12 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   setBox(maps.rhs, product.rhsIsTurned ? 64 : rhsRows);
   launch.maps = {maps.lhs, dealt.value_or(maps.rhs)};
   launch.prefetch.emplace();
-  return {fmt::format("wgmma {}x{} groups {} teams {} split {} stages {} residents {}{}",
-                      plan.tileM, plan.tileN, plan.groups, plan.teams, plan.splits, plan.stages,
-                      plan.residents, plan.paired ? " paired" : ""),
+  for (cuda::TensorMap &map : launch.maps)
+    map.keepsF32 = plan.isEmulated;
+  return {fmt::format("{} {}x{} groups {} teams {} split {} stages {} residents {}{}",
+                      plan.isEmulated ? "bf16x6" : "wgmma", plan.tileM, plan.tileN, plan.groups,
+                      plan.teams, plan.splits, plan.stages, plan.residents,
+                      plan.paired ? " paired" : ""),
           {launch}};
 }
 

@@ -16,16 +16,27 @@ int64_t evenShare(const HopperPlan &plan) {
   return std::min<int64_t>(248, 512 / ceilDiv(warps, 4) / 8 * 8);
 }
 
+/// A step of kernels/bf16x6.cuh, as timed on an H200. A warpgroup that has the tensor cores to
+/// itself leaves them idle for longer.
+double emulatedStepCycles(const HopperPlan &plan, bool sharesMultiprocessor) {
+  const bool isAlone = plan.groups == 1 && !sharesMultiprocessor;
+  return plan.groups * (((isAlone ? 9 : 6) * plan.tileN) + (plan.groups == 1 ? 330 : 295));
+}
+
 /// The constants are a fit to a thousand timings on an H100.
 double estimateCycles(const HopperPlan &plan, const cuda::Gpu &gpu, const Product &product) {
   const int64_t pieces = product.tiles(plan.tileM, plan.tileN) * plan.splits;
-  const int64_t rounds = ceilDiv(pieces, gpu.multiprocessors);
+  // Large clusters leave some multiprocessors out, which only long steps notice.
+  const int64_t rounds =
+      ceilDiv(pieces, gpu.multiprocessors * (plan.isEmulated && plan.splits > 2 ? 10 : 11) / 11);
   const double steps = ceilDiv(stepsOf(product), plan.splits);
   const double area = plan.tileM * plan.tileN;
 
   // A narrow tile waits for shared memory, not for the tensor cores.
-  const double multiplying = (plan.promotes && plan.groups == 1 ? 1.8 : 1.2) * plan.tileM / 64 *
-                             std::max(2 * plan.tileN, 64 + plan.tileN);
+  const double multiplying = plan.isEmulated
+                                 ? emulatedStepCycles(plan, plan.residents == 2 && rounds > 1)
+                                 : (plan.promotes && plan.groups == 1 ? 1.8 : 1.2) * plan.tileM /
+                                       64 * std::max(2 * plan.tileN, 64 + plan.tileN);
   const double prefetched =
       pieces <= gpu.multiprocessors * plan.residents ? std::min(1.0, plan.stages / steps) : 0;
   const double loading = 2.55 * (std::min(plan.tileM, product.m) +
@@ -57,6 +68,12 @@ std::optional<HopperPlan> complete(HopperPlan plan, const cuda::Gpu &gpu, const 
   if ((product.readMoments != nullptr || product.writtenMoments != nullptr) &&
       plan.tileN % momentColumns != 0)
     return std::nullopt;
+  // Emulation holds a step's products and two steps' limbs beside the sums.
+  plan.isEmulated = product.isEmulated;
+  if (plan.isEmulated &&
+      (plan.paired || plan.tileM != 64 * plan.groups || plan.tileN > 128 ||
+       plan.consumers() * plan.residents > 2 || plan.registers() < (2 * plan.sums()) + 72))
+    return std::nullopt;
   // A turned operand comes in whole panels, and a product of two has parts rather than splits.
   if (product.rhsIsTurned &&
       (plan.tileN % (plan.paired ? 128 : 64) != 0 || (product.lhsIsTurned && plan.splits > 1) ||
@@ -81,10 +98,12 @@ std::optional<HopperPlan> complete(HopperPlan plan, const cuda::Gpu &gpu, const 
 } // namespace
 
 bool HopperPlan::tradesRegisters() const {
-  return residents == 1 && consumers() > 1 && evenShare(*this) < sums() + 96;
+  return isEmulated || (residents == 1 && consumers() > 1 && evenShare(*this) < sums() + 96);
 }
 
 int64_t HopperPlan::registers() const {
+  if (isEmulated)
+    return residents == 1 ? 208 : 152;
   if (!tradesRegisters())
     return evenShare(*this);
   return consumers() == 2 ? 232 : 160;
@@ -95,7 +114,7 @@ int64_t HopperPlan::stagingBytes() const {
 }
 
 int64_t HopperPlan::sharedBytes() const {
-  return (stages * (tileM + tileN) * 128) + stagingBytes() + barrierBytes;
+  return (stages * (tileM + tileN) * 128) + limbBytes() + stagingBytes() + barrierBytes;
 }
 
 int64_t stepsOf(const Product &product) {

@@ -19,6 +19,8 @@ struct HopperPlan {
   int64_t blocks = 0;
   /// An estimate, which only has to rank the plans.
   double cycles = 0;
+  /// Whether it is for kernels/bf16x6.cuh, with a warpgroup of splitters.
+  bool isEmulated = false;
 
   int64_t consumers() const { return groups * teams; }
   /// The registers that a thread spends on sums.
@@ -27,7 +29,11 @@ struct HopperPlan {
   bool tradesRegisters() const;
   /// The registers of a team's thread.
   int64_t registers() const;
-  int64_t threads() const { return (128 * consumers()) + (tradesRegisters() ? 128 : 32); }
+  int64_t threads() const {
+    return (128 * (consumers() + (isEmulated ? 1 : 0))) + (tradesRegisters() ? 128 : 32);
+  }
+  /// The shared memory that holds the limbs of the right operand.
+  int64_t limbBytes() const { return isEmulated ? 3 * tileN * 128 : 0; }
   int64_t stagingBytes() const;
   int64_t sharedBytes() const;
 };

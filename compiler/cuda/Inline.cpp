@@ -2,6 +2,7 @@
 
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
+#include "compiler/cuda/LongAttention.hpp"
 #include "compiler/cuda/Lookup.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/Steps.hpp"
@@ -31,7 +32,7 @@ bool readsInputOnce(const Context &context, const Kernel &kernel, size_t input) 
   if (input == 0 && !context.isTraining &&
       (absorbsNeighbours(context, kernel) || isDecoding(context, kernel)))
     return true;
-  return readsInputsOnce(anchor);
+  return readsInputsOnce(anchor) || (input == 0 && computesQueries(context, kernel));
 }
 
 /// A large transpose is only fast in a kernel of its own.

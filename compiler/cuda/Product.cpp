@@ -14,6 +14,8 @@ namespace {
 /// With fewer multiplies than this, the libraries lose to Hopper's kernel, which starts while the
 /// one before it runs. They would only cost the time to load them.
 constexpr int64_t largeProduct = int64_t{1} << 28;
+/// A shorter sum of f32 is as quick off the tensor cores, and can be more accurate there.
+constexpr int64_t shortestEmulated = 64;
 
 bool runsAlongLastAxis(const View &view) {
   return !view.axes.back().empty() && view.axes.back().back().stride == 1;
@@ -66,6 +68,7 @@ void append(Candidates &to, Candidates more) { std::ranges::move(more, std::back
 Candidates depthMajorCandidates(Context &context, const Product &product) {
   Candidates candidates =
       context.allowsLibraries ? libraryCandidates(context, product) : Candidates();
+  const int64_t libraries = std::ssize(candidates);
   const Shape shape = product.rhs.view.shape();
   const cuda::BufferId turned = context.addBuffer(product.type, elementCount(shape));
   const cuda::Launch transpose =
@@ -79,6 +82,9 @@ Candidates depthMajorCandidates(Context &context, const Product &product) {
     candidates.push_back(std::move(candidate));
   }
   context.allowsLibraries = allowedLibraries;
+  // With so many rows, the tensor cores repay the transpose of f32.
+  if (product.isEmulated && product.m >= 256)
+    std::rotate(candidates.begin(), candidates.begin() + libraries, candidates.end() - 1);
   return candidates;
 }
 
@@ -129,6 +135,8 @@ Product::Product(const Context &context, const Kernel &kernel)
   }
   taps = k / depth;
   wholeK = k;
+  isEmulated = context.emulates(type) && gradient == nullptr && indices == nullptr &&
+               k >= shortestEmulated && depth * sizeOf(type) >= engineRowBytes / 2;
   if (context.isTraining || hasCodes())
     epilogueCost = epilogueCostOf(context, kernel);
   writtenMoments = momentsOf(context.writtenMoments, kernel);
@@ -226,8 +234,9 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
     return candidates;
   if (work >= smallProduct) {
     const bool onTensorCores = context.hasTensorCoresFor(product.type) && product.isChunked();
-    const Candidates hopper =
-        onTensorCores ? hopperCandidates(context, product, context.breadth) : Candidates();
+    const Candidates hopper = onTensorCores || (product.isEmulated && product.isChunked())
+                                  ? hopperCandidates(context, product, context.breadth)
+                                  : Candidates();
     // Hopper's kernel wins unless its tiles of 64 rows by 128 bytes are partly empty. The other one
     // fills a step with several taps.
     const int64_t tapBytes = product.depth * sizeOf(product.type);
@@ -238,9 +247,11 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
     const bool hasThinTaps = product.taps > 1 && tapBytes <= 32;
     append(candidates, hasThinTaps ? mma : hopper);
     append(candidates, hasThinTaps ? hopper : mma);
+    // The libraries keep f32 off the tensor cores, so they beat only tiles that are mostly empty.
+    const bool isOutrun = product.isEmulated && std::min(product.m, product.n) >= 32;
     if (context.allowsLibraries &&
-        (hopper.empty() ||
-         (work >= largeProduct && (!context.isTraining || product.convolve == nullptr))))
+        (hopper.empty() || (work >= largeProduct && !isOutrun &&
+                            (!context.isTraining || product.convolve == nullptr))))
       append(candidates,
              libraryCandidates(context, product, hopper.empty() || !context.isTraining));
   } else if (!candidates.empty()) {

@@ -66,14 +66,14 @@ std::string multiplyFunction(DType type, int64_t columns, bool leftIsTurned, boo
           R"("l"(left), "l"(right), "r"(adds))", at + 2));
 }
 
-std::string multiplyHeldFunction(DType type, int64_t columns) {
+std::string multiplyHeldFunction(DType type, int64_t columns, bool rightIsTurned) {
   const int64_t at = columns / 2;
   return fmt::format(
-      "DEVICE void multiplyHeld(f32 *sums, const u32 *left, u64 right) {{\n{}}}\n",
+      "DEVICE void multiplyHeld(f32 *sums, const u32 *left, u64 right, int adds = 1) {{\n{}}}\n",
       wgmma(type, type, columns,
-            fmt::format("{{%{}, %{}, %{}, %{}}}, %{}, adds, 1, 1, 1", at, at + 1, at + 2, at + 3,
-                        at + 4),
-            R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "r"(1))",
+            fmt::format("{{%{}, %{}, %{}, %{}}}, %{}, adds, 1, 1, {:d}", at, at + 1, at + 2, at + 3,
+                        at + 4, rightIsTurned),
+            R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), "r"(adds))",
             at + 5));
 }
 

@@ -13,8 +13,8 @@ std::string multiplyFunction(DType type, int64_t columns, bool leftIsTurned = fa
 std::string multiplyCodesFunction(DType left, DType right, int64_t columns);
 /// The types of a product's sums and operands as PTX spells them, such as "s32.u8.s8".
 std::string productTypes(DType left, DType right);
-/// Defines `multiplyHeld(sums, left, right)`, with the left operand in four registers, and the
-/// right one in shared memory along its columns. The type has 16 bits.
-std::string multiplyHeldFunction(DType type, int64_t columns);
+/// Defines `multiplyHeld(sums, left, right, adds = 1)`, with the left operand in four registers.
+/// The type has 16 bits.
+std::string multiplyHeldFunction(DType type, int64_t columns, bool rightIsTurned = true);
 
 } // namespace quadrel::compiler::gpu

@@ -12,6 +12,7 @@ TensorMap encode(const cuda::TensorMap &map, const Addresses &addresses) {
   const int elements = type == DType::F16    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                        : type == DType::BF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
                        : sizeOf(type) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                       : map.keepsF32        ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
                                              : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   // The driver lists axes from the innermost, and gives that one no stride.
   const std::vector<uint64_t> extents(tensor.shape.rbegin(), tensor.shape.rend());

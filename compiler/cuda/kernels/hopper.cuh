@@ -107,8 +107,12 @@ DEVICE void loadPixels(u32 to, const TensorMap &map, u32 barrier, int channel, i
 DEVICE u64 matrixAt(u32 address) {
   return u64((address & 0x3ffff) >> 4) | u64(1) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
 }
-/// The same for panels of 64 such rows, each of which is one k.
-DEVICE u64 turnedMatrixAt(u32 address) { return matrixAt(address) + (u64((8192 >> 4) - 1) << 16); }
+/// The same for panels of such rows, each of which is one k.
+DEVICE u64 turnedMatrixAt(u32 address, int panelBytes = 64 * 128) {
+  return matrixAt(address) + (u64((panelBytes >> 4) - 1) << 16);
+}
+/// Lets the tensor cores see what this thread has stored in shared memory, after the next barrier.
+DEVICE void publishToTensorCores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void beginMultiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commitMultiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending> DEVICE void awaitMultiplies() {
@@ -118,8 +122,16 @@ template <int Pending> DEVICE void awaitMultiplies() {
 template <int A, int B> DEVICE void pin(f32 (&sums)[A][B]) {
   UNROLL for (int i = 0; i < A * B; ++i) { asm volatile("" : "+f"(sums[i / B][i % B])::"memory"); }
 }
-template <int A, int B> DEVICE void pin(i32 (&sums)[A][B]) {
+template <class Word, int A, int B> DEVICE void pin(Word (&sums)[A][B]) {
   UNROLL for (int i = 0; i < A * B; ++i) { asm volatile("" : "+r"(sums[i / B][i % B])::"memory"); }
+}
+
+/// A warpgroup waits until another has passed it the turn.
+DEVICE void takeTurn(int own) { asm volatile("bar.sync %0, 256;" ::"r"(1 + own) : "memory"); }
+DEVICE void passTurn(int to) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + to) : "memory"); }
+/// `place` must differ from the numbers of the warpgroups that take turns.
+DEVICE void meetInWarpgroup(int place) {
+  asm volatile("bar.sync %0, 128;" ::"r"(1 + place) : "memory");
 }
 
 template <int Count> DEVICE void shrinkRegisters() {

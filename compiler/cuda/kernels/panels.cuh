@@ -4,8 +4,6 @@
 
 constexpr int TEAM_PANEL = 64 * 128;
 
-DEVICE u32 chunkAt(int row, int chunk) { return row * 128 + (chunk ^ (row % 8)) * 16; }
-
 /// Copies `Rows` rows of one head from `first` on, with zeros beyond `Limit` rows and `Used`
 /// columns.
 template <int Rows, Index Limit, Index Used, class X>

@@ -205,6 +205,9 @@ DEVICE Pack<T, N> write(T *to, const Wide<T> (&values)[N], bool stores = true) {
   }
 }
 
+/// Where 16 bytes lie among rows of 128, swizzled as Hopper's copy engine leaves them.
+DEVICE u32 chunkAt(int row, int chunk) { return row * 128 + (chunk ^ (row % 8)) * 16; }
+
 template <class T> DEVICE T shuffleXor(T x, int mask) {
   return T(__shfl_xor_sync(~0u, Either<(sizeof(T) < 4), int, T>(x), mask));
 }

@@ -7,8 +7,9 @@ constexpr int THREADS = 32 * QUERY_WARPS * KEY_WARPS;
 constexpr int BLOCK_QUERIES = 16 * SLABS * QUERY_WARPS, STEP_KEYS = WARP_KEYS * KEY_WARPS;
 constexpr Index QUERY_BLOCKS = (QUERIES + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
 constexpr int RESULT_PITCH = PADDED_COLUMNS + 8;
-/// With nothing to add, the scale rides on the multiply that exp2 needs anyway.
-constexpr bool SCALES_LATE = !BIASED && !HIDES && SCALE > 0;
+/// With nothing to add, the scale rides on the multiply that exp2 needs anyway, at the cost of a
+/// rounding that only f32 would notice.
+constexpr bool SCALES_LATE = !BIASED && !HIDES && SCALE > 0 && isHalf<Element>;
 constexpr f32 UNIT = SCALES_LATE ? f32(SCALE * 1.4426950408889634) : LOG2_E;
 
 /// A block's queries. Under a causal mask the last ones have the most work, so they start first.
@@ -24,6 +25,16 @@ DEVICE bool isSeen(Index key, Index end, Index length) {
 }
 
 DEVICE f32 finiteOrZero(f32 greatest) { return greatest == -infinity() ? 0 : greatest; }
+DEVICE f32 weightOf(f32 power) { return isHalf<Element> ? fastExp2(power) : exp2f(power); }
+/// Four threads share a row.
+DEVICE f32 totalOfRow(f32 mine) {
+  mine += shuffleXor(mine, 1);
+  return mine + shuffleXor(mine, 2);
+}
+/// What multiplies the sums of a row whose weights have this total.
+DEVICE f32 normaliserOf(f32 total) {
+  return isZeroed(total) ? 0 : isHalf<Element> ? fastReciprocal(total) : 1 / total;
+}
 
 /// A warp's running softmax. Row r of a thread is half r % 2 of slab r / 2.
 struct Running {
@@ -32,8 +43,16 @@ struct Running {
 
   using Scores = f32[SLABS][WARP_KEYS / 8][4];
 
-  /// Turns scores into weights, and rescales what has been summed so far.
-  DEVICE void weigh(Scores &scores) {
+  /// Forgets all but the sums.
+  DEVICE void restart() {
+    UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
+      greatest[r] = -infinity();
+      total[r] = 0;
+    }
+  }
+
+  /// Turns scores into weights. What has been summed so far must then shrink by `decays`.
+  DEVICE void exponentiate(Scores &scores, f32 (&decays)[2 * SLABS]) {
     UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
       f32 raised = greatest[r];
       UNROLL for (int i = 0; i < WARP_KEYS / 4; ++i) {
@@ -41,21 +60,32 @@ struct Running {
       }
       raised = fmaxf(raised, shuffleXor(raised, 1));
       raised = fmaxf(raised, shuffleXor(raised, 2));
-      const f32 shift = finiteOrZero(raised), decay = fastExp2((greatest[r] - shift) * UNIT);
+      const f32 shift = finiteOrZero(raised);
+      decays[r] = weightOf((greatest[r] - shift) * UNIT);
       greatest[r] = raised;
-      total[r] *= decay;
+      total[r] *= decays[r];
       UNROLL for (int i = 0; i < WARP_KEYS / 4; ++i) {
         f32 &score = scores[r / 2][i / 2][r % 2 * 2 + i % 2];
-        score = fastExp2(SCALES_LATE ? fmaf(score, UNIT, -shift * UNIT) : (score - shift) * UNIT);
+        score = weightOf(SCALES_LATE ? fmaf(score, UNIT, -shift * UNIT) : (score - shift) * UNIT);
         total[r] += score;
         score = guarded(score);
       }
-      if constexpr (KEYS > STEP_KEYS) {
-        UNROLL for (int i = 0; i < PADDED_COLUMNS / 4; ++i) {
-          sums[r / 2][i / 2][r % 2 * 2 + i % 2] *= guarded(decay);
-        }
+    }
+  }
+
+  DEVICE void decay(const f32 (&decays)[2 * SLABS]) {
+    UNROLL for (int r = 0; r < 2 * SLABS; ++r) {
+      UNROLL for (int i = 0; i < PADDED_COLUMNS / 4; ++i) {
+        sums[r / 2][i / 2][r % 2 * 2 + i % 2] *= guarded(decays[r]);
       }
     }
+  }
+
+  DEVICE void weigh(Scores &scores) {
+    f32 decays[2 * SLABS];
+    exponentiate(scores, decays);
+    if constexpr (KEYS > STEP_KEYS)
+      decay(decays);
   }
 };
 
@@ -116,8 +146,7 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, const
                            running.sums[r / 2][j][r % 2 * 2 + 1]};
       write(row + j * 8 + lane % 4 * 2, pair);
     }
-    f32 total = running.total[r] + shuffleXor(running.total[r], 1);
-    const f32 pair[2] = {running.greatest[r], total + shuffleXor(total, 2)};
+    const f32 pair[2] = {running.greatest[r], totalOfRow(running.total[r])};
     if (lane % 4 == 0)
       write(row + PADDED_COLUMNS, pair);
   }
@@ -134,7 +163,7 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, const
     UNROLL for (int part = 0; part < KEY_WARPS; ++part) {
       const f32 *row = staged[part][query];
       const f32 share =
-          KEY_WARPS == 1 ? 1 : fastExp2((row[PADDED_COLUMNS] - finiteOrZero(greatest)) * UNIT);
+          KEY_WARPS == 1 ? 1 : weightOf((row[PADDED_COLUMNS] - finiteOrZero(greatest)) * UNIT);
       const auto partial = loadPack<WIDTH>(row + column);
       total = fmaf(share, row[PADDED_COLUMNS + 1], total);
       UNROLL for (int i = 0; i < WIDTH; ++i) {
@@ -147,7 +176,7 @@ DEVICE void finishBlock(const Args &a, const Running &running, u8 *memory, const
                total);
       continue;
     }
-    const f32 scale = isZeroed(total) ? 0 : fastReciprocal(total);
+    const f32 scale = normaliserOf(total);
     UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] *= scale; }
     finish(a, row, column, values, fetch(a, row, column));
   }

@@ -32,7 +32,8 @@ template <int Pending> DEVICE void awaitCopies() {
 }
 
 /// Four 8 x 8 matrices of 16-bit elements. Each lane gives the address of one row.
-template <bool Transposed = false> DEVICE void loadMatrices(u32 (&to)[4], u32 from) {
+template <bool Transposed = false, class T = Element>
+DEVICE void loadMatrices(u32 (&to)[4], u32 from) {
   if constexpr (Transposed)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -44,7 +45,7 @@ template <bool Transposed = false> DEVICE void loadMatrices(u32 (&to)[4], u32 fr
                  : "r"(from)
                  : "memory");
   // Left alone, the tensor core would truncate, and every product would come out a little small.
-  if constexpr (same<Element, f32>) {
+  if constexpr (same<T, f32>) {
     UNROLL for (int i = 0; i < 4; ++i) {
       asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(to[i]) : "f"(__uint_as_float(to[i])));
     }
@@ -52,6 +53,7 @@ template <bool Transposed = false> DEVICE void loadMatrices(u32 (&to)[4], u32 fr
 }
 
 /// sums[16 x 8] += x[16 x k] * w[8 x k], where k spans 32 bytes.
+template <class T = Element>
 DEVICE void multiply(f32 (&sums)[4], const u32 (&x)[4], u32 w0, u32 w1) {
 #if __CUDA_ARCH__ >= 800
 #define MMA(shape, type)                                                                           \
@@ -59,9 +61,9 @@ DEVICE void multiply(f32 (&sums)[4], const u32 (&x)[4], u32 w0, u32 w1) {
       "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                              \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                 \
       : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(w0), "r"(w1))
-  if constexpr (same<Element, f16>)
+  if constexpr (same<T, f16>)
     MMA("m16n8k16", "f16");
-  else if constexpr (same<Element, bf16>)
+  else if constexpr (same<T, bf16>)
     MMA("m16n8k16", "bf16");
   else
     MMA("m16n8k8", "tf32");

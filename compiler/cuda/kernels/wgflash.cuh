@@ -86,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
   __syncthreads();
 
   Running running = {};
-  running.greatest[0] = running.greatest[1] = -infinity();
+  running.restart();
   awaitInputs();
   const Index length = lengthOf(a, work.batch);
   const auto hasStep = [&](Index step) {

@@ -12,6 +12,8 @@
 //
 // Operands may be codes of 8 bits. The tensor cores keep only 14 bits of a sum of such floats, so a
 // kernel that PROMOTES adds up its steps itself, in f32.
+//
+// If EMULATED, the operands are f32, and bf16x6.cuh multiplies them.
 
 constexpr int STEP = 128 / sizeof(Element), STEPS_PER_TAP = (DEPTH + STEP - 1) / STEP;
 constexpr int STEPS = TAPS * STEPS_PER_TAP;
@@ -25,7 +27,8 @@ struct Shared {
   u8 *memory;
   u32 base;
 
-  static constexpr int STAGING = STAGES * STAGE_BYTES, BARRIERS = STAGING + STAGING_BYTES;
+  static constexpr int STAGING = STAGES * STAGE_BYTES + LIMB_BYTES;
+  static constexpr int BARRIERS = STAGING + STAGING_BYTES;
   DEVICE u32 left(int stage) const { return base + stage * STAGE_BYTES; }
   DEVICE u32 right(int stage) const { return left(stage) + TILE_M * 128; }
   DEVICE Value *staging() const { return reinterpret_cast<Value *>(memory + STAGING); }
@@ -171,8 +174,16 @@ DEVICE void multiplyPromoting(const Shared &shared, Cursor cursor, int steps, in
   }
 }
 
+// bf16x6.cuh has these. Its splitters are the warps between the teams and the producer.
+constexpr int SPLITTER_WARPS = EMULATED ? 4 : 0;
+__device__ void initSlots(const Shared &shared);
+__device__ void splitRight(const Shared &shared);
+__device__ void emulateTile(const Args &a, const Shared &shared, u32 round, int group, Sums &sums);
+
 /// Multiplies this block's steps of its tile number `round`.
-DEVICE void multiplyTile(const Shared &shared, u32 round, int group, Sums &sums) {
+DEVICE void multiplyTile(const Args &a, const Shared &shared, u32 round, int group, Sums &sums) {
+  if constexpr (EMULATED)
+    return emulateTile(a, shared, round, group, sums);
   const int steps = firstStep(blockIdx.x % SPLITS + 1) - firstStep(blockIdx.x % SPLITS);
   Cursor cursor(round * STEPS);
   if constexpr (PROMOTES)
@@ -306,7 +317,7 @@ DEVICE void runWholeTiles(const Args &a, const Shared &shared, int warp) {
     UNROLL for (int i = 0; STAGES_COLUMNS && i < HELD_PACKS; ++i) {
       held[i] = tile.fetchAt(a, 0, heldPack(i) * WIDTH);
     }
-    multiplyTile(shared, round, group, sums);
+    multiplyTile(a, shared, round, group, sums);
 
     RowNorm norms[2 * SLABS];
     UNROLL for (int unit = 0; unit < 2 * SLABS; ++unit) { norms[unit] = pieces[unit].merge(); }
@@ -353,7 +364,7 @@ DEVICE void runSplitTile(const Args &a, const Shared &shared, int warp) {
     pieces[round].fetch(a, tile, rank * OWNED_ROWS + rowOf(round));
   }
   Sums sums;
-  multiplyTile(shared, 0, warp / 4, sums);
+  multiplyTile(a, shared, 0, warp / 4, sums);
 
   // Of each 16 columns, a thread sends its two pairs as one.
   UNROLL for (int half = 0; half < 2 * SLABS; ++half) {
@@ -396,8 +407,10 @@ DEVICE void runSplitTile(const Args &a, const Shared &shared, int warp) {
 DEVICE void initBarriers(const Shared &shared) {
   UNROLL for (int stage = 0; stage < STAGES; ++stage) {
     initBarrier(shared.full(stage), 1);
-    initBarrier(shared.empty(stage), PAIRED ? 2 * TEAM_WARPS : TEAM_WARPS);
+    initBarrier(shared.empty(stage), PAIRED ? 2 * TEAM_WARPS : TEAM_WARPS + SPLITTER_WARPS);
   }
+  if constexpr (EMULATED)
+    initSlots(shared);
   initBarrier(shared.turn(0), TEAM_WARPS);
   initBarrier(shared.turn(1), TEAM_WARPS);
   if constexpr (SPLITS > 1) {
@@ -415,7 +428,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENTS)
   const Shared shared{memory, u32(__cvta_generic_to_shared(memory))};
   // The shuffle tells the compiler that a warp's threads agree.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-  const bool produces = threadIdx.x == 32 * TEAMS * TEAM_WARPS;
+  const bool produces = threadIdx.x == 32 * (TEAMS * TEAM_WARPS + SPLITTER_WARPS);
   if (produces) {
     prefetchMap(rhs);
     prefetchMap(lhs);
@@ -427,7 +440,10 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENTS)
   if constexpr (PAIRED)
     awaitCluster();
 
-  if (warp >= TEAMS * TEAM_WARPS) {
+  if (EMULATED && warp / 4 == TEAMS * GROUPS) {
+    if constexpr (EMULATED)
+      splitRight(shared);
+  } else if (warp >= TEAMS * TEAM_WARPS) {
     if constexpr (TEAM_REGISTERS > 0)
       shrinkRegisters<PRODUCER_REGISTERS>();
     if (produces)

@@ -37,6 +37,7 @@ namespace quadrel::runtime::api {
   X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                      \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                                              \
   X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6)                                                            \
+  X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                                                            \
   X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                                                           \
   X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                                          \
   X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                                                              \

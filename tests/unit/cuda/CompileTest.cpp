@@ -280,14 +280,30 @@ TEST(Program, SharesOneKernelAmongSlicesOfATensor) {
   EXPECT_EQ(program.sources.size(), 1);
 }
 
-TEST(Program, KeepsF32OffTheTensorCoresUnlessAsked) {
-  const auto usesTensorCores = [](const cuda::Program &program) {
-    return std::ranges::any_of(program.sources, [](const cuda::Source &source) {
-      return source.name.find("mma") != std::string::npos;
-    });
+TEST(Program, RoundsF32ToTf32OnlyIfAsked) {
+  const auto firstOf = [](std::string_view name, const std::string &arch) {
+    return std::get<cuda::Task>(compile(name, arch).main.back().action).candidates[0];
   };
-  EXPECT_FALSE(usesTensorCores(compile("MatmulF32", "sm_90")));
-  EXPECT_TRUE(usesTensorCores(compile("MatmulTf32", "sm_90")));
+  for (const auto &[name, keepsF32] : {std::pair("MatmulF32", true), {"MatmulTf32", false}}) {
+    const cuda::Candidate first = firstOf(name, "sm_90");
+    EXPECT_TRUE(first.name.starts_with(keepsF32 ? "bf16x6" : "wgmma")) << first.name;
+    for (const cuda::TensorMap &map : std::get<cuda::KernelLaunch>(first.launches[0]).maps)
+      EXPECT_EQ(map.keepsF32, keepsF32);
+  }
+  EXPECT_EQ(firstOf("MatmulF32", "sm_80").name, "cuBLASLt");
+}
+
+TEST(Nvrtc, CompilesF32ForTheTensorCores) {
+  EXPECT_TRUE(compileFamilies(compile("ConvolutionF32", "sm_90")).contains("bf16x6"));
+  const cuda::Program program = compile("AttentionF32OfManyHeads", "sm_90");
+  EXPECT_EQ(launchesOf(program), 1);
+  EXPECT_TRUE(compileFamilies(program).contains("flash"));
+}
+
+TEST(Nvrtc, CompilesALongAttentionThatRotatesItsQueries) {
+  const cuda::Program program = compile("AttentionOfRotatedQueries", "sm_90");
+  EXPECT_EQ(launchesOf(program), 1);
+  EXPECT_TRUE(compileFamilies(program).contains("pingpong"));
 }
 
 bool waitsFor(const cuda::Block &block, size_t step, size_t earlier) {

@@ -62,6 +62,24 @@ Build overJunk(size_t which, DType type, const Shape &queries, int64_t keys) {
   return [=](CaseBuilder &b) { return attentionsOverJunk()[which].build(b, type, queries, keys); };
 }
 
+/// The queries turn by an angle for each position, as a decoder's do.
+Build rotatedAttention(const Shape &queries, int64_t keys) {
+  return [=](CaseBuilder &b) {
+    const int64_t half = queries[3] / 2;
+    const TensorType angles{F16, {queries[1], 1, queries[3]}};
+    const TensorType memory{F16, {queries[0], keys, 2, queries[3]}};
+    const ir::Value x = b.input({F16, queries});
+    const ir::Value turned = ir::concat(
+        {apply(ir::Pointwise::Neg, ir::sliceAxis(x, 3, half, half)), ir::sliceAxis(x, 3, 0, half)},
+        3);
+    const ir::Value cosines = b.weight(angles);
+    const ir::Value q = (x * cosines) + (turned * b.weight(angles));
+    const ir::Value k = b.input(memory);
+    return ir::attention(q, k, b.input(memory), std::nullopt,
+                         {.scale = 1 / std::sqrt(queries[3]), .causal = true});
+  };
+}
+
 ir::Value rolled(ir::Value x, int64_t axis) {
   const int64_t rest = x.shape()[axis] - 3;
   return ir::concat({ir::sliceAxis(x, axis, 3, rest), ir::sliceAxis(x, axis, 0, 3)}, axis);
@@ -144,6 +162,14 @@ std::vector<Layer> forwardLayers() {
       {"MatmulLarge", matmul(F16, 1024, 520, 768, true)},
       {"MatmulBf16", matmul(BF16, 100, 520, 96)},
       {"MatmulF32", matmul(F32, 100, 300, 96, true)},
+      {"MatmulF32OfOddSizes", matmul(F32, 70, 301, 131)},
+      {"MatmulF32OfManyTiles", matmul(F32, 9001, 72, 400)},
+      {"MatmulF32Large", matmul(F32, 1024, 520, 768, true)},
+      {"BatchOfMatmulsF32",
+       [](CaseBuilder &b) {
+         const ir::Value x = b.input({F32, {5, 70, 200}}, 0.2);
+         return ir::matmul(x, b.input({F32, {5, 200, 90}}));
+       }},
       {"MatmulTf32", matmul(F32, 100, 300, 96, true), compiler::Precision::TF32},
       {"MatrixVector", matmul(F16, 1, 2048, 1000)},
       {"ExpertsForFewRows", experts(2, 2048, 300)},
@@ -176,6 +202,8 @@ std::vector<Layer> forwardLayers() {
       {"ConvolutionOfOneAxis", convolution(F16, {2, 301, 40}, 64, strided)},
       {"ConvolutionOfThreeAxes", convolution(F16, {1, 5, 9, 10, 16}, 32, padded)},
       {"ConvolutionF32", convolution(F32, {2, 14, 13, 32}, 40, padded)},
+      {"ConvolutionF32OfManyTiles", convolution(F32, {12, 56, 55, 16}, 72, strided)},
+      {"ConvolutionF32OfFewChannels", convolution(F32, {2, 45, 50, 3}, 32, stem)},
       {"ConvolutionTf32", convolution(F32, {2, 14, 13, 32}, 40, padded), compiler::Precision::TF32},
       {"Attention", attention(F16, {1, 197, 3, 64}, 197, 3, false, false)},
       {"AttentionMasked", attention(F16, {2, 77, 4, 32}, 131, 2, false, true)},
@@ -189,6 +217,20 @@ std::vector<Layer> forwardLayers() {
       {"AttentionOfOneQueryForManyHeads", attention(F16, {17, 1, 24, 64}, 300, 8, false, false)},
       {"AttentionOfOneCausalHead", attention(F16, {1, 600, 1, 128}, 600, 1, true, false)},
       {"AttentionOfDeepHeads", attention(F16, {3, 400, 12, 128}, 530, 4, true, false)},
+      {"AttentionF32", attention(F32, {1, 50, 2, 40}, 83, 1, true, true)},
+      {"AttentionF32OfManyHeads", attention(F32, {9, 130, 8, 64}, 130, 8, false, false)},
+      {"AttentionF32OfDeepHeads", attention(F32, {3, 200, 12, 128}, 230, 4, true, false)},
+      {"AttentionF32OfHugeValues",
+       [](CaseBuilder &b) {
+         const TensorType heads{F32, {1, 37, 2, 20}};
+         const ir::Value q = b.input(heads, 1e-36);
+         const ir::Value k = b.input(heads, 1e36);
+         return ir::attention(q, k, b.input(heads, 1e35), std::nullopt, {});
+       }},
+      {"AttentionF32OverGuardedJunk", overJunk(2, F32, {1, 40, 2, 32}, 70)},
+      {"AttentionOfALongPrompt", attention(F16, {1, 1100, 24, 128}, 1100, 4, true, false)},
+      {"AttentionOfManyLongPrompts", attention(BF16, {25, 256, 8, 64}, 520, 8, true, false)},
+      {"AttentionOfRotatedQueries", rotatedAttention({1, 300, 48, 72}, 2100)},
       {"AttentionOverHiddenJunk", overJunk(0, F16, {9, 130, 8, 64}, 132)},
       {"AttentionOverFilledJunk", overJunk(1, BF16, {2, 150, 4, 32}, 301)},
       {"AttentionOverGuardedJunk", overJunk(2, F16, {9, 130, 8, 64}, 330)},

@@ -35,7 +35,8 @@ struct alignas(16) uint4 {
 // clang-format off
 ONE(floor) ONE(ceil) ONE(rint) ONE(sqrt) ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sin) ONE(cos)
 ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh)
-ONE(atanh) ONE(erf) ONE(erfc) ONE(fabs) TWO(fmod) TWO(pow) TWO(fmin) TWO(fmax) TWO(nextafter)
+ONE(atanh) ONE(erf) ONE(erfc) ONE(exp2)
+ONE(fabs) TWO(fmod) TWO(pow) TWO(fmin) TWO(fmax) TWO(nextafter)
 extern "C" float fmaf(float, float, float);
 // clang-format on
 extern "C" double fma(double, double, double);
