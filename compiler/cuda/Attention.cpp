@@ -21,6 +21,12 @@ bool suitsLimbs(const cuda::Gpu &gpu, DType type, int64_t depth, int64_t columns
          columns % 4 == 0 && std::max(depth, columns) <= deepestHead / 2;
 }
 
+/// Matmuls beat a slow kernel, unless there is little to do or their scores would fill the memory.
+bool matmulsMayWin(const cuda::Gpu &gpu, const std::vector<TensorType> &operands) {
+  const int64_t scores = operands[0].size() / operands[0].shape[3] * operands[1].shape[1];
+  return scores >= smallProduct / 2 && scores * 32 < gpu.memoryBytes;
+}
+
 /// Warps split the keys, and so do blocks if each would otherwise have much to read.
 std::vector<Plan> plansForFewQueries(const cuda::Gpu &gpu, const Problem &problem) {
   std::vector<Plan> plans{{2, 2, 1, 64}, {2, 4, 1, 32}, {1, 4, 1, 32},
@@ -267,14 +273,22 @@ bool takesAttention(const cuda::Gpu &gpu, const std::vector<TensorType> &operand
   const bool onTensorCores = suitsLimbs(gpu, type, depth, columns) ||
                              ((type == DType::F16 || (type == DType::BF16 && gpu.arch >= 80)) &&
                               depth % 8 == 0 && columns % 8 == 0);
-  // Off the tensor cores, matmuls are faster, unless there is little to do or their scores would
-  // fill the memory.
-  const int64_t scores = operands[0].size() / depth * operands[1].shape[1];
-  const bool isModerate = scores >= smallProduct / 2 && scores * 32 < gpu.memoryBytes;
   // Matmuls would copy a cache into their own layout, and read it past its lengths.
   const bool readsCache =
       operands.back().dtype == DType::I32 && operands[0].shape[1] <= ir::Attention::fewQueries;
-  return std::max(depth, columns) <= deepestHead && (onTensorCores || !isModerate || readsCache);
+  return std::max(depth, columns) <= deepestHead &&
+         (onTensorCores || !matmulsMayWin(gpu, operands) || readsCache);
+}
+
+bool prefersMatmuls(const cuda::Gpu &gpu, const ir::Attention &attention,
+                    const std::vector<TensorType> &operands, bool usesTf32) {
+  if (operands[0].dtype != DType::F32 || !matmulsMayWin(gpu, operands))
+    return false;
+  const int64_t length = std::min(operands[0].shape[1], operands[1].shape[1]);
+  // Matmuls also compute the scores that a causal mask hides.
+  return usesTf32
+             ? length >= 256
+             : gpu.arch == 90 && length >= 512 && (!attention.causal || operands[0].shape[3] > 64);
 }
 
 bool isDecoding(const Context &context, const Kernel &kernel) {

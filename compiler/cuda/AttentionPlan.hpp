@@ -78,4 +78,9 @@ struct AttentionPlan {
   }
 };
 
+/// Whether an attention in f32 is so long that matmuls on the tensor cores would repay storing its
+/// scores. They multiply about three times as fast as kernels/flashlimbs.cuh, or more with TF32.
+bool prefersMatmuls(const cuda::Gpu &gpu, const ir::Attention &attention,
+                    const std::vector<TensorType> &operands, bool usesTf32);
+
 } // namespace quadrel::compiler::gpu

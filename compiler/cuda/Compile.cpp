@@ -1,6 +1,7 @@
 #include "compiler/cuda/Compile.hpp"
 
 #include "compiler/cuda/Anchors.hpp"
+#include "compiler/cuda/AttentionPlan.hpp"
 #include "compiler/cuda/Generate.hpp"
 #include "compiler/cuda/PlanPreparation.hpp"
 #include "compiler/cuda/Prefetches.hpp"
@@ -28,10 +29,14 @@ cuda::Program generatePlaced(gpu::Placed placed, const cuda::Gpu &gpu, const Opt
   return program;
 }
 
-bool takesComposite(const cuda::Gpu &gpu, const Placement &placement, const ir::Op &op,
-                    const std::vector<TensorType> &operands) {
+bool takesComposite(const cuda::Gpu &gpu, const Placement &placement, Precision precision,
+                    const ir::Op &op, const std::vector<TensorType> &operands) {
   return std::visit(
-      Overloaded{[&](const ir::Attention &) { return gpu::takesAttention(gpu, operands); },
+      Overloaded{[&](const ir::Attention &attention) {
+                   return gpu::takesAttention(gpu, operands) &&
+                          !gpu::prefersMatmuls(gpu, attention, operands,
+                                               precision == Precision::TF32);
+                 },
                  [&](const ir::AttentionGradient &gradient) {
                    return gpu::takesAttentionGradient(gpu, gradient.forward, operands);
                  },
@@ -56,7 +61,7 @@ cuda::Program compileAllReduce(int64_t size, const cuda::Gpu &gpu, const Placeme
 cuda::Program compileForCuda(const ir::Module &module, const cuda::Gpu &gpu, const Options &options,
                              int64_t breadth, const Placement &placement) {
   const auto takes = [&](const ir::Op &op, const std::vector<TensorType> &operands) {
-    return takesComposite(gpu, placement, op, operands);
+    return takesComposite(gpu, placement, options.precision, op, operands);
   };
   const BackEndTraits traits{.takesComposite = takes,
                              // Merged products of unequal widths cannot be split by heads.

@@ -34,7 +34,7 @@ struct Tiling {
 std::vector<Tiling> tilingsFor(const cuda::Gpu &gpu, const AttentionProblem &problem) {
   std::vector<Tiling> tilings;
   if (gpu.arch != 90 || !isHalf(problem.type) || problem.queries <= 64 ||
-      !problem.stridedOperands())
+      std::max(problem.depth, problem.columns) > 128 || !problem.stridedOperands())
     return tilings;
   for (const auto &[teams, mostKeys] : {std::pair(2, 128), {3, 96}, {2, 64}}) {
     const int64_t keys = problem.attention.causal

@@ -300,6 +300,20 @@ TEST(Nvrtc, CompilesF32ForTheTensorCores) {
   EXPECT_TRUE(compileFamilies(program).contains("flash"));
 }
 
+TEST(Program, LeavesLongAttentionInF32ToMatmulsUnlessItHidesMuch) {
+  const auto isFused = [](int64_t length, bool causal, compiler::Precision precision) {
+    CaseBuilder b;
+    const ir::Value x = b.input({DType::F32, {1, length, 4, 64}});
+    b.output(ir::attention(x, x, x, std::nullopt, {.causal = causal}), {});
+    return std::get<cuda::Task>(compile({b.built().function}, "sm_90", precision).main[0].action)
+        .name.starts_with("attention");
+  };
+  EXPECT_TRUE(isFused(300, false, {}));
+  EXPECT_FALSE(isFused(600, false, {}));
+  EXPECT_TRUE(isFused(600, true, {}));
+  EXPECT_FALSE(isFused(600, true, compiler::Precision::TF32));
+}
+
 TEST(Nvrtc, CompilesALongAttentionThatRotatesItsQueries) {
   const cuda::Program program = compile("AttentionOfRotatedQueries", "sm_90");
   EXPECT_EQ(launchesOf(program), 1);
