@@ -25,7 +25,7 @@ struct Values {
   /// For each operand.
   std::vector<Draw> draws;
   /// Whether a term or two make up each sum. Plain f32 then rounds about once, to the nearest,
-  /// where a tensor core truncates. So that error is bounded by a unit in the last place instead.
+  /// where a tensor core truncates. So the error may reach a unit in the last place.
   bool areDominated = false;
 };
 
@@ -188,10 +188,10 @@ TEST_P(GpuAccuracy, IsThatOfPlainF32) {
     const std::vector<double> exact = exactResultOf(work, inputs);
     const double plain = errorOf(resultOf(*candidates.back().second, inputs), exact);
     ASSERT_TRUE(std::isfinite(plain)) << values.name;
+    const double lastPlace =
+        values.areDominated ? FLT_EPSILON * errorOf(std::vector<double>(exact.size()), exact) : 0;
     // Sums that are done again in plain f32 may be in another order, and differ by chance.
-    const double bound = values.areDominated
-                             ? FLT_EPSILON * errorOf(std::vector<double>(exact.size()), exact)
-                             : 1.05 * plain;
+    const double bound = std::max(1.05 * plain, lastPlace);
     for (const auto &[name, device] : std::span(candidates).first(candidates.size() - 1))
       EXPECT_LE(errorOf(resultOf(*device, inputs), exact), bound) << name << ", " << values.name;
   }

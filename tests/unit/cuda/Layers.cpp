@@ -149,8 +149,51 @@ ir::Value dense(CaseBuilder &builder, ir::Value x, int64_t columns) {
 
 namespace {
 
-std::vector<Layer> forwardLayers() {
+std::vector<Layer> attentionLayers() {
   constexpr ir::Attention causal{.causal = true, .zeroMaskedRows = true};
+  return {
+      {"Attention", attention(F16, {1, 197, 3, 64}, 197, 3, false, false)},
+      {"AttentionMasked", attention(F16, {2, 77, 4, 32}, 131, 2, false, true)},
+      {"AttentionCausal", attention(BF16, {1, 150, 2, 72}, 300, 1, true, false)},
+      {"AttentionOfManyHeads", attention(F16, {9, 130, 8, 64}, 130, 8, false, false)},
+      {"AttentionOfManyCausalHeads", attention(F16, {9, 130, 8, 32}, 130, 8, true, true)},
+      {"AttentionOfManyKeys", attention(F16, {1, 300, 2, 64}, 700, 2, false, false)},
+      {"AttentionOfOneQuery", attention(F16, {2, 1, 4, 64}, 70, 2, false, true)},
+      {"AttentionOverALongPast", attention(F16, {2, 1, 8, 64}, 2101, 2, true, true)},
+      {"AttentionOverALongPastF32", attention(F32, {1, 2, 4, 40}, 1100, 2, true, true)},
+      {"AttentionOfOneQueryForManyHeads", attention(F16, {17, 1, 24, 64}, 300, 8, false, false)},
+      {"AttentionOfOneCausalHead", attention(F16, {1, 600, 1, 128}, 600, 1, true, false)},
+      {"AttentionOfDeepHeads", attention(F16, {3, 400, 12, 128}, 530, 4, true, false)},
+      {"AttentionF32", attention(F32, {1, 50, 2, 40}, 83, 1, true, true)},
+      {"AttentionF32OfManyHeads", attention(F32, {9, 130, 8, 64}, 130, 8, false, false)},
+      {"AttentionF32OfDeepHeads", attention(F32, {3, 200, 12, 128}, 230, 4, true, false)},
+      {"AttentionF32OfHugeValues",
+       [](CaseBuilder &b) {
+         const TensorType heads{F32, {1, 37, 2, 20}};
+         const ir::Value q = b.input(heads, 1e-36);
+         const ir::Value k = b.input(heads, 1e36);
+         return ir::attention(q, k, b.input(heads, 1e35), std::nullopt, {});
+       }},
+      {"AttentionF32OverGuardedJunk", overJunk(2, F32, {1, 40, 2, 32}, 70)},
+      {"AttentionOfALongPrompt", attention(F16, {1, 1100, 24, 128}, 1100, 4, true, false)},
+      {"AttentionOfManyLongPrompts", attention(BF16, {25, 256, 8, 64}, 520, 8, true, false)},
+      {"AttentionOfRotatedQueries", rotatedAttention({1, 300, 48, 72}, 2100)},
+      {"AttentionOverHiddenJunk", overJunk(0, F16, {9, 130, 8, 64}, 132)},
+      {"AttentionOverFilledJunk", overJunk(1, BF16, {2, 150, 4, 32}, 301)},
+      {"AttentionOverGuardedJunk", overJunk(2, F16, {9, 130, 8, 64}, 330)},
+      {"AttentionOverALongGuardedPast", overJunk(2, F16, {1, 3, 2, 64}, 2101)},
+      {"AttentionOverACache", CachedAttention{F16, {1, 8, 64}, 2048, 2, {1, 700, 2048}}},
+      {"AttentionOverACacheF32", CachedAttention{F32, {2, 4, 40}, 1100, 2, {65}, causal, true}},
+      {"AttentionOverAMaskedCache",
+       CachedAttention{BF16, {3, 2, 64}, 2101, 1, {1030}, causal, true, true}},
+      {"AttentionOfAPromptOverACache",
+       CachedAttention{F16, {130, 24, 64}, 512, 4, {100, 256, 385}, causal}},
+      {"AttentionOfManyQueriesOverACache",
+       CachedAttention{F16, {70, 2, 32}, 256, 2, {3, 129}, {}, true}},
+  };
+}
+
+std::vector<Layer> forwardLayers() {
   constexpr ir::Window padded{.size = 3, .padLow = 1, .padHigh = 1};
   constexpr ir::Window strided{.size = 3, .stride = 2, .padLow = 1};
   constexpr ir::Window dilated{.size = 3, .dilation = 2, .padLow = 2, .padHigh = 3};
@@ -205,44 +248,6 @@ std::vector<Layer> forwardLayers() {
       {"ConvolutionF32OfManyTiles", convolution(F32, {12, 56, 55, 16}, 72, strided)},
       {"ConvolutionF32OfFewChannels", convolution(F32, {2, 45, 50, 3}, 32, stem)},
       {"ConvolutionTf32", convolution(F32, {2, 14, 13, 32}, 40, padded), compiler::Precision::TF32},
-      {"Attention", attention(F16, {1, 197, 3, 64}, 197, 3, false, false)},
-      {"AttentionMasked", attention(F16, {2, 77, 4, 32}, 131, 2, false, true)},
-      {"AttentionCausal", attention(BF16, {1, 150, 2, 72}, 300, 1, true, false)},
-      {"AttentionOfManyHeads", attention(F16, {9, 130, 8, 64}, 130, 8, false, false)},
-      {"AttentionOfManyCausalHeads", attention(F16, {9, 130, 8, 32}, 130, 8, true, true)},
-      {"AttentionOfManyKeys", attention(F16, {1, 300, 2, 64}, 700, 2, false, false)},
-      {"AttentionOfOneQuery", attention(F16, {2, 1, 4, 64}, 70, 2, false, true)},
-      {"AttentionOverALongPast", attention(F16, {2, 1, 8, 64}, 2101, 2, true, true)},
-      {"AttentionOverALongPastF32", attention(F32, {1, 2, 4, 40}, 1100, 2, true, true)},
-      {"AttentionOfOneQueryForManyHeads", attention(F16, {17, 1, 24, 64}, 300, 8, false, false)},
-      {"AttentionOfOneCausalHead", attention(F16, {1, 600, 1, 128}, 600, 1, true, false)},
-      {"AttentionOfDeepHeads", attention(F16, {3, 400, 12, 128}, 530, 4, true, false)},
-      {"AttentionF32", attention(F32, {1, 50, 2, 40}, 83, 1, true, true)},
-      {"AttentionF32OfManyHeads", attention(F32, {9, 130, 8, 64}, 130, 8, false, false)},
-      {"AttentionF32OfDeepHeads", attention(F32, {3, 200, 12, 128}, 230, 4, true, false)},
-      {"AttentionF32OfHugeValues",
-       [](CaseBuilder &b) {
-         const TensorType heads{F32, {1, 37, 2, 20}};
-         const ir::Value q = b.input(heads, 1e-36);
-         const ir::Value k = b.input(heads, 1e36);
-         return ir::attention(q, k, b.input(heads, 1e35), std::nullopt, {});
-       }},
-      {"AttentionF32OverGuardedJunk", overJunk(2, F32, {1, 40, 2, 32}, 70)},
-      {"AttentionOfALongPrompt", attention(F16, {1, 1100, 24, 128}, 1100, 4, true, false)},
-      {"AttentionOfManyLongPrompts", attention(BF16, {25, 256, 8, 64}, 520, 8, true, false)},
-      {"AttentionOfRotatedQueries", rotatedAttention({1, 300, 48, 72}, 2100)},
-      {"AttentionOverHiddenJunk", overJunk(0, F16, {9, 130, 8, 64}, 132)},
-      {"AttentionOverFilledJunk", overJunk(1, BF16, {2, 150, 4, 32}, 301)},
-      {"AttentionOverGuardedJunk", overJunk(2, F16, {9, 130, 8, 64}, 330)},
-      {"AttentionOverALongGuardedPast", overJunk(2, F16, {1, 3, 2, 64}, 2101)},
-      {"AttentionOverACache", CachedAttention{F16, {1, 8, 64}, 2048, 2, {1, 700, 2048}}},
-      {"AttentionOverACacheF32", CachedAttention{F32, {2, 4, 40}, 1100, 2, {65}, causal, true}},
-      {"AttentionOverAMaskedCache",
-       CachedAttention{BF16, {3, 2, 64}, 2101, 1, {1030}, causal, true, true}},
-      {"AttentionOfAPromptOverACache",
-       CachedAttention{F16, {130, 24, 64}, 512, 4, {100, 256, 385}, causal}},
-      {"AttentionOfManyQueriesOverACache",
-       CachedAttention{F16, {70, 2, 32}, 256, 2, {3, 129}, {}, true}},
       {"GatherOfManyElements",
        [](CaseBuilder &b) {
          const ir::Value x = b.input({F32, {4301, 127}});
@@ -287,6 +292,7 @@ std::vector<Layer> forwardLayers() {
       {"Encoder", encoder(100, 256, false)},
       {"EncoderWithNormsFirst", encoder(100, 256, true)},
   };
+  std::ranges::move(attentionLayers(), std::back_inserter(all));
   return all;
 }
 
