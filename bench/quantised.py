@@ -1,8 +1,8 @@
 """Times quantised models on a GPU, each beside the same model in f16.
 
 The products are eight of 4096 x 4096 x 4096 in a chain, with QuantizeLinear and DequantizeLinear
-around each. MiniLM is quantised dynamically by ONNX Runtime. Errors are |out - ref| / |ref|, against
-ONNX Runtime on the CPU with the same file.
+around each. MiniLM is quantised dynamically by ONNX Runtime. Errors are |out - ref| / |ref|,
+against ONNX Runtime on the CPU with the same file.
 """
 
 import argparse
@@ -27,9 +27,10 @@ Feeds = dict[str, Any]
 def chain(kind: str, products: int = PRODUCTS) -> onnx.ModelProto:
     """Products that keep a variance of 1, in f32 or quantised, with a scale for each column."""
     random = np.random.default_rng(0)
-    nodes, weights = [], {}
+    nodes: list[onnx.NodeProto] = []
+    weights: dict[str, Any] = {}
 
-    def add(op: str, *inputs: str, **attributes: int) -> str:
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(op, inputs, [f"v{len(nodes)}"], **attributes))
         return str(nodes[-1].output[0])
 
@@ -61,12 +62,11 @@ def chain(kind: str, products: int = PRODUCTS) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
 
-def error_of(model: bytes | Path, outputs: list[Any], feeds: Feeds) -> float:
+def reference(model: bytes | Path, feeds: Feeds) -> list[Any]:
     options = onnxruntime.SessionOptions()
     # Its own fused products of codes saturate on some processors.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    expected = onnxruntime.InferenceSession(model, options).run(None, feeds)
-    return relative_error(outputs, expected)
+    return list(onnxruntime.InferenceSession(model, options).run(None, feeds))
 
 
 def median_ms(session: quadrel.InferenceSession, feeds: Feeds) -> float:
@@ -76,13 +76,19 @@ def median_ms(session: quadrel.InferenceSession, feeds: Feeds) -> float:
 def compare_products() -> None:
     """A code that rounds the other way spreads along a chain, so the error is of one product."""
     feeds = {"x": np.random.default_rng(1).standard_normal((SIZE, SIZE), np.float32)}
+    kinds = ("f16", *CODES)
+    chains = {kind: chain(kind).SerializeToString() for kind in kinds}
+    firsts = {kind: chain(kind, 1).SerializeToString() for kind in kinds}
+    expected = {kind: reference(firsts[kind], {"x": feeds["x"][:64]}) for kind in kinds}
     times = {}
-    for kind in ("f16", *CODES):
-        options = {"device": "cuda", "precision": "f16" if kind == "f16" else "model"}
-        model = chain(kind).SerializeToString()
-        times[kind] = median_ms(quadrel.InferenceSession(model, **options), feeds)
-        first, rows = chain(kind, 1).SerializeToString(), {"x": feeds["x"][:256]}
-        error = error_of(first, quadrel.InferenceSession(first, **options).run(None, rows), rows)
+    for kind in kinds:
+        options: dict[str, Any] = {
+            "device": "cuda",
+            "precision": "model" if kind in CODES else kind,
+        }
+        times[kind] = median_ms(quadrel.InferenceSession(chains[kind], **options), feeds)
+        (found,) = quadrel.InferenceSession(firsts[kind], **options).run(None, feeds)
+        error = relative_error([found[:64]], expected[kind])
         rate = 2 * PRODUCTS * SIZE**3 / times[kind] / 1e9
         print(
             f"{PRODUCTS} products in {kind}: {times[kind]:.3f} ms, {rate:.0f} TOP/s, "
@@ -99,11 +105,12 @@ def compare_minilm(options: argparse.Namespace) -> None:
     paths["int8"] = paths["f32"].with_suffix(".int8.onnx")
     quantize_dynamic(paths["f32"], paths["int8"])
     feeds = {name: tensor.numpy() for name, tensor in minilm.inputs(options.batch).items()}
+    expected = {kind: reference(path, feeds) for kind, path in paths.items()}
     times = {}
     for kind, path in paths.items():
         session = quadrel.InferenceSession(path, device="cuda", precision="f16")
         times[kind] = median_ms(session, feeds)
-        error = error_of(path, session.run(None, feeds), feeds)
+        error = relative_error(session.run(None, feeds), expected[kind])
         print(
             f"MiniLM's {kind} file at f16: {times[kind]:.3f} ms, "
             f"{times['f32'] / times[kind]:.2f} times the f32 file, error {error:.1e}"

@@ -22,10 +22,9 @@ struct Appends {
 /// its operand also writes, for each piece of each row, the mean and the sum of the squared
 /// distances from that mean. The products that read its result merge those.
 struct RowMoments {
-  /// f32 [rows, columns / pieceColumns, 2].
+  /// f32 [pieces in a row, rows, 2].
   cuda::BufferId pieces = -1;
   int64_t columns = 0;
-  int64_t pieceColumns = 0;
   ir::Norm norm;
 };
 
@@ -62,9 +61,6 @@ public:
   /// reader's body, anchor 1 is the row's mean and anchor 2 is the factor that normalises the row.
   std::map<TensorId, RowMoments> writtenMoments;
   std::map<TensorId, RowMoments> readMoments;
-  /// By the first result of a kernel that also writes the least and the greatest of that tensor's
-  /// elements, as f32 [parts, 2].
-  std::map<TensorId, cuda::BufferId> ranges;
   /// How many tilings of a product or an attention become candidates.
   int64_t breadth;
   /// Whether the program is a step of training.

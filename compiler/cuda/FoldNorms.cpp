@@ -101,9 +101,9 @@ public:
   }
 
   void run() {
-    std::vector<bool> isFolded;
+    std::vector<bool> isFolded(steps_.size());
     for (size_t step = 0; step < steps_.size(); ++step)
-      isFolded.push_back(kernelAt(step) != nullptr && fold(*kernelAt(step)));
+      isFolded[step] = kernelAt(step) != nullptr && fold(*kernelAt(step));
     size_t step = 0;
     std::erase_if(steps_, [&](const Step &) { return isFolded[step++]; });
   }
@@ -245,7 +245,7 @@ private:
       Kernel &reader = *kernelAt(step);
       reader = rewritten(reader, *norm);
       std::ranges::copy(kernel.sources, std::back_inserter(reader.sources));
-      context_.readMoments[reader.results[0]] = {written.pieces, shape[1], momentColumns,
+      context_.readMoments[reader.results[0]] = {written.pieces, shape[1],
                                                  std::get<ir::Norm>(kernel.anchor)};
       readers_[norm->x].insert(step);
     }

@@ -149,7 +149,8 @@ def test_a_quantiser_rounds_as_a_true_division_does(element: str, scale: float) 
         x = np.append(beside[np.isfinite(beside)], np.float32([0, -0.0, np.inf, -np.inf, 3e38]))
         steps = np.clip(x / np.float32(scale), numbers[0], numbers[-1])
     model = parse(
-        f"(float[{x.size}] x, float scale) => ({element}[?] y) {{ y = QuantizeLinear(x, scale, z) }}",
+        f"""(float[{x.size}] x, float scale) => ({element}[?] y) {{
+            y = QuantizeLinear(x, scale, z) }}""",
         z=np.zeros((), dtype),
     )
     session = quadrel.InferenceSession(model.SerializeToString(), device="cuda")
