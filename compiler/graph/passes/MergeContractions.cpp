@@ -1,7 +1,9 @@
 // Matmuls of one operand by several weights, such as Q, K and V, become one matmul by the weights
 // side by side, whose result is read through slices.
 
+#include "compiler/graph/passes/MergeTrainedProjections.hpp"
 #include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/passes/PrecisionPlan.hpp"
 #include "compiler/graph/support/Channels.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
@@ -21,13 +23,6 @@ Projection projectionOf(ContractOp op, Constants &constants) {
   if (std::optional<Bias> bias = biasAfter(op, shapeOf(op).back(), constants))
     return {op, bias->constant, bias->sum};
   return {op, {}, op};
-}
-
-/// Work that would fuse into the matmul cannot fuse into a slice of a merged one.
-bool hasEpilogue(Value result) {
-  return llvm::all_of(result.getUsers(), [](Operation *user) {
-    return isa<ReshapeOp>(user) ? hasEpilogue(user->getResult(0)) : isPointwise(user);
-  });
 }
 
 /// Lets an op at the first matmul use the weights of the last.
@@ -79,6 +74,8 @@ void merge(ArrayRef<Projection> projections) {
 void mergeContractions(FuncOp function, const BackEndTraits &traits) {
   if (!traits.mergesContractions)
     return;
+  if (function->hasAttr(trainingAttribute))
+    mergeTrainedProjections(function);
   Constants constants;
   llvm::MapVector<std::pair<Value, mlir::Block *>, SmallVector<Projection, 3>> groups;
   for (Operation *op : valueOpsOf(function)) {
