@@ -35,12 +35,23 @@ Turn turnOf(const View &view) {
   constexpr int64_t smallest = int64_t{1} << 14;
   const int64_t size = elementCount(view.shape());
   const std::vector<Factor> factors = view.reshaped({size})->axes[0];
+  const auto isClose = [](Factor factor) {
+    return factor.stride != 0 && std::abs(factor.stride) < shortest;
+  };
   const auto dense = std::ranges::find(factors, 1, &Factor::stride);
-  if (size < smallest || dense == factors.end() || factors.back().stride <= 1)
+  if (size < smallest || factors.back().stride <= 1)
     return {};
-  Turn turn{dense->extent};
-  for (auto minor = dense + 1; minor != factors.end(); ++minor)
-    turn.columns *= minor->extent;
+  Turn turn;
+  if (dense != factors.end()) {
+    turn.rows = dense->extent;
+    for (auto minor = dense + 1; minor != factors.end(); ++minor)
+      turn.columns *= minor->extent;
+  } else if (const auto close = std::ranges::find_if(factors, isClose); close != factors.end()) {
+    // Rows that only lie close together, as the flipped taps of a filter do, share sectors too.
+    turn.columns = factors.back().extent;
+    for (auto major = close; major + 1 != factors.end(); ++major)
+      turn.rows *= major->extent;
+  }
   return std::min(turn.rows, turn.columns) >= shortest ? turn : Turn();
 }
 

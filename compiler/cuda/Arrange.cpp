@@ -286,8 +286,9 @@ private:
       } else if (setting_.isTraining && hasThinRows(input, convolve)) {
         foldRows(input, convolve);
         const int64_t depth = input.view.extent(3);
-        weights = reshaped(dense(weights, {shape[0], shape[1], shape[2], depth / shape[2]}),
-                           {shape[0], shape[1], 1, depth});
+        // Each tap fills a row of the copy engine, which reads it faster for being aligned.
+        weights = reshaped(dense(weights, {shape[0], shape[1], 8, 8}), {shape[0], shape[1], 1, 64});
+        weights.view = *weights.view.sliced(3, 0, depth, 1);
         return;
       }
       shape = weights.view.shape();

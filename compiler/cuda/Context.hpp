@@ -55,8 +55,6 @@ public:
   InlinedTensors inlined;
   /// By the attention's first result.
   std::map<TensorId, Appends> appends;
-  /// By an attention's result, where it leaves the log-sum-exp of each row for its gradient.
-  std::map<TensorId, cuda::BufferId> logSumExps;
   /// By the first result of the product that writes them, and of each that reads them. In a
   /// reader's body, anchor 1 is the row's mean and anchor 2 is the factor that normalises the row.
   std::map<TensorId, RowMoments> writtenMoments;

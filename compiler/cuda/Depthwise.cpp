@@ -37,7 +37,7 @@ std::vector<Plan> plansFor(const Context &context, const Kernel &kernel,
       plan.cycles = instructions * (4 + (plan.threads / (128.0 * context.gpu().multiprocessors)));
       plans.push_back(plan);
     }
-  keepBest(plans, context.breadth * 2 / 3);
+  keepBest(plans, ceilDiv(context.breadth * 2, 3));
   return plans;
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Arrange.hpp"
+#include "compiler/cuda/Compile.hpp"
 #include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/FuseDecoding.hpp"
 #include "compiler/cuda/ImageNorms.hpp"
@@ -10,7 +11,9 @@
 #include "compiler/cuda/Packed.hpp"
 #include "compiler/cuda/Ranges.hpp"
 #include "compiler/cuda/Schedule.hpp"
+#include "compiler/cuda/training/Background.hpp"
 #include "compiler/cuda/training/Batches.hpp"
+#include "compiler/cuda/training/ColumnSums.hpp"
 #include "compiler/cuda/training/Passes.hpp"
 #include "lib/support/NodePattern.hpp"
 #include "lib/support/Overloaded.hpp"
@@ -28,36 +31,37 @@ Candidates only(std::vector<cuda::Launch> launches) { return {{"generated", std:
 
 Candidates candidatesOf(Context &context, const Kernel &kernel) {
   return std::visit(
-      Overloaded{[&](const Elementwise &) { return only({elementwiseKernel(context, kernel)}); },
-                 [&](const Assemble &) { return only({lookupKernel(context, kernel)}); },
-                 [&](const ir::Contract &) { return productCandidates(context, kernel); },
-                 [&](const ir::PackedContract &) {
-                   return Candidates{matrixVectorCandidate(context, kernel)};
-                 },
-                 [&](const ir::GatherContract &) { return productCandidates(context, kernel); },
-                 [&](const ir::Convolve &) { return productCandidates(context, kernel); },
-                 [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
-                 [&](const ir::Reduce &) { return only(reduceKernels(context, kernel)); },
-                 [&](const ir::ArgReduce &) { return only(reduceKernels(context, kernel)); },
-                 [&](const ir::Scan &op) { return only({scanKernel(context, kernel, op)}); },
-                 [&](const ir::Sort &op) { return only(sortKernels(context, kernel, op)); },
-                 [&](const ir::Gather &) { return only({lookupKernel(context, kernel)}); },
-                 [&](const ir::Scatter &op) { return only({scatterKernel(context, kernel, op)}); },
-                 [&](const ir::Softmax &) { return rowCandidates(context, kernel); },
-                 [&](const ir::Norm &) {
-                   return kernel.shape.size() == 2 ? rowCandidates(context, kernel)
-                                                   : only(imageNormKernels(context, kernel));
-                 },
-                 [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); },
-                 [&](const ir::WeightGradient &) { return productCandidates(context, kernel); },
-                 [&](const ir::PoolGradient &op) {
-                   return only(poolGradientKernels(context, kernel, op.forward));
-                 },
-                 [&](const ir::NormGradient &) { return rowCandidates(context, kernel); },
-                 [&](const ir::AttentionGradient &op) {
-                   return attentionGradientCandidates(context, kernel, op.forward);
-                 },
-                 [&](const Communicate &) { return Candidates(); }},
+      Overloaded{
+          [&](const Elementwise &) { return only({elementwiseKernel(context, kernel)}); },
+          [&](const Assemble &) { return only({lookupKernel(context, kernel)}); },
+          [&](const ir::Contract &) { return productCandidates(context, kernel); },
+          [&](const ir::PackedContract &) {
+            return Candidates{matrixVectorCandidate(context, kernel)};
+          },
+          [&](const ir::GatherContract &) { return productCandidates(context, kernel); },
+          [&](const ir::Convolve &) { return productCandidates(context, kernel); },
+          [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
+          [&](const ir::Reduce &) { return only(reduceKernels(context, kernel)); },
+          [&](const ir::ArgReduce &) { return only(reduceKernels(context, kernel)); },
+          [&](const ir::Scan &op) { return only({scanKernel(context, kernel, op)}); },
+          [&](const ir::Sort &op) { return only(sortKernels(context, kernel, op)); },
+          [&](const ir::Gather &) { return only({lookupKernel(context, kernel)}); },
+          [&](const ir::Scatter &op) { return only({scatterKernel(context, kernel, op)}); },
+          [&](const ir::Softmax &) { return rowCandidates(context, kernel); },
+          [&](const ir::Norm &) {
+            return kernel.shape.size() == 2 ? rowCandidates(context, kernel)
+                                            : only(imageNormKernels(context, kernel));
+          },
+          [&](const ir::Attention &op) { return attentionCandidates(context, kernel, op); },
+          [&](const ir::WeightGradient &) { return productCandidates(context, kernel); },
+          [&](const ir::PoolGradient &op) {
+            return only(poolGradientKernels(context, kernel, op.forward));
+          },
+          [&](const ir::NormGradient &) { return only({normGradientKernel(context, kernel)}); },
+          [&](const ir::AttentionGradient &op) {
+            return attentionGradientCandidates(context, kernel, op.forward);
+          },
+          [&](const Communicate &) { return Candidates(); }},
       kernel.anchor);
 }
 
@@ -150,6 +154,9 @@ private:
     cuda::Task task{nameOf(kernel), candidatesOf(context_, kernel), {}, kernel.results};
     if (context_.isTraining)
       keepProvable(task);
+    if (context_.isTraining && context_.breadth == 1 &&
+        isAnyOf<ir::Attention, ir::AttentionGradient>(kernel.anchor))
+      task.candidates.resize(1);
     addOrigins(kernel, task);
     if (const auto found = context_.appends.find(kernel.results[0]);
         found != context_.appends.end())
@@ -179,15 +186,18 @@ private:
   }
 
   /// The tuner tells by the results whether two candidates sum in the same order. Rounding to 16
-  /// bits hides most differences, so a few such results are no proof. Only the plainest stays, as a
-  /// check.
+  /// bits hides most differences, so a few such results are no proof. Only the first candidate
+  /// that needs no library stays then.
   void keepProvable(cuda::Task &task) const {
     const auto isProof = [&](cuda::BufferId result) {
       const cuda::Buffer &buffer = context_.program.buffers[result];
       return buffer.size >= (isHalf(buffer.type) ? 16 * smallTensor : 256);
     };
-    if (task.candidates.size() > 2 && std::ranges::none_of(task.results, isProof))
-      task.candidates.erase(task.candidates.begin() + 1, task.candidates.end() - 1);
+    const auto isGenerated = [](const cuda::Candidate &candidate) {
+      return std::holds_alternative<cuda::KernelLaunch>(candidate.launches.front());
+    };
+    if (std::ranges::none_of(task.results, isProof))
+      task.candidates = {*std::ranges::find_if(task.candidates, isGenerated)};
   }
 
   /// Adds the inputs, the source nodes and the work of a kernel, and of those inlined into it.
@@ -290,9 +300,17 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
   keepNormsChannelsLast(kernels);
   mergeRanges(kernels);
   arrangeOperands(kernels, gpu, isTraining);
+  if (isTraining)
+    fuseColumnSums(kernels, gpu);
+  const bool isMixed =
+      isTraining && (options.precision == Precision::F16 || options.precision == Precision::BF16);
+  // A step has three products for each of the model's, and all must compile before it can start.
+  // For halves on Hopper, tuning finds nothing better than the estimates do.
+  if (isTraining)
+    breadth = ceilDiv(breadth, isMixed && gpu.arch == 90 ? defaultBreadth : 2);
   Context context(kernels, gpu, breadth);
   context.program.isReproducible = context.isTraining = isTraining;
-  if (isTraining && (options.precision == Precision::F16 || options.precision == Precision::BF16))
+  if (isMixed)
     context.storageHalf = options.precision == Precision::F16 ? DType::F16 : DType::BF16;
   context.inlined = inlineProducers(kernels, context);
   if (isTraining)
@@ -311,6 +329,8 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
       program.inputs.back().address = {port.operand->tensor, port.operand->view.offset};
   }
   program.outputs = generator.addOutputs(kernels, program.main);
+  if (isTraining)
+    markBackground(program);
   planArena(program);
   orderSteps(program);
   return std::move(program);

@@ -3,6 +3,7 @@
 #include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/HopperPlan.hpp"
 #include "compiler/cuda/Wgmma.hpp"
+#include "compiler/cuda/training/RolledEpilogue.hpp"
 
 #include <fmt/core.h>
 
@@ -153,9 +154,11 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   const int64_t rounds = ceilDiv(product.tiles(plan.tileM, plan.tileN) * plan.splits, plan.blocks);
   const int64_t width = widthFor(context, *product.kernel, product.n);
   const int64_t rhsRows = plan.paired ? plan.tileN / 2 : plan.tileN;
+  const bool rolled = isRolled(context, product, plan);
   const std::optional<cuda::TensorMap> dealt =
-      plan.splits == 1 && !product.rhsIsTurned ? dealtRows(product, maps.rhs.tensor, rhsRows, width)
-                                               : std::nullopt;
+      plan.splits == 1 && !product.rhsIsTurned && !rolled
+          ? dealtRows(product, maps.rhs.tensor, rhsRows, width)
+          : std::nullopt;
   Writer writer(context);
   writer.flag("PAIRED", plan.paired);
   writer.flag("LHS_IS_TURNED", product.lhsIsTurned);
@@ -164,6 +167,7 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.flag("DEALT", dealt.has_value());
   writer.flag("EMULATED", plan.isEmulated);
   writer.integer("LIMB_BYTES", plan.limbBytes());
+  writer.flag("ROLLED", rolled);
   writer.integer("THREADS", plan.threads());
   writer.extent("BLOCKS", plan.blocks);
   writer.integer("GROUPS", plan.groups);
@@ -191,9 +195,14 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.code(fmt::format("#undef CLUSTER\n#define CLUSTER {}\n",
                           cluster > 1 ? fmt::format("__cluster_dims__({}, 1, 1)", cluster) : ""));
 
-  cuda::KernelLaunch launch =
-      plan.isEmulated ? finishEmulated(writer, product, plan)
-                      : writer.finish("wgmma", plan.blocks, plan.threads(), plan.sharedBytes());
+  if (rolled) {
+    writer.include("wgmma");
+    writeRolledEpilogue(writer, context, product, plan);
+  }
+  cuda::KernelLaunch launch = plan.isEmulated
+                                  ? finishEmulated(writer, product, plan)
+                                  : writer.finish(rolled ? "wgmmarolled" : "wgmma", plan.blocks,
+                                                  plan.threads(), plan.sharedBytes());
   const auto setBox = [](cuda::TensorMap &map, int64_t rows) {
     map.box = map.window.empty() ? Shape{rows, 1} : Shape{rows};
   };

@@ -1,6 +1,7 @@
 #include "compiler/cuda/HopperPlan.hpp"
 
 #include "compiler/cuda/FoldNorms.hpp"
+#include "compiler/cuda/training/RolledEpilogue.hpp"
 
 namespace quadrel::compiler::gpu {
 namespace {
@@ -24,11 +25,15 @@ double emulatedStepCycles(const HopperPlan &plan, bool sharesMultiprocessor) {
 }
 
 /// The constants are a fit to a thousand timings on an H100.
-double estimateCycles(const HopperPlan &plan, const cuda::Gpu &gpu, const Product &product) {
+double estimateCycles(const HopperPlan &plan, const Context &context, const Product &product) {
+  const cuda::Gpu &gpu = context.gpu();
   const int64_t pieces = product.tiles(plan.tileM, plan.tileN) * plan.splits;
-  // Large clusters leave some multiprocessors out, which only long steps notice.
-  const int64_t rounds =
-      ceilDiv(pieces, gpu.multiprocessors * (plan.isEmulated && plan.splits > 2 ? 10 : 11) / 11);
+  // Large clusters leave some multiprocessors out, which only long steps notice. So may blocks that
+  // keep to their columns.
+  const int64_t rounds = ceilDiv(
+      pieces, pieces > plan.blocks
+                  ? ceilDiv(plan.blocks, plan.residents)
+                  : gpu.multiprocessors * (plan.isEmulated && plan.splits > 2 ? 10 : 11) / 11);
   const double steps = ceilDiv(stepsOf(product), plan.splits);
   const double area = plan.tileM * plan.tileN;
 
@@ -43,9 +48,10 @@ double estimateCycles(const HopperPlan &plan, const cuda::Gpu &gpu, const Produc
                                  (plan.tileN * (plan.paired ? 0.74 : 1) * (1 - prefetched)));
   const double loop =
       steps * (std::max(multiplying, loading) + (0.07 * std::min(multiplying, loading)));
-  const double finishing =
+  const double computing =
       (plan.splits == 1 ? 0.2 * area / plan.groups : 80 + (area * (0.18 + (0.66 / plan.splits)))) *
       (plan.tileN % 32 == 0 ? 1 : 1.4) * product.epilogueCost;
+  const double finishing = std::max(computing, streamingCycles(context, product, plan));
 
   const double hidden = plan.teams == 2 ? 0.95 : plan.residents == 2 ? 0.8 : 0;
   const double work =
@@ -56,7 +62,9 @@ double estimateCycles(const HopperPlan &plan, const cuda::Gpu &gpu, const Produc
 }
 
 /// Fills in the rest of a plan, unless it is unfit or pointless.
-std::optional<HopperPlan> complete(HopperPlan plan, const cuda::Gpu &gpu, const Product &product) {
+std::optional<HopperPlan> complete(HopperPlan plan, const Context &context,
+                                   const Product &product) {
+  const cuda::Gpu &gpu = context.gpu();
   const int64_t tiles = product.tiles(plan.tileM, plan.tileN);
   const int64_t slots = gpu.multiprocessors * plan.residents;
   const int64_t steps = stepsOf(product);
@@ -84,14 +92,27 @@ std::optional<HopperPlan> complete(HopperPlan plan, const cuda::Gpu &gpu, const 
   if (plan.paired && (plan.splits > 1 || tiles <= gpu.multiprocessors / 2 || slots % 2 != 0 ||
                       ceilDiv(product.m, plan.tileM) % 2 != 0 || plan.tileN < 128 || steps < 6))
     return std::nullopt;
-  plan.blocks = std::min(tiles, slots) * plan.splits;
-  const int64_t work = ceilDiv(steps, plan.splits) * ceilDiv(tiles, slots);
+  // Training tries too few plans to find out that a pair gains nothing in one round, or that large
+  // clusters, which cannot use every multiprocessor, take two.
+  if (context.isTraining && ((plan.paired && tiles <= gpu.multiprocessors) ||
+                             (plan.splits > 2 && 11 * tiles * plan.splits > 10 * slots)))
+    return std::nullopt;
+  if (product.kernel->summedResults > 0 && !canRoll(context, product, plan))
+    return std::nullopt;
+  // A block that sums columns finds the same ones in each round.
+  const int64_t across = product.kernel->summedResults > 0
+                             ? ceilDiv(product.n, plan.tileN) * (plan.paired ? 2 : 1)
+                             : 1;
+  if (across > slots)
+    return std::nullopt;
+  plan.blocks = std::min(tiles, slots / across * across) * plan.splits;
+  const int64_t work = ceilDiv(steps, plan.splits) * ceilDiv(tiles * plan.splits, plan.blocks);
   const int64_t room = ((gpu.sharedBytes + reservedBytes) / plan.residents) - reservedBytes;
   const int64_t fitting = (room - plan.sharedBytes()) / ((plan.tileM + plan.tileN) * 128);
   plan.stages = std::min({work, fitting, mostStages});
   if (plan.stages < std::min<int64_t>(work, 3))
     return std::nullopt;
-  plan.cycles = estimateCycles(plan, gpu, product);
+  plan.cycles = estimateCycles(plan, context, product);
   return plan;
 }
 
@@ -123,7 +144,6 @@ int64_t stepsOf(const Product &product) {
 
 std::vector<HopperPlan> planForHopper(const Context &context, const Product &product,
                                       int64_t count) {
-  const cuda::Gpu &gpu = context.gpu();
   struct Crew {
     int64_t tileM, groups, teams;
   };
@@ -137,9 +157,9 @@ std::vector<HopperPlan> planForHopper(const Context &context, const Product &pro
       for (const auto &[splits, paired] : clusters) {
         HopperPlan plan{crew.tileM, tileN, crew.groups, crew.teams,
                         splits,     2,     paired,      product.hasFloatCodes()};
-        const std::optional<HopperPlan> shared = complete(plan, gpu, product);
+        const std::optional<HopperPlan> shared = complete(plan, context, product);
         plan.residents = 1;
-        const std::optional<HopperPlan> alone = complete(plan, gpu, product);
+        const std::optional<HopperPlan> alone = complete(plan, context, product);
         if (shared)
           plans.push_back(*shared);
         if (alone && (!shared || alone->stages > shared->stages))

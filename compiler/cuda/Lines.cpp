@@ -17,9 +17,7 @@ int64_t fullLoad(const Context &context) { return context.gpu().multiprocessors 
 
 cuda::Candidate rowCandidate(Context &context, const Kernel &kernel, int64_t width, int64_t lanes,
                              bool startsNext) {
-  const auto *gradient = std::get_if<ir::NormGradient>(&kernel.anchor);
-  const auto *norm =
-      gradient != nullptr ? &gradient->forward : std::get_if<ir::Norm>(&kernel.anchor);
+  const auto *norm = std::get_if<ir::Norm>(&kernel.anchor);
   const int64_t rows = kernel.shape[0];
   const int64_t threads = std::max(lanes, rows * lanes >= fullLoad(context) ? blockThreads : 32);
   Writer writer(context);
@@ -30,13 +28,10 @@ cuda::Candidate rowCandidate(Context &context, const Kernel &kernel, int64_t wid
   writer.flag("CENTRED", norm != nullptr && norm->centred);
   writer.real("EPSILON", norm != nullptr ? norm->epsilon : 0);
   writer.operand("x", kernel.inputs[0]);
-  if (gradient != nullptr)
-    writer.operand("g", kernel.inputs[1]);
   writer.epilogue(kernel, width);
   writer.include("lanes");
   return {fmt::format("{} threads a row{}", lanes, startsNext ? ", starting the next" : ""),
-          {writer.finish(gradient != nullptr ? "normgradient" : "rows",
-                         ceilDiv(rows, threads / lanes), threads)}};
+          {writer.finish("rows", ceilDiv(rows, threads / lanes), threads)}};
 }
 
 } // namespace
@@ -130,7 +125,7 @@ Candidates rowCandidates(Context &context, const Kernel &kernel) {
   Candidates candidates{rowCandidate(context, kernel, width, first, startsNext)};
   if (elementCount(kernel.shape) < smallTensor || context.isTraining)
     return candidates;
-  if (mayStartNext && kernel.inputs.size() == 1)
+  if (mayStartNext)
     candidates.push_back(rowCandidate(context, kernel, width, first, !startsNext));
   if (first != second)
     candidates.push_back(rowCandidate(context, kernel, width, second, startsNext));

@@ -1,8 +1,11 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Lookup.hpp"
+#include "compiler/cuda/training/Passes.hpp"
 
 #include <fmt/core.h>
+
+#include <algorithm>
 
 namespace quadrel::compiler::gpu {
 namespace {
@@ -27,7 +30,7 @@ int64_t widthOfMap(const Context &context, const Kernel &kernel, Turn turn) {
 /// Starts a kernel for kernels/map.cuh. The caller defines its `anchor`.
 class MapWriter : public Writer {
 public:
-  MapWriter(Context &context, const Kernel &kernel, Turn turn = {})
+  MapWriter(Context &context, const Kernel &kernel, Turn turn = {}, int64_t anchors = 1)
       : Writer(context), width(widthOfMap(context, kernel, turn)) {
     const int64_t size = elementCount(kernel.shape);
     threads_ = size / width >= context.gpu().multiprocessors * 512 ? 256 : 64;
@@ -50,7 +53,8 @@ public:
     integer("THREADS", threads_);
     extent("TURN_ROWS", turn.rows);
     extent("TURN_COLUMNS", turn.columns);
-    epilogue(kernel, width);
+    integer("ANCHORS", anchors);
+    epilogue(kernel, width, anchors);
   }
 
   void anchor(std::string_view statements) {
@@ -174,7 +178,11 @@ cuda::KernelLaunch lookupKernel(Context &context, const Kernel &kernel) {
 }
 
 cuda::KernelLaunch poolKernel(Context &context, const Kernel &kernel, const ir::Pool &pool) {
-  MapWriter writer(context, kernel);
+  const bool findsWinners =
+      std::ranges::any_of(kernel.body.instructions, [](const Instruction &each) {
+        return each.kind == Instruction::Kind::Anchor && anchorIndexOf(each) == 1;
+      });
+  MapWriter writer(context, kernel, {}, findsWinners ? 2 : 1);
   writer.extent("TAPS", tapsOf(pool.window));
   writer.operand("x", kernel.inputs[0]);
   writeLocate(writer, kernel.inputs[0].view.shape(), pool.window);
@@ -193,16 +201,15 @@ std::vector<cuda::Launch> poolGradientKernels(Context &context, const Kernel &ke
   writer.flag("HAS_WINNERS", pool.combine == ir::Combine::Max);
   writer.operand("g", g);
   if (pool.combine == ir::Combine::Max) {
-    const int64_t taps = tapsOf(pool.window);
-    const TensorType type{taps <= 256 ? DType::U8 : DType::U32, g.view.shape()};
-    const cuda::BufferId winners = context.addBuffer(type.dtype, type.size());
-    MapWriter first(context, plainKernel(pool, {}, type, winners));
-    first.extent("TAPS", taps);
-    first.operand("x", kernel.inputs[0]);
-    writeLocate(first, kernel.shape, pool.window);
-    first.include("winners");
-    launches.emplace_back(first.launch());
-    writer.operand("winners", {winners, View::contiguous(type.shape)});
+    Operand winners = kernel.inputs[0];
+    if (isFloat(context.typeOf(winners))) {
+      Kernel first{pool, {winners}, kernel.inputs[1].view.shape(), kernel.anchorType};
+      winners = addWinners(first, [&](const TensorType &type) {
+        return context.addBuffer(type.dtype, type.size());
+      });
+      launches.emplace_back(poolKernel(context, first, pool));
+    }
+    writer.operand("winners", {winners.tensor, asRows(winners.view)});
   }
   writeWindowOf(writer, kernel.shape, pool.window);
   writer.include("unpool");

@@ -3,6 +3,7 @@
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
+#include "compiler/cuda/training/ColumnSums.hpp"
 
 #include <fmt/core.h>
 
@@ -41,7 +42,7 @@ double epilogueCostOf(const Context &context, const Kernel &kernel) {
   double bytes = 0;
   for (const Operand &extra : kernel.extras)
     bytes += extra.view.isContiguous() ? sizeOf(context.typeOf(extra)) : 0;
-  for (const TensorId result : kernel.results)
+  for (const TensorId result : storedResultsOf(kernel))
     bytes += sizeOf(context.program.buffers[result].type);
   const double operations =
       std::ranges::count(kernel.body.instructions, Instruction::Kind::Apply, &Instruction::kind);
@@ -212,6 +213,9 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
   // No other kind of candidate can take part in a folded norm, which leaves time for more tilings.
   if (product.readMoments != nullptr || product.writtenMoments != nullptr)
     return hopperCandidates(context, product, context.breadth * 5 / 3);
+  // The tiling decides the order of sums down the columns.
+  if (kernel.summedResults > 0)
+    return hopperCandidates(context, product, 1);
   if (product.indices != nullptr)
     return gatheredCandidates(context, product);
   if (product.convolve != nullptr && product.depth == 1 && product.batch > 1)
@@ -237,6 +241,9 @@ Candidates productCandidates(Context &context, const Kernel &kernel) {
     const Candidates hopper = onTensorCores || (product.isEmulated && product.isChunked())
                                   ? hopperCandidates(context, product, context.breadth)
                                   : Candidates();
+    // These all sum in one order, which no other kind of candidate is sure to.
+    if (context.isTraining && isHalf(product.type) && !hopper.empty() && candidates.empty())
+      return hopper;
     // Hopper's kernel wins unless its tiles of 64 rows by 128 bytes are partly empty. The other one
     // fills a step with several taps.
     const int64_t tapBytes = product.depth * sizeOf(product.type);

@@ -1,10 +1,12 @@
 #include "compiler/cuda/Schedule.hpp"
 
 #include "compiler/kernel/Packing.hpp"
+#include "lib/cuda/Background.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -221,6 +223,52 @@ int64_t extentOf(const std::vector<Allocation> &allocations, const Axes &offsets
   return bytes;
 }
 
+/// A step that takes over a background task's memory would have to wait for it, and the other way
+/// round. So the buffers of such a task, and of a transfer, live longer at both ends, wherever the
+/// bytes that are live then stay within `spareBytes` of the peak. `all` has an allocation for each
+/// of `buffers`.
+std::vector<Allocation> withRoomForBackground(const cuda::Program &program,
+                                              const std::vector<cuda::BufferId> &buffers,
+                                              std::vector<Allocation> all, int64_t spareBytes) {
+  // In steps: a layer or two.
+  constexpr int64_t slack = 24;
+  std::vector<LiveInterval> wanted(program.buffers.size());
+  int64_t now = 0;
+  for (const cuda::Step &step : program.main) {
+    const auto *task = std::get_if<cuda::Task>(&step.action);
+    // The steps within a loop or a branch have numbers too.
+    if (task == nullptr && !std::holds_alternative<cuda::Transfer>(step.action))
+      return all;
+    ++now;
+    if (task != nullptr && !task->isBackground)
+      continue;
+    Uses uses;
+    uses.add(step);
+    for (const auto *used : {&uses.reads, &uses.writes})
+      for (const cuda::BufferId buffer : *used)
+        wanted[buffer].last = std::min<int64_t>(now + slack, std::ssize(program.main));
+    for (const cuda::BufferId buffer : uses.writes)
+      wanted[buffer].first = std::min(wanted[buffer].first, std::max<int64_t>(now - slack, 0));
+  }
+  Axes live(
+      std::ranges::max(all, {}, [](const Allocation &each) { return each.live.last; }).live.last +
+      now + 2);
+  for (const Allocation &each : all) {
+    live[each.live.first] += each.bytes;
+    live[each.live.last + 1] -= each.bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  const int64_t most = std::ranges::max(live) + spareBytes;
+  for (size_t i = 0; i < all.size(); ++i) {
+    auto &[first, last] = all[i].live;
+    while (last < wanted[buffers[i]].last && live[last + 1] + all[i].bytes <= most)
+      live[++last] += all[i].bytes;
+    while (first > wanted[buffers[i]].first && live[first - 1] + all[i].bytes <= most)
+      live[--first] += all[i].bytes;
+  }
+  return all;
+}
+
 } // namespace
 
 void planArena(cuda::Program &program) {
@@ -249,7 +297,22 @@ void planArena(cuda::Program &program) {
     return all[a].live.meets(all[b].live) || (std::min(all[a].bytes, all[b].bytes) <= smallBytes &&
                                               soonest[buffers[a]].last > soonest[buffers[b]].first);
   };
-  const Axes tight = packAllocations(all);
+  Axes tight = packAllocations(all);
+  int64_t mostBytes = extentOf(all, tight) + spareBytes;
+  if (hasBackground(program) && !all.empty()) {
+    // Longer lives leave gaps, which may cost more than their peak shows.
+    const int64_t least = extentOf(all, tight);
+    mostBytes = least + std::clamp(least / 64, spareBytes / 2, 2 * spareBytes);
+    for (const int64_t spare : {spareBytes / 4, -least / 64, -least / 16, -least / 4}) {
+      std::vector<Allocation> roomy = withRoomForBackground(program, buffers, all, spare);
+      Axes offsets = packAllocations(roomy);
+      if (extentOf(all, offsets) <= mostBytes) {
+        all = std::move(roomy);
+        tight = std::move(offsets);
+        break;
+      }
+    }
+  }
   // Comparing every pair would take too long in a very large program, whose small buffers get
   // memory of their own instead.
   std::vector<Allocation> lasting = all;
@@ -258,7 +321,7 @@ void planArena(cuda::Program &program) {
       each.live = {0, liveness.currentStep()};
   const Axes loose =
       all.size() <= mostCompared ? packAllocations(all, meetOrDelay) : packAllocations(lasting);
-  const Axes &offsets = extentOf(all, loose) <= extentOf(all, tight) + spareBytes ? loose : tight;
+  const Axes &offsets = extentOf(all, loose) <= mostBytes ? loose : tight;
   for (size_t i = 0; i < buffers.size(); ++i)
     program.buffers[buffers[i]].offset = offsets[i];
   program.arenaBytes = extentOf(all, offsets);

@@ -81,34 +81,21 @@ Candidates weightGradientCandidates(Context &context, const Product &product) {
   Kernel sums = plainKernel(product.kernel->anchor, product.kernel->inputs, {DType::F32, {}}, -1);
   const Product parted = inParts(product, sums, parts, tapPitch);
   sums.shape = {parted.parts * parted.batch, parted.m, parted.n};
-  const bool mayFuse = onHopper && parted.parts == 1 &&
-                       elementCount(sums.shape) == elementCount(product.kernel->shape);
-
-  Candidates candidates;
-  Kernel flat = *product.kernel;
-  if (mayFuse) {
+  if (onHopper && parted.parts == 1 &&
+      elementCount(sums.shape) == elementCount(product.kernel->shape)) {
+    Kernel flat = *product.kernel;
     flat.shape = sums.shape;
     for (Operand &extra : flat.extras)
       extra.view = *extra.view.reshaped(flat.shape);
-    const Product fused(product, flat);
-    candidates = hopperCandidates(context, fused, context.breadth);
-    // A light body is best fused. A heavy one may be better off in a kernel of its own.
-    if (product.epilogueCost < 2) {
-      if (context.allowsLibraries && product.gradient == nullptr)
-        std::ranges::move(libraryCandidates(context, product, false),
-                          std::back_inserter(candidates));
-      candidates.push_back(simtCandidate(context, fused));
-      return candidates;
-    }
+    return hopperCandidates(context, Product(product, flat), context.breadth);
   }
-  if (!onHopper && context.allowsLibraries)
-    candidates = libraryCandidates(context, product);
+
+  Candidates candidates =
+      !onHopper && context.allowsLibraries ? libraryCandidates(context, product) : Candidates();
   sums.results = {context.addBuffer(accumulatorOf(product.type), elementCount(sums.shape))};
   sums.body.instructions[0].type = sums.anchorType = accumulatorOf(product.type);
-  Candidates firsts = onHopper
-                          ? hopperCandidates(context, parted, context.breadth / (mayFuse ? 2 : 1))
-                          : Candidates();
-  firsts.push_back(simtCandidate(context, parted));
+  Candidates firsts = onHopper ? hopperCandidates(context, parted, context.breadth)
+                               : Candidates{simtCandidate(context, parted)};
   const cuda::KernelLaunch finish = finishKernel(context, product, parted);
   for (cuda::Candidate &candidate : firsts) {
     candidate.name += fmt::format(", {} parts", parted.parts);

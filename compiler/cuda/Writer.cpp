@@ -4,6 +4,7 @@
 #include "compiler/cuda/Lookup.hpp"
 #include "compiler/cuda/Steps.hpp"
 #include "compiler/cuda/Templates.hpp"
+#include "compiler/cuda/training/ColumnSums.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <algorithm>
@@ -90,8 +91,9 @@ std::optional<std::string> shortcut(const Kernel &kernel, std::int32_t value) {
   return std::nullopt;
 }
 
+/// `isUpdate` marks the optimiser's work in a step of mixed precision.
 std::string application(const ScalarBody &body, const Instruction &instruction,
-                        const Context &context) {
+                        const Context &context, bool isUpdate) {
   std::string arguments;
   for (const std::int32_t operand : instruction.operands)
     arguments += fmt::format("{}v{}", arguments.empty() ? "" : ", ", operand);
@@ -112,6 +114,14 @@ std::string application(const ScalarBody &body, const Instruction &instruction,
                            ? fmt::format("extras.e{}.at[i]", from.operands[0])
                            : arguments);
   }
+  case ir::Pointwise::Div:
+  case ir::Pointwise::Sqrt:
+  case ir::Pointwise::Tanh:
+    if (instruction.op == ir::Pointwise::Tanh
+            ? context.isTraining && instruction.type == DType::BF16
+            : isUpdate && instruction.type == DType::F32)
+      return fmt::format("near_{}({})", toString(instruction.op), arguments);
+    [[fallthrough]];
   default:
     return fmt::format("{}_{}({})",
                        isHalf(instruction.type) && hasQuickForm(instruction.op, context.isTraining)
@@ -122,7 +132,7 @@ std::string application(const ScalarBody &body, const Instruction &instruction,
 }
 
 std::string expression(const ScalarBody &body, const Instruction &instruction,
-                       const Context &context) {
+                       const Context &context, bool isUpdate) {
   switch (instruction.kind) {
   case Instruction::Kind::Anchor:
     return anchorIndexOf(instruction) == 0
@@ -133,42 +143,54 @@ std::string expression(const ScalarBody &body, const Instruction &instruction,
   case Instruction::Kind::Literal:
     return literal(instruction.literal);
   default:
-    return application(body, instruction, context);
+    return application(body, instruction, context, isUpdate);
   }
 }
 
 /// Statements that define v0, v1 and so on for element i.
 std::string statementsOf(const Kernel &kernel, const Context &context) {
   const ScalarBody &body = kernel.body;
+  const bool isUpdate =
+      context.storageHalf && std::ranges::any_of(kernel.results, [&](TensorId result) {
+        return context.program.buffers[result].isBound();
+      });
   std::string steps;
   for (std::int32_t i = 0; i < std::ssize(body.instructions); ++i)
-    steps +=
-        fmt::format("    const {} v{} = {};\n", wideName(body.instructions[i].type), i,
-                    shortcut(kernel, i).value_or(expression(body, body.instructions[i], context)));
+    steps += fmt::format(
+        "    const {} v{} = {};\n", wideName(body.instructions[i].type), i,
+        shortcut(kernel, i).value_or(expression(body, body.instructions[i], context, isUpdate)));
   return steps;
 }
 
+/// Defines `partsOf` too, which gives the tensor of a summed result.
 std::string finishFunction(const Kernel &kernel, int64_t anchors, const Context &context) {
   const ScalarBody &body = kernel.body;
+  const size_t stored = storedResultsOf(kernel).size();
+  std::string parts;
   std::string arrays;
   std::string steps = statementsOf(kernel, context);
   std::string stores;
-  for (size_t i = 0; i < body.results.size(); ++i) {
+  for (size_t i = stored; i < body.results.size(); ++i) {
+    steps += fmt::format("    totals[{}][i] += v{};\n", i - stored, body.results[i]);
+    parts += fmt::format("sum == {} ? a.y{} : ", i - stored, i);
+  }
+  for (size_t i = 0; i < stored; ++i) {
     arrays +=
         fmt::format("  {} y{}[WIDTH];\n", wideName(body.instructions[body.results[i]].type), i);
     steps += fmt::format("    y{}[i] = v{};\n", i, body.results[i]);
     stores += fmt::format("  {1}write<Guarded>(a.y{0} + (row * COLUMNS + column), y{0}, stores);\n",
                           i, i == 0 ? "const Finished first = " : "");
   }
-  return fmt::format(
-      "using Finished = Pack<{}, WIDTH>;\n"
-      "template <bool Guarded = false>\n"
-      "DEVICE Finished finish(const Args &a, Index row, Index column,\n"
-      "                   const Value (&anchor)[{}WIDTH], const Extras &extras,\n"
-      "                   bool stores = true) {{\n"
-      "{}  UNROLL for (int i = 0; i < WIDTH; ++i) {{\n{}  }}\n{}  return first;\n}}\n",
-      typeName(context.program.buffers[kernel.results[0]].type),
-      anchors > 1 ? fmt::format("{} * ", anchors) : "", arrays, steps, stores);
+  return fmt::format("using Finished = Pack<{}, WIDTH>;\n"
+                     "template <bool Guarded = false>\n"
+                     "DEVICE Finished finish(const Args &a, Index row, Index column,\n"
+                     "                   const Value (&anchor)[{}WIDTH], const Extras &extras,\n"
+                     "                   bool stores = true, f32 (*totals)[WIDTH] = nullptr) {{\n"
+                     "{}  UNROLL for (int i = 0; i < WIDTH; ++i) {{\n{}  }}\n{}  return {};\n}}\n"
+                     "DEVICE f32 *partsOf(const Args &a, int sum) {{ return {}nullptr; }}\n",
+                     typeName(context.program.buffers[kernel.results[0]].type),
+                     anchors > 1 ? fmt::format("{} * ", anchors) : "", arrays, steps, stores,
+                     stored > 0 ? "first" : "{}", parts);
 }
 
 } // namespace
@@ -307,6 +329,7 @@ void Writer::epilogue(const Kernel &kernel, int64_t width, int64_t anchors) {
   extent("ROWS", shape[0]);
   extent("COLUMNS", shape[1]);
   integer("WIDTH", width);
+  integer("SUMMED", kernel.summedResults);
   alias("Value", accumulatorOf(kernel.anchorType));
   flag("EXTRAS_ARE_WEIGHTS", context_.areWeights(kernel.extras));
 
@@ -394,7 +417,7 @@ cuda::KernelLaunch Writer::finish(std::string_view templateName, int64_t blocks,
 int64_t widthFor(const Context &context, const Kernel &kernel, int64_t columns) {
   // The sums of codes are wide, but what is stored of them is often narrow.
   int64_t bytes = std::max<int64_t>(2, kernel.encodings.empty() ? sizeOf(kernel.anchorType) : 0);
-  for (const TensorId result : kernel.results)
+  for (const TensorId result : storedResultsOf(kernel))
     bytes = std::max(bytes, sizeOf(context.program.buffers[result].type));
   return powerDividing(columns, 16 / bytes);
 }

@@ -1,5 +1,6 @@
 #include "runtime/cuda/CudaGraph.hpp"
 
+#include "lib/cuda/Background.hpp"
 #include "lib/support/Fail.hpp"
 #include "runtime/cuda/Communicator.hpp"
 #include "runtime/cuda/Range.hpp"
@@ -130,6 +131,7 @@ public:
   Nodes add(const cuda::Task &task, Nodes after) {
     const Range range(task.name.c_str());
     const Choice &choice = recipe_.choiceOf(task);
+    isInBackground_ = task.isBackground;
     for (const cuda::Launch &launch : task.candidates[choice.candidate].launches) {
       const auto *kernel = std::get_if<cuda::KernelLaunch>(&launch);
       after = kernel != nullptr ? add(*kernel, after) : capture(launch, *choice.plan, after);
@@ -175,6 +177,11 @@ private:
   Nodes add(const KernelNodeParams &params, const Nodes &after) {
     Handle node = nullptr;
     check(driver().cuGraphAddKernelNode_v2(&node, graph_, nullptr, 0, &params), action);
+    if (hasBackground_ && !isInBackground_) {
+      constexpr PriorityAttribute urgent{.priority = -1};
+      check(driver().cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &urgent),
+            action);
+    }
     const bool overlaps = site_.program.gpu.arch >= 90 && kind_ != Kind::Body && after != entry_ &&
                           std::ranges::all_of(after, isKernel);
     EdgeData edge;
@@ -301,6 +308,9 @@ private:
   std::set<cuda::BufferId> ports_ =
       kind_ == Kind::Body ? std::set<cuda::BufferId>() : portsOf(site_.program);
   Nodes workspaceUsers_;
+  bool hasBackground_ = hasBackground(site_.program);
+  /// Of the task that is being added.
+  bool isInBackground_ = false;
   std::set<Handle> observed_;
 };
 
@@ -325,7 +335,9 @@ CudaGraph::CudaGraph(Site &site, const cuda::Task &task, int64_t times, const Gr
 
 void CudaGraph::instantiate() {
   Handle executable = nullptr;
-  check(driver().cuGraphInstantiateWithFlags(&executable, graph_.get(), 0),
+  check(driver().cuGraphInstantiateWithFlags(
+            &executable, graph_.get(),
+            hasBackground(site_->program) ? CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY : 0),
         "instantiate the CUDA graph");
   executable_ = {executable, driver().cuGraphExecDestroy};
 }

@@ -1,5 +1,6 @@
 #include "runtime/cuda/Problems.hpp"
 
+#include "lib/cuda/Background.hpp"
 #include "lib/storage/Digest.hpp"
 #include "lib/support/Overloaded.hpp"
 #include "runtime/cuda/api/Cublas.hpp"
@@ -91,6 +92,8 @@ Problems::Problems(Site &site) : site_(site) {
   programKey_ = digest(programKey_) + ".order";
   if (const std::optional<std::string> order = site.cache.find(programKey_))
     branches = *order == "branches";
+  if (hasBackground(program))
+    branches = true;
 }
 
 void Problems::recall(Problem &problem) const {

@@ -95,6 +95,9 @@ public:
   }
 
   void chooseOrder() {
+    // The finalists of such a program are not compared within it.
+    if (site_.program.isReproducible && problems_.branches)
+      return;
     for (const cuda::Port &input : site_.program.inputs)
       if (input.address)
         checker_.randomise(input.address->buffer);
@@ -203,11 +206,6 @@ private:
     constexpr double never = std::numeric_limits<double>::infinity();
     bool hasBits = false;
     for (Entrant &entrant : entrants) {
-      if (hasBits && &entrant == &entrants.back()) {
-        entrant.trial.isRight = true;
-        entrant.trial.seconds = never;
-        continue;
-      }
       screen(task, entrant);
       if (hasBits && entrant.trial.error != 0) {
         entrant.trial.failure =

@@ -1,4 +1,5 @@
-// A thread for ITEMS packs of WIDTH elements of the result. `anchor` is defined above.
+// A thread for ITEMS packs of WIDTH elements of the result. `anchor` is defined above, and gives
+// ANCHORS values for each element.
 //
 // If TURN_ROWS is above 1, the result is matrices of TURN_ROWS by TURN_COLUMNS that an operand
 // holds transposed. A block then takes a patch of PATCH_ROWS rows, in which SIDE_BY_SIDE
@@ -26,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   if (first >= ROWS * COLUMNS)
     return;
   Extras extras[ITEMS];
-  Value values[ITEMS][WIDTH] = {};
+  Value values[ITEMS][ANCHORS * WIDTH] = {};
   UNROLL for (int item = 0; item < ITEMS; ++item) {
     const Index own = first + item * THREADS * WIDTH;
     const Index at = item == 0 || ROWS * COLUMNS % (ITEMS * THREADS * WIDTH) == 0

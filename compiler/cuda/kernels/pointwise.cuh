@@ -82,6 +82,21 @@ DEVICE f32 half_erf(f32 x) {
   return fabsf(x) >= 0.025f ? (x < 0 ? -size : size) : x * 1.12837917f;
 }
 
+// Within two ulps, and with no branch to a slow path, so that a thread's elements can overlap.
+DEVICE f32 near_div(f32 a, f32 b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE f32 near_sqrt(f32 x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+/// Within an eighth of a bf16 ulp.
+DEVICE f32 near_tanh(f32 x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Integers wrap, so their arithmetic is unsigned.
 template <class T> using Ring = Either<isFloat<T>, T, Bits<T>>;
 template <class T> DEVICE T do_neg(T x) { return T(-Ring<T>(x)); }

@@ -67,7 +67,10 @@ template <class T> DEVICE T narrow(Wide<T> x) {
   } else if constexpr (same<T, bf16>) {
     bf16 half;
 #if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+    // A pair is converted four times as fast as a single one.
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.f), "f"(x));
+    half.bits = pair;
 #else
     const u32 bits = __float_as_uint(x);
     half.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

@@ -7,15 +7,17 @@ DEVICE Index resultColumn(Index batch, Index n) { return GROUPED ? batch * N + n
 
 constexpr Index TILES_M = (M + TILE_M - 1) / TILE_M, TILES_N = (N + TILE_N - 1) / TILE_N;
 constexpr Index TILES = BATCH * TILES_M * TILES_N;
+/// Tiles that run together should share the larger operand, so that it is read once. A block that
+/// sums its columns must keep to them, though.
+constexpr bool DOWN_FIRST = M < N && SUMMED == 0;
 
 struct Tile {
   Index batch, m, n;
 
-  // Tiles that run together should share the larger operand, so that it is read once.
   DEVICE explicit Tile(Index index)
       : batch(index / (TILES_M * TILES_N)),
-        m((M < N ? index % TILES_M : index / TILES_N % TILES_M) * TILE_M),
-        n((M < N ? index / TILES_M % TILES_N : index % TILES_N) * TILE_N) {}
+        m((DOWN_FIRST ? index % TILES_M : index / TILES_N % TILES_M) * TILE_M),
+        n((DOWN_FIRST ? index / TILES_M % TILES_N : index % TILES_N) * TILE_N) {}
 
   DEVICE Index firstK() const { return PARTS == 1 ? 0 : batch / (BATCH / PARTS) * K; }
 

@@ -40,6 +40,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
   const Index column = min(left + side, COLUMNS - PACK);
   Value sums[SUMS][PACK] = {}, origin[PACK] = {};
   awaitInputs();
+  const Index own = min(left + threadIdx.x % SPAN, COLUMNS - 1);
+  const Extras extras = fetch(a, slot, own);
   if constexpr (MOMENTS) {
     Value terms[SUMS][PACK];
     termsOf(operandsAt(a, outer, start, column), terms);
@@ -79,8 +81,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args a) {
     if (MOMENTS && at < PACK && threadIdx.x < ACROSS)
       origins[side + at] = origin[at % PACK];
   }
-  const Index own = min(left + threadIdx.x % SPAN, COLUMNS - 1);
-  const Extras extras = fetch(a, slot, own);
   __syncthreads();
   if (threadIdx.x >= SPAN || left + threadIdx.x >= COLUMNS)
     return;

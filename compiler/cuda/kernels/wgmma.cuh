@@ -56,8 +56,8 @@ DEVICE int firstStep(int rank) { return rank * STEPS / SPLITS; }
 
 DEVICE Tile tileAt(Index index) {
   const Index pair = index / 2;
-  return Tile(PAIRED && M >= N ? (pair / TILES_N * 2 + index % 2) * TILES_N + pair % TILES_N
-                               : index);
+  return Tile(PAIRED && !DOWN_FIRST ? (pair / TILES_N * 2 + index % 2) * TILES_N + pair % TILES_N
+                                    : index);
 }
 
 /// Where the rows of the right operand that this block loads begin, in its tensor map.
@@ -349,6 +349,9 @@ DEVICE void runWholeTiles(const Args &a, const Shared &shared, int warp) {
   }
 }
 
+/// wgmmarolled.cuh has this one.
+__device__ void runRolledTiles(const Args &a, const Shared &shared, int warp);
+
 constexpr int OWNED_ROWS = TILE_M / SPLITS, RECEIVED_PITCH = TILE_N + 16;
 
 DEVICE void runSplitTile(const Args &a, const Shared &shared, int warp) {
@@ -457,7 +460,10 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENTS)
       runSplitTile(a, shared, warp);
     } else {
       awaitInputs();
-      runWholeTiles(a, shared, warp);
+      if constexpr (ROLLED)
+        runRolledTiles(a, shared, warp);
+      else
+        runWholeTiles(a, shared, warp);
     }
     // A block must outlast the other's arrivals at its barriers.
     if constexpr (PAIRED && REUSES_STAGES) {

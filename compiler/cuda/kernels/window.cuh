@@ -1,7 +1,8 @@
 // Pooling, and convolution with one input channel in each group. `locate` finds the row of x that a
-// tap reads for a pixel, and `include` adds one element to a result.
+// tap reads for a pixel, and `include` adds one element to a result. With two ANCHORS, the
+// second is the tap that has the first maximum. A NaN beats every number.
 
-DEVICE void anchor(const Args &a, Index pixel, Index channel, Value (&values)[WIDTH]) {
+DEVICE void anchor(const Args &a, Index pixel, Index channel, Value (&values)[ANCHORS * WIDTH]) {
   UNROLL for (int i = 0; i < WIDTH; ++i) { values[i] = identity(); }
   constexpr int AT_ONCE = TAPS <= 25 ? TAPS : 7;
 #pragma unroll AT_ONCE
@@ -12,7 +13,10 @@ DEVICE void anchor(const Args &a, Index pixel, Index channel, Value (&values)[WI
     const auto x = read<WIDTH>(a.x, inside ? row : decltype(a.x)::origin, channel);
     const auto weights = weightsOf(a, tap, channel);
     UNROLL for (int i = 0; i < WIDTH; ++i) {
-      values[i] = include(values[i], inside ? x[i] : identity(), weights, i);
+      const Value element = inside ? x[i] : identity();
+      if (ANCHORS > 1 && isBefore(values[i], element))
+        values[(ANCHORS - 1) * WIDTH + i] = tap;
+      values[i] = include(values[i], element, weights, i);
     }
   }
 }

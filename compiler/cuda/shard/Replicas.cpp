@@ -3,6 +3,7 @@
 // update.
 #include "compiler/cuda/shard/Collectives.hpp"
 #include "compiler/cuda/shard/Place.hpp"
+#include "compiler/cuda/training/Passes.hpp"
 #include "compiler/kernel/InPlace.hpp"
 #include "compiler/training/Accumulation.hpp"
 #include "compiler/training/Editing.hpp"
@@ -52,6 +53,7 @@ KernelProgram replicaOfRank(const KernelProgram &whole, const ir::TrainingStep &
     else
       program.main.steps.push_back(std::get<Step>(std::move(step.action)));
   removeDeadCode(program);
+  hoistAllReduces(program.main);
   updateInPlace(program);
   return program;
 }

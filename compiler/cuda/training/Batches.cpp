@@ -79,10 +79,10 @@ public:
     batch.writes.insert(results.begin(), results.end());
     batch.elements += elementCount(std::get<Kernel>(step).shape);
     // An update that waits keeps its gradient alive, so a batch that fills the GPU for a while
-    // goes.
+    // goes. The first layers need not wait for the casts of the last.
     const bool isUpdate = context_.program.buffers[results[0]].isBound();
     if ((batch.members.size() + 1) * (form->scalars.size() + results.size()) > mostPointers ||
-        batch.elements >= (isUpdate ? 64 * smallTensor : INT32_MAX))
+        batch.elements >= (isUpdate ? 64 : 256) * smallTensor)
       close(open_.find(*form));
   }
 

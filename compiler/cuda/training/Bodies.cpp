@@ -52,6 +52,16 @@ Kernel anchorOnly(Kernel kernel) {
   return kernel;
 }
 
+void dropResult(Kernel &kernel, TensorId result) {
+  const auto at = std::ranges::find(kernel.results, result) - kernel.results.begin();
+  kernel.results.erase(kernel.results.begin() + at);
+  kernel.body.results.erase(kernel.body.results.begin() + at);
+  Kernel fresh = anchorOnly(kernel);
+  fresh.results = kernel.results;
+  fresh.body.results = BodyWriter(fresh).copy(kernel, kernel.body.results);
+  kernel = std::move(fresh);
+}
+
 const Operand *extraAt(const Kernel &kernel, std::int32_t value) {
   const Instruction &instruction = kernel.body.instructions[value];
   return instruction.kind == Instruction::Kind::Extra ? &kernel.extras[instruction.operands[0]]

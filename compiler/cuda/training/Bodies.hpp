@@ -29,6 +29,8 @@ private:
 
 /// The kernel with no body, no extras and no results.
 Kernel anchorOnly(Kernel kernel);
+/// Removes a result, and the work and the extras that only it needs.
+void dropResult(Kernel &kernel, TensorId result);
 /// Null unless that value of the kernel is an extra.
 const Operand *extraAt(const Kernel &kernel, std::int32_t value);
 /// Whether all the kernel's extras can be read in this shape.

@@ -29,6 +29,12 @@ public:
   }
 
   void run() {
+    std::multimap<size_t, size_t> castsByFirstReader;
+    for (size_t step = 0; step < steps_.size(); ++step)
+      if (awaited_[step] == 0 && !followers_[step].empty() && isCastOfWeight(steps_[step]))
+        castsByFirstReader.emplace(followers_[step].front(), step);
+    for (const auto &[reader, cast] : castsByFirstReader)
+      place(cast);
     for (size_t step = 0; step < steps_.size(); ++step)
       offer(step);
     for (size_t step = 0; step < steps_.size(); ++step) {
@@ -67,7 +73,7 @@ private:
   }
 
   void offer(size_t step) {
-    if (awaited_[step] == 0 && isUrgent(steps_[step]))
+    if (!isPlaced_[step] && awaited_[step] == 0 && isUrgent(steps_[step]))
       ready_.push(step);
   }
 
@@ -82,13 +88,23 @@ private:
     }
   }
 
+  /// Of one weight, or of several side by side.
+  bool isCastOfWeight(const Step &step) const {
+    const auto *kernel = std::get_if<Kernel>(&step);
+    if (kernel != nullptr && std::holds_alternative<Assemble>(kernel->anchor))
+      return kernel->extras.empty() && !program_.tensors[kernel->results[0]].reuses &&
+             std::ranges::all_of(kernel->inputs, [&](const Operand &piece) {
+               return bound_.contains(piece.tensor);
+             });
+    return kernel != nullptr && isConversion(*kernel) && bound_.contains(kernel->extras[0].tensor);
+  }
+
   bool isUrgent(const Step &step) const {
     const auto *kernel = std::get_if<Kernel>(&step);
     if (kernel == nullptr || communicationOf(step) != nullptr ||
         std::holds_alternative<ir::Scatter>(kernel->anchor))
       return false;
-    if (elementCount(kernel->shape) == 1 ||
-        (isConversion(*kernel) && bound_.contains(kernel->extras[0].tensor)))
+    if (elementCount(kernel->shape) == 1 || isCastOfWeight(step))
       return true;
     int64_t read = 0;
     int64_t made = 0;

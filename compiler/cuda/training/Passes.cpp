@@ -14,6 +14,7 @@ void arrangeBlock(KernelProgram &program, Block &block) {
       arrangeBlock(program, branch->elseBlock);
     }
   hoistSteps(program, block);
+  keepWinners(program, block);
   rematerialise(program, block);
   mergeSums(program, block);
 }

@@ -92,20 +92,24 @@ private:
     for (size_t i = 0; i < kernel.results.size(); ++i)
       byValue.emplace(kernel.body.results[i], kernel.results[i]);
     for (const auto &[value, tensor] : byValue) {
-      const Kernel recipe = recipeOf(kernel, tensor);
-      if (kept_.contains(tensor) || !isPossible(recipe) ||
-          !pays(recipe, kernel.results.size() == 1))
+      const auto isGood = [&](const Kernel &recipe) {
+        return !kept_.contains(recipe.results[0]) && isPossible(recipe) &&
+               pays(recipe, kernel.results.size() == 1);
+      };
+      // A ReLU's mask is best made from its batch norm's input, which the same kernels read anyway.
+      Kernel recipe = recipeOf(kernel, tensor, false);
+      const auto isLarge = [&](const Operand &leaf) { return readsWhole(program_, leaf); };
+      if (std::ranges::count_if(recipe.extras, isLarge) != 1 || !isGood(recipe))
+        recipe = recipeOf(kernel, tensor);
+      if (!isGood(recipe))
         continue;
       for (const size_t reader : readers_[tensor])
         giveRecipe(recipe, reader);
-      const auto at = std::ranges::find(kernel.results, tensor) - kernel.results.begin();
-      kernel.results.erase(kernel.results.begin() + at);
-      kernel.body.results.erase(kernel.body.results.begin() + at);
-      rewrite(kernel, nullptr);
+      dropResult(kernel, tensor);
     }
   }
 
-  Kernel recipeOf(const Kernel &kernel, TensorId tensor) const {
+  Kernel recipeOf(const Kernel &kernel, TensorId tensor, bool readsResults = true) const {
     const std::vector<std::int32_t> &stored = kernel.body.results;
     const std::int32_t value =
         stored[std::ranges::find(kernel.results, tensor) - kernel.results.begin()];
@@ -117,7 +121,7 @@ private:
     recipe.body.results =
         writer.copy(kernel, {value}, [&](std::int32_t other) -> std::optional<std::int32_t> {
           const auto found = std::ranges::find(stored, other);
-          if (other == value || found == stored.end())
+          if (!readsResults || other == value || found == stored.end())
             return std::nullopt;
           const TensorId result = kernel.results[found - stored.begin()];
           return writer.read({result, View::contiguous(kernel.shape)}, typeOf(result));
@@ -181,23 +185,23 @@ private:
         before_[step].push_back(recipe);
         before_[step].back().results = {input.tensor};
       }
-    rewrite(reader, &recipe);
+    rewrite(reader, recipe);
     for (const Operand &leaf : recipe.extras)
       readers_[leaf.tensor].insert(step);
   }
 
-  /// Copies what the results need, with any recipe in place of the extra that it makes.
-  static void rewrite(Kernel &kernel, const Kernel *recipe) {
+  /// Copies what the results need, with the recipe in place of the extra that it makes.
+  static void rewrite(Kernel &kernel, const Kernel &recipe) {
     Kernel fresh = anchorOnly(kernel);
     fresh.results = kernel.results;
     BodyWriter writer(fresh);
-    fresh.body.results = writer.copy(
-        kernel, kernel.body.results, [&](std::int32_t value) -> std::optional<std::int32_t> {
-          const Operand *extra = extraAt(kernel, value);
-          if (recipe == nullptr || extra == nullptr || extra->tensor != recipe->results[0])
-            return std::nullopt;
-          return writer.copy(*recipe, recipe->body.results)[0];
-        });
+    fresh.body.results = writer.copy(kernel, kernel.body.results,
+                                     [&](std::int32_t value) -> std::optional<std::int32_t> {
+                                       const Operand *extra = extraAt(kernel, value);
+                                       if (extra == nullptr || extra->tensor != recipe.results[0])
+                                         return std::nullopt;
+                                       return writer.copy(recipe, recipe.body.results)[0];
+                                     });
     kernel = std::move(fresh);
   }
 

@@ -1,6 +1,7 @@
 // What can be known with no GPU: that generated kernels compile, and what a program is made of.
 #include "compiler/cuda/Compile.hpp"
 #include "lib/ir/Math.hpp"
+#include "lib/ir/gradients/Gradient.hpp"
 #include "runtime/cuda/Kernels.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "tests/unit/cuda/Layers.hpp"
@@ -83,25 +84,114 @@ TEST(Nvrtc, CompilesNormsOfImagesThatNeedNoTranspose) {
         << name;
 }
 
-TEST(Training, StoresHalvesAndSharesPassesAndLaunches) {
-  ir::Module module = trainingStep().module();
+cuda::Program compileStep(const Case &test, const compiler::Placement &placement = {}) {
+  ir::Module module = test.module();
   module.training.emplace();
-  const cuda::Program program = compile(module, "sm_90", compiler::Precision::BF16);
-  int64_t sums = 0;
-  int64_t batches = 0;
+  return compiler::compileForCuda(module, cuda::Gpu::ofArchitecture("sm_90"),
+                                  {.precision = compiler::Precision::BF16},
+                                  compiler::defaultBreadth, placement);
+}
+
+/// How many tasks start with a kernel of each family.
+std::map<std::string, int64_t> familiesOf(const cuda::Program &program) {
+  std::map<std::string, int64_t> counts;
   forEachTask(program.main, [&](const cuda::Task &task) {
     const std::string &name =
         program.sources[std::get<cuda::KernelLaunch>(task.candidates[0].launches[0]).source].name;
-    sums += name.starts_with("sums") ? 1 : 0;
-    batches += name.starts_with("batch") ? 1 : 0;
+    ++counts[name.substr(0, name.find('_'))];
+  });
+  return counts;
+}
+
+/// How many reductions read a tensor of halves, rather than the parts that another kernel has left.
+int64_t passesOverHalves(const cuda::Program &program) {
+  int64_t passes = 0;
+  forEachTask(program.main, [&](const cuda::Task &task) {
+    const auto isActivation = [&](cuda::BufferId input) {
+      return isHalf(program.buffers[input].type) && program.buffers[input].size >= 1 << 14;
+    };
+    passes += task.name.starts_with("reduce") && std::ranges::any_of(task.inputs, isActivation);
+  });
+  return passes;
+}
+
+TEST(Training, StoresHalvesAndSumsInProducts) {
+  const cuda::Program program = compileStep(trainingStep());
+  forEachTask(program.main, [&](const cuda::Task &task) {
     for (const cuda::BufferId result : task.results)
       if (program.buffers[result].size >= 2 * 16 * 16 * 32)
         EXPECT_EQ(program.buffers[result].type, DType::BF16) << task.name;
   });
-  // Each batch norm reads its input once on the way forward, and once on the way back.
-  EXPECT_EQ(sums, 4);
-  EXPECT_GE(batches, 1);
-  EXPECT_TRUE(compileFamilies(program).contains("wgmma"));
+  // Of the two batch norms' four passes, only the first on the way back follows no product.
+  EXPECT_EQ(passesOverHalves(program), 1);
+  EXPECT_TRUE(compileFamilies(program).contains("wgmmarolled"));
+}
+
+TEST(Training, ProjectsQueriesKeysAndValuesAtOnceInBothPasses) {
+  const cuda::Program program = compileStep(attentionStep());
+  std::map<std::string, int64_t> families = familiesOf(program);
+  // Each weight has a gradient of its own.
+  EXPECT_EQ(families["wgmma"] + families["wgmmarolled"], 2 + 3);
+  // The norm's gradient sums for its scale and for the shift before it. The biases' pass remains.
+  EXPECT_EQ(passesOverHalves(program), 1);
+  EXPECT_TRUE(compileFamilies(program).contains("normgradient"));
+}
+
+TEST(Training, TheLayersForAGpuSumColumnsInTheirProducts) {
+  for (const std::string &name : layerNames())
+    if (name.starts_with("Summed"))
+      EXPECT_GE(familiesOf(compile(name, "sm_90"))["wgmmarolled"], 1) << name;
+}
+
+Case tenLayers() {
+  CaseBuilder b;
+  ir::Value x = b.input({DType::F32, {256, 128}});
+  std::vector<ir::Value> weights;
+  for (int layer = 0; layer < 10; ++layer)
+    x = ir::unary(ir::Pointwise::Tanh,
+                  ir::matmul(x, weights.emplace_back(b.buffer({DType::F32, {128, 128}}))));
+  const std::vector<ir::Value> slopes = ir::pullBack({{x, x}}, weights);
+  for (size_t i = 0; i < weights.size(); ++i)
+    b.update(weights[i], ir::map(ir::Pointwise::Sub, {weights[i], slopes[i]}));
+  return b.built();
+}
+
+TEST(Training, TheBackwardPassRunsLayersAheadOfTheAllReduces) {
+  const cuda::Program program =
+      compileStep(tenLayers(), {.shard = Shard::Data, .shards = 2, .ranks = 2, .usesNccl = true});
+  // By step, how many of the all-reduces it follows. They keep their order.
+  std::vector<int64_t> awaited;
+  int64_t transfers = 0;
+  int64_t laterProducts = 0;
+  for (const cuda::Step &step : program.main) {
+    const auto *task = std::get_if<cuda::Task>(&step.action);
+    int64_t count = task == nullptr ? ++transfers : 0;
+    for (const std::int32_t earlier : step.after)
+      count = std::max(count, awaited[earlier]);
+    awaited.push_back(count);
+    if (task != nullptr && task->name.starts_with("contract")) {
+      laterProducts += transfers > 0;
+      EXPECT_LE(count, std::max<int64_t>(transfers - 4, 0)) << task->name;
+    }
+  }
+  EXPECT_EQ(transfers, 10);
+  EXPECT_GE(laterProducts, 16);
+}
+
+TEST(Training, TheBackwardPassWaitsForNoUpdateOfAWeight) {
+  const cuda::Program program = compileStep(tenLayers());
+  const auto isUpdate = [&](const cuda::Step &step) {
+    return program.buffers[std::get<cuda::Task>(step.action).results[0]].isBound();
+  };
+  int64_t inBackground = 0;
+  for (const cuda::Step &step : program.main) {
+    inBackground += isUpdate(step) && std::get<cuda::Task>(step.action).isBackground;
+    for (const std::int32_t earlier : step.after)
+      EXPECT_FALSE(isUpdate(program.main[earlier])) << earlier;
+  }
+  EXPECT_EQ(inBackground, 9);
+  // The casts of the weights share a launch.
+  EXPECT_EQ(familiesOf(program)["batch"], 1);
 }
 
 TEST(Training, HopperReadsTransposedOperandsWhereTheyLie) {

@@ -77,6 +77,46 @@ Build batchNorm(const Shape &image, double mean) {
   };
 }
 
+/// Convolutions with batch norms between them, whose sums the products take over on Hopper.
+Build normedConvolutions(DType type, const Shape &image, int64_t inner, int64_t outer) {
+  return [=](CaseBuilder &b) {
+    std::vector<Value> inputs{b.input({type, image})};
+    Value x = inputs[0];
+    for (const auto &[channels, size] :
+         {std::pair<int64_t, int64_t>(inner, 3), {outer, 1}, {8, 1}}) {
+      const Window along{.size = size, .padLow = size / 2, .padHigh = size / 2};
+      const Shape filter{channels, size, size, x.shape().back()};
+      const double spread = 2 / std::sqrt(elementCount(filter) / channels);
+      const Value y =
+          widen(convolve(x, inputs.emplace_back(b.input({type, filter}, spread)), {along, along}));
+      const Value factor = widen(inputs.emplace_back(b.input({type, {channels}}, 1))) /
+                           sqrt(reduce(Combine::Variance, y, {0, 1, 2}) + 1e-5);
+      const Value shift = widen(inputs.emplace_back(b.input({type, {channels}}, 1)));
+      x = convert(
+          unary(Pointwise::Tanh, ((y - reduce(Combine::Mean, y, {0, 1, 2})) * factor) + shift),
+          type);
+    }
+    return gradients(b, x, inputs);
+  };
+}
+
+/// A norm between products, whose gradient sums those of its scale, its shift and a bias.
+Build normedProducts(DType type, int64_t rows, int64_t columns, int64_t hidden) {
+  return [=](CaseBuilder &b) {
+    std::vector<Value> inputs;
+    const auto input = [&](const Shape &shape, double spread) {
+      return inputs.emplace_back(b.input({type, shape}, spread));
+    };
+    const auto layer = [&](Value x, int64_t width) {
+      const Value product = matmul(x, input({x.shape()[1], width}, 2 / std::sqrt(x.shape()[1])));
+      return product + input({width}, 1);
+    };
+    const Value wide = unary(Pointwise::Gelu, layer(input({rows, 16}, 1), hidden));
+    const Value scaled = norm(layer(wide, columns), -1, {1e-5, true}) * input({columns}, 1);
+    return gradients(b, layer(scaled + input({columns}, 1), 16), inputs);
+  };
+}
+
 Value pools(CaseBuilder &b) {
   const Value x = b.input({F16, {2, 13, 11, 24}});
   const Window strided{.size = 3, .stride = 2, .padLow = 1, .padHigh = 1};
@@ -109,6 +149,14 @@ Value embedding(CaseBuilder &b) {
   return gradients(b, take(table, b.inputOf(b.random.integers({I64, {333}}, -1, 37)), 0), {table});
 }
 
+Case descend(CaseBuilder &b, Value x, const std::vector<Value> &weights) {
+  const Value loss = reduce(Combine::Sum, flatten(x * x), {0});
+  const std::vector<Value> slopes = pullBack({{loss, filled(b.function(), F32, {1}, 1)}}, weights);
+  for (size_t i = 0; i < weights.size(); ++i)
+    b.update(weights[i], weights[i] - (slopes[i] * 0.25));
+  return b.built();
+}
+
 } // namespace
 
 Case trainingStep() {
@@ -125,11 +173,25 @@ Case trainingStep() {
     x = (x - reduce(Combine::Mean, x, {0, 1, 2})) * factor;
     x = unary(Pointwise::Tanh, x + weight({32}));
   }
-  const Value loss = reduce(Combine::Sum, flatten(x * x), {0});
-  const std::vector<Value> slopes = pullBack({{loss, filled(b.function(), F32, {1}, 1)}}, weights);
-  for (size_t i = 0; i < weights.size(); ++i)
-    b.update(weights[i], weights[i] - (slopes[i] * 0.25));
-  return b.built();
+  return descend(b, x, weights);
+}
+
+Case attentionStep() {
+  CaseBuilder b;
+  Value x = b.input({F32, {288, 64}});
+  std::vector<Value> weights;
+  const auto weight = [&](const Shape &shape, double spread) {
+    return weights.emplace_back(b.buffer({F32, shape}, spread));
+  };
+  x = norm(x + weight({64}, 1), -1, {1e-5, true});
+  x = x * weight({64}, 1);
+  std::vector<Value> heads;
+  for (const bool isBiased : {true, false, true}) {
+    const Value y = matmul(x, transpose(weight({64, 64}, 0.3), {1, 0}));
+    heads.push_back(reshape(isBiased ? y + weight({64}, 1) : y, {9, 32, 2, 32}));
+  }
+  const Value mixed = ir::attention(heads[0], heads[1], heads[2], std::nullopt, {.scale = 0.2});
+  return descend(b, reshape(mixed, x.shape()) + x, weights);
 }
 
 std::vector<Layer> gradientLayers() {
@@ -165,6 +227,11 @@ std::vector<Layer> gradientLayers() {
       {"NormGradientOfLongRows", layerNorm(F32, 5, 40002, false)},
       {"BatchNormGradient", batchNorm({3, 29, 31, 12}, 20)},
       {"BatchNormGradientOfFewPixels", batchNorm({5, 7, 7, 200}, 0)},
+      {"SummedConvolutions", normedConvolutions(F16, {3, 29, 31, 16}, 72, 200)},
+      {"SummedConvolutionsInRounds", normedConvolutions(F16, {9, 61, 63, 8}, 32, 160)},
+      {"SummedProducts", normedProducts(F16, 300, 136, 72)},
+      {"SummedProductsInRounds", normedProducts(F16, 3001, 264, 1600)},
+      {"SummedProductsOfLongRows", normedProducts(F16, 1100, 2056, 64)},
       {"LossGradient", loss},
       {"EmbeddingGradient", embedding},
   };

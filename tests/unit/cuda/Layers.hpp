@@ -28,6 +28,8 @@ std::vector<Layer> productLayers();
 /// A step of gradient descent in f32 on two convolutions with batch norms. Its first input is the
 /// images, and each other input is a weight that an output overwrites.
 Case trainingStep();
+/// The same on a norm, three projections of its result, and attention.
+Case attentionStep();
 const std::vector<Layer> &layers();
 const Layer &layerNamed(std::string_view name);
 std::vector<std::string> layerNames();

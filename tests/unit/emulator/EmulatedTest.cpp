@@ -28,8 +28,7 @@ TEST_P(EmulatedLayer, EveryCandidateIsRight) {
   }
 }
 
-TEST(EmulatedTraining, UpdatesEveryWeightInPlace) {
-  const Case test = trainingStep();
+void expectUpdates(const Case &test) {
   ir::Module module = test.module();
   module.training.emplace();
   const std::vector<Array> expected = ir::evaluate(*test.function, test.inputs);
@@ -49,6 +48,9 @@ TEST(EmulatedTraining, UpdatesEveryWeightInPlace) {
       EXPECT_LT(relativeError(buffers[i]->read(), expected[i]), bound) << i;
   }
 }
+
+TEST(EmulatedTraining, UpdatesEveryWeightInPlace) { expectUpdates(trainingStep()); }
+TEST(EmulatedTraining, MergesProjectionsAndSumsInANormsGradient) { expectUpdates(attentionStep()); }
 
 std::string nameOf(const testing::TestParamInfo<std::string> &info) { return info.param; }
 

@@ -135,7 +135,6 @@ Instruction findInstruction(const char *text) {
   static const std::map<std::string_view, Instruction> known{
       {"cvt.f32.f16", [](Operands x) { as<float>(x[0]) = static_cast<float>(as<half>(x[1])); }},
       {"cvt.rn.f16.f32", narrow<half>},
-      {"cvt.rn.bf16.f32", narrow<bfloat16>},
       {"cvt.rn.f16x2.f32", narrowPair<half>},
       {"cvt.rn.bf16x2.f32", narrowPair<bfloat16>},
       {"cvt.rna.tf32.f32", roundToTf32},
@@ -143,6 +142,9 @@ Instruction findInstruction(const char *text) {
        [](Operands x) { as<float>(x[0]) = flushed(std::exp2(as<float>(x[0]))); }},
       {"rcp.approx.ftz.f32",
        [](Operands x) { as<float>(x[0]) = flushed(1 / flushed(as<float>(x[0]))); }},
+      {"div.full.f32", [](Operands x) { as<float>(x[0]) /= as<float>(x[1]); }},
+      {"sqrt.approx.f32", [](Operands x) { as<float>(x[0]) = std::sqrt(as<float>(x[0])); }},
+      {"tanh.approx.f32", [](Operands x) { as<float>(x[0]) = std::tanh(as<float>(x[0])); }},
       {"fma.rn.f16x2", multiplyAddPairs<half>},
       {"fma.rn.bf16x2", multiplyAddPairs<bfloat16>},
       {"lop3.b32", maskAndSet},
