@@ -126,8 +126,8 @@ private:
 
 class CublasLibrary final : public Library {
 public:
-  CublasLibrary(Handle handle, const Addresses &addresses, const Stream &stream)
-      : handle_(handle, cublas()->cublasLtDestroy), addresses_(addresses), stream_(stream) {}
+  CublasLibrary(std::shared_ptr<void> handle, const Addresses &addresses, const Stream &stream)
+      : handle_(std::move(handle)), addresses_(addresses), stream_(stream) {}
 
   std::shared_ptr<const LibraryPlan> plan(const cuda::Launch &call, int rank) override {
     auto plan = std::make_shared<MatmulPlan>(handle_.get(), addresses_, stream_);
@@ -135,7 +135,7 @@ public:
   }
 
 private:
-  Owned handle_;
+  std::shared_ptr<void> handle_;
   const Addresses &addresses_;
   const Stream &stream_;
 };
@@ -143,10 +143,8 @@ private:
 } // namespace
 
 std::unique_ptr<Library> openCublas(const Addresses &addresses, const Stream &stream) {
-  Handle handle = nullptr;
-  if (cublas() == nullptr || cublas()->cublasLtCreate(&handle) != 0)
-    return nullptr;
-  return std::make_unique<CublasLibrary>(handle, addresses, stream);
+  const auto handle = cublas() != nullptr ? borrowHandle(cublas()->cublasLtCreate) : nullptr;
+  return handle ? std::make_unique<CublasLibrary>(handle, addresses, stream) : nullptr;
 }
 
 } // namespace quadrel::runtime

@@ -70,8 +70,8 @@ private:
 
 class CudnnLibrary final : public Library {
 public:
-  CudnnLibrary(Handle handle, const Addresses &addresses)
-      : handle_(handle, cudnn()->cudnnDestroy), addresses_(addresses) {}
+  CudnnLibrary(std::shared_ptr<void> handle, const Addresses &addresses)
+      : handle_(std::move(handle)), addresses_(addresses) {}
 
   std::shared_ptr<const LibraryPlan> plan(const cuda::Launch &call, int rank) override {
     constexpr int64_t mostEngines = 64;
@@ -97,20 +97,17 @@ public:
   }
 
 private:
-  Owned handle_;
+  std::shared_ptr<void> handle_;
   const Addresses &addresses_;
 };
 
 } // namespace
 
 std::unique_ptr<Library> openCudnn(const Addresses &addresses, const Stream &stream) {
-  Handle handle = nullptr;
-  if (cudnn() == nullptr || cudnn()->cudnnCreate(&handle) != 0)
+  const auto handle = cudnn() != nullptr ? borrowHandle(cudnn()->cudnnCreate) : nullptr;
+  if (!handle || cudnn()->cudnnSetStream(handle.get(), stream.handle()) != 0)
     return nullptr;
-  auto library = std::make_unique<CudnnLibrary>(handle, addresses);
-  if (cudnn()->cudnnSetStream(handle, stream.handle()) != 0)
-    return nullptr;
-  return library;
+  return std::make_unique<CudnnLibrary>(handle, addresses);
 }
 
 } // namespace quadrel::runtime

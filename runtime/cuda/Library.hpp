@@ -30,6 +30,10 @@ public:
   virtual bool enqueue(const cuda::Launch &call, DevicePointer workspace) const = 0;
 };
 
+/// One of a library's handles in the current context, or null if `create` fails. Handles are used
+/// again and never destroyed: that waits for the whole GPU, and so ruins any capture under way.
+std::shared_ptr<void> borrowHandle(int (*create)(Handle *));
+
 /// A library's handle, on one stream. It must outlive its plans.
 class Library {
 public:

@@ -64,6 +64,17 @@ def test_each_launch_follows_the_callers_work(build, shape, options, is_warm):
         assert_close(to_host(outputs), [y + 1 for y in expected])
 
 
+def test_a_session_that_used_the_libraries_may_end_during_a_capture():
+    session = quadrel.InferenceSession(convolutions(), device="cuda")
+    session.run(None, {"x": normal(8, 64, 32, 32)})
+    x, graph = on_gpu(normal(4)), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        del session
+        y = x + 1
+    graph.replay()
+    assert_close(to_host([y]), [normal(4) + 1])
+
+
 def test_a_loop_takes_its_count_from_each_launch():
     model, x = models.counted_loop(), normal(32)
     feed = {"trips": on_gpu(np.array(1)), "x": on_gpu(x)}

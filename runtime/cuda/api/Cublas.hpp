@@ -42,7 +42,6 @@ struct HeuristicResult {
 #define QUADREL_CUBLAS_FUNCTIONS(X)                                                                \
   X(cublasLtGetVersion, size_t())                                                                  \
   X(cublasLtCreate, int(Handle *))                                                                 \
-  X(cublasLtDestroy, int(Handle))                                                                  \
   X(cublasLtMatmulDescCreate, int(Handle *, int, int))                                             \
   X(cublasLtMatmulDescDestroy, int(Handle))                                                        \
   X(cublasLtMatmulDescSetAttribute, int(Handle, int, const void *, size_t))                        \

@@ -101,7 +101,6 @@ QUADREL_CUDNN_CONSTANTS(QUADREL_DECLARE_CONSTANT)
 #define QUADREL_CUDNN_FUNCTIONS(X)                                                                 \
   X(cudnnGetVersion, size_t())                                                                     \
   X(cudnnCreate, int(Handle *))                                                                    \
-  X(cudnnDestroy, int(Handle))                                                                     \
   X(cudnnSetStream, int(Handle, Handle))                                                           \
   X(cudnnBackendCreateDescriptor, int(int, Handle *))                                              \
   X(cudnnBackendDestroyDescriptor, int(Handle))                                                    \
