@@ -43,10 +43,15 @@ def test_experts_follow_eager_and_are_not_copied(device, implementation):
         config, experts_implementation=implementation
     ).to(device)
     ids = torch.randint(50, (2, 9), device=device)
+    # Before transformers had this operator, no backend could trace the gradient.
+    has_gradient = implementation == "batched_mm" or hasattr(
+        torch.ops.transformers, "grouped_mm_fallback_backward"
+    )
     results = []
-    for run in (compiled(model), model):
+    for run in (compiled(model.requires_grad_(has_gradient)), model):
         logits = run(ids, use_cache=False).logits
-        results.append((logits, torch.autograd.grad(logits.square().sum(), model.parameters())))
+        loss = logits.square().sum()
+        results.append((logits, has_gradient and torch.autograd.grad(loss, model.parameters())))
     assert_close(*results, atol=1e-4, rtol=1e-4)
 
     with torch.device("meta"):
