@@ -58,6 +58,11 @@ public:
     return std::make_shared<runtime::CudaBuffer>(type, shared_.ordinal);
   }
 
+  std::vector<std::shared_ptr<runtime::Buffer>>
+  allocateTogether(std::span<const TensorType> types) override {
+    return runtime::CudaBuffer::together(types, shared_.ordinal);
+  }
+
   Loaded load(const ir::Module &module, const Cache &cache) override {
     const bool isFirst = !hasLoaded_.exchange(true);
     runtime::CudaOptions loading = shared_;
@@ -91,6 +96,15 @@ private:
 };
 
 } // namespace
+
+std::vector<std::shared_ptr<runtime::Buffer>>
+Device::allocateTogether(std::span<const TensorType> types) {
+  std::vector<std::shared_ptr<runtime::Buffer>> buffers;
+  buffers.reserve(types.size());
+  for (const TensorType &type : types)
+    buffers.push_back(allocate(type));
+  return buffers;
+}
 
 std::shared_ptr<Device> openDevice(const SessionOptions &options) {
   if (const std::optional<int> ordinal = gpuOrdinal(options))

@@ -33,6 +33,9 @@ public:
   virtual ~Device() = default;
 
   virtual std::shared_ptr<runtime::Buffer> allocate(const TensorType &type) = 0;
+  /// For buffers that will be dropped together, which may then take less memory.
+  virtual std::vector<std::shared_ptr<runtime::Buffer>>
+  allocateTogether(std::span<const TensorType> types);
   virtual Loaded load(const ir::Module &module, const Cache &cache) = 0;
 };
 

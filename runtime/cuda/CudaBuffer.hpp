@@ -10,7 +10,10 @@ namespace quadrel::runtime {
 class CudaBuffer final : public Buffer {
 public:
   /// Zeros. Throws a DeviceError if the GPU has no room.
-  CudaBuffer(TensorType type, int gpu);
+  CudaBuffer(const TensorType &type, int gpu);
+  /// Likewise, in one allocation that lasts until the last of them is gone. The driver would round
+  /// each large one up to 2 MiB.
+  static std::vector<std::shared_ptr<Buffer>> together(std::span<const TensorType> types, int gpu);
   /// The array's own memory, which is also ordered with the array's stream.
   explicit CudaBuffer(GpuArray array)
       : Buffer({array.type(), array.shape()}), array_(std::move(array)) {}

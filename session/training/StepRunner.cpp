@@ -25,10 +25,14 @@ void StepRunner::prepare(Variables &variables, bool tunes) {
   detail::SessionState::Run run = session_.prepare({}, {}, tunes);
   const ir::Function &function = run.variant->segment.function();
   const std::vector<frontend::Port> &ports = frontEndOf(model_.model).inputs();
+  std::map<std::string, TensorType> types;
   for (size_t i = 0; i < ports.size(); ++i)
     if (ports[i].isResident)
-      buffers_[i] =
-          variables.buffer(ports[i].name, function.type(function.parameters()[i]), *device_);
+      types[ports[i].name] = function.type(function.parameters()[i]);
+  variables.moveTo(*device_, types);
+  for (size_t i = 0; i < ports.size(); ++i)
+    if (ports[i].isResident)
+      buffers_[i] = variables.buffer(ports[i].name);
   const std::optional<int> gpu = gpuOrdinal(session_.options());
   if (gpu && runtime::jobTransport() == nullptr)
     prepareLauncher(*run.variant, *gpu);

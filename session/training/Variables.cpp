@@ -58,18 +58,29 @@ train::WeightTable Variables::weights() const {
   return table;
 }
 
-std::shared_ptr<runtime::Buffer> Variables::buffer(const std::string &name, const TensorType &type,
-                                                   Device &device) {
-  const auto found = places_.find(name);
-  if (found != places_.end())
-    if (const auto *buffer = std::get_if<DeviceValue>(&found->second);
-        buffer != nullptr && (*buffer)->type() == type)
-      return *buffer;
-  const DeviceValue buffer = device.allocate(type);
-  if (found != places_.end())
-    buffer->write(converted(read(found->second), type.dtype));
-  places_[name] = buffer;
-  return buffer;
+void Variables::moveTo(Device &device, const std::map<std::string, TensorType> &types) {
+  std::vector<std::string> names;
+  std::vector<TensorType> missing;
+  for (const auto &[name, type] : types) {
+    const auto *buffer =
+        places_.contains(name) ? std::get_if<DeviceValue>(&places_.at(name)) : nullptr;
+    if (buffer == nullptr || (*buffer)->type() != type) {
+      names.push_back(name);
+      missing.push_back(type);
+    }
+  }
+  if (missing.empty())
+    return;
+  const std::vector<DeviceValue> buffers = device.allocateTogether(missing);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (places_.contains(names[i]))
+      buffers[i]->write(converted(read(names[i]), missing[i].dtype));
+    places_[names[i]] = buffers[i];
+  }
+}
+
+std::shared_ptr<runtime::Buffer> Variables::buffer(const std::string &name) const {
+  return std::get<DeviceValue>(places_.at(name));
 }
 
 std::optional<std::string> Variables::mismatch(const NamedArrays &values) const {

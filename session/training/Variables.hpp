@@ -18,9 +18,10 @@ public:
   Array read(const std::string &name) const;
   NamedArrays readAll() const;
 
-  /// Moves a variable to the device. A slot that is new starts as zeros.
-  std::shared_ptr<runtime::Buffer> buffer(const std::string &name, const TensorType &type,
-                                          Device &device);
+  /// Moves variables to the device, in those types. A slot that is new starts as zeros.
+  void moveTo(Device &device, const std::map<std::string, TensorType> &types);
+  /// Of a variable that is on the device.
+  std::shared_ptr<runtime::Buffer> buffer(const std::string &name) const;
 
   /// Why they are not the values of these variables, if they are not.
   std::optional<std::string> mismatch(const NamedArrays &values) const;
