@@ -143,7 +143,8 @@ private:
 } // namespace
 
 std::unique_ptr<Library> openCublas(const Addresses &addresses, const Stream &stream) {
-  const auto handle = cublas() != nullptr ? borrowHandle(cublas()->cublasLtCreate) : nullptr;
+  static auto *const idle = new IdleList<void>();
+  const auto handle = cublas() != nullptr ? borrowHandle(*idle, cublas()->cublasLtCreate) : nullptr;
   return handle ? std::make_unique<CublasLibrary>(handle, addresses, stream) : nullptr;
 }
 

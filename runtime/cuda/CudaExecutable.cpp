@@ -58,8 +58,8 @@ bool overwritesChecked(const StreamRun &run, const BoundBuffers &buffers) {
   return std::ranges::any_of(run.checksBefore, [&](const RangeCheck &check) {
     const DevicePointer start = GpuStorage::of(check.values).address();
     const auto overlaps = [&](const GpuArray &array) {
-      const DevicePointer other = GpuStorage::of(array).address();
-      return start < other + array.byteSize() && other < start + check.values.byteSize();
+      return overlap(start, check.values.byteSize(), GpuStorage::of(array).address(),
+                     array.byteSize());
     };
     return std::ranges::any_of(run.outputs, overlaps) ||
            std::ranges::any_of(buffers.entries, overlaps, &BoundBuffers::Entry::array);
@@ -226,6 +226,22 @@ public:
     });
   }
 
+  /// Adds the run to a stream, after the work on its arrays and on `buffers`.
+  void enqueue(const StreamRun &run, const std::shared_ptr<const BoundBuffers> &buffers,
+               GpuStream handle) {
+    const Stream stream(handle);
+    const StreamRun ordered{.inputs = unboundOf(run.inputs, program->inputs),
+                            .outputs = unboundOf(run.outputs, program->outputs),
+                            .checksBefore = run.checksBefore,
+                            .checksAfter = run.checksAfter,
+                            .log = run.log};
+    enqueueInOrder(ordered, buffers, site.context, stream,
+                   [&](FaultRecord *faults, Retained &retained) {
+                     const Turn turn(*this);
+                     launch(run, *buffers, faults, stream, retained);
+                   });
+  }
+
   /// The site's own stream, after every run that was added to another.
   const Stream &ownStream() {
     lastSeconds = queue_.drain().value_or(lastSeconds);
@@ -354,40 +370,21 @@ Array CudaExecutable::read(std::size_t output) {
   return array;
 }
 
-void CudaExecutable::enqueue(const StreamRun &run, GpuStream handle) {
-  Handle context = state_->site.context;
-  const ContextScope scope(context);
-  const Stream stream(handle);
-  const std::shared_ptr<const BoundBuffers> buffers = state_->boundBuffers();
-  StreamRun ordered = run;
-  ordered.inputs = unboundOf(run.inputs, state_->program->inputs);
-  ordered.outputs = unboundOf(run.outputs, state_->program->outputs);
-  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults, Retained &retained) {
-    const State::Turn turn(*state_);
-    state_->launch(run, *buffers, faults, stream, retained);
-  });
+void CudaExecutable::enqueue(const StreamRun &run, GpuStream stream) {
+  const ContextScope scope(state_->site.context);
+  state_->enqueue(run, state_->boundBuffers(), stream);
 }
 
-void CudaExecutable::enqueueOver(const StreamRun &run, GpuStream handle) {
+void CudaExecutable::enqueueOver(const StreamRun &run, GpuStream stream) {
   const cuda::Program &program = *state_->program;
-  Handle context = state_->site.context;
-  const ContextScope scope(context);
-  const Stream stream(handle);
+  const ContextScope scope(state_->site.context);
   const auto buffers = std::make_shared<BoundBuffers>();
   buffers->entries.reserve(program.inputs.size());
   for (size_t i = 0; i < program.inputs.size(); ++i)
     if (const cuda::Port &port = program.inputs[i]; port.isBound() && port.address)
       buffers->entries.push_back(
           {port.address->buffer, run.inputs[i], port.role == ir::ParameterRole::Mutable});
-  const StreamRun ordered{.inputs = unboundOf(run.inputs, program.inputs),
-                          .outputs = unboundOf(run.outputs, program.outputs),
-                          .checksBefore = run.checksBefore,
-                          .checksAfter = run.checksAfter,
-                          .log = run.log};
-  enqueueInOrder(ordered, buffers, context, stream, [&](FaultRecord *faults, Retained &retained) {
-    const State::Turn turn(*state_);
-    state_->launch(run, *buffers, faults, stream, retained);
-  });
+  state_->enqueue(run, buffers, stream);
   buffers->entries.clear();
 }
 

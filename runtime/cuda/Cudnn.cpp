@@ -104,7 +104,8 @@ private:
 } // namespace
 
 std::unique_ptr<Library> openCudnn(const Addresses &addresses, const Stream &stream) {
-  const auto handle = cudnn() != nullptr ? borrowHandle(cudnn()->cudnnCreate) : nullptr;
+  static auto *const idle = new IdleList<void>();
+  const auto handle = cudnn() != nullptr ? borrowHandle(*idle, cudnn()->cudnnCreate) : nullptr;
   if (!handle || cudnn()->cudnnSetStream(handle.get(), stream.handle()) != 0)
     return nullptr;
   return std::make_unique<CudnnLibrary>(handle, addresses);

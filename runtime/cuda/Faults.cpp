@@ -2,6 +2,7 @@
 
 #include "lib/support/Fail.hpp"
 #include "runtime/cuda/GpuStorage.hpp"
+#include "runtime/cuda/IdleList.hpp"
 #include "runtime/cuda/Site.hpp"
 
 #include <algorithm>
@@ -81,24 +82,16 @@ extern "C" __global__ void checkRanges(const Checks checks, u64 firstNumber, ulo
 std::shared_ptr<FaultRecord::Slot> newSlot() {
   using Slot = FaultRecord::Slot;
   constexpr size_t slotsPerPage = 4096;
-  struct Idle {
-    std::mutex mutex;
-    std::vector<Slot *> slots;
-  };
-  static auto *const idle = new Idle();
-  const std::scoped_lock lock(idle->mutex);
-  if (idle->slots.empty()) {
+  static auto *const idle = new IdleList<Slot>();
+  std::shared_ptr<Slot> slot = idle->borrow(nullptr, [] {
     void *page = nullptr;
     check(driver().cuMemAllocHost_v2(&page, slotsPerPage * sizeof(Slot)), "pin host memory");
-    for (size_t i = 0; i < slotsPerPage; ++i)
-      idle->slots.push_back(static_cast<Slot *>(page) + i);
-  }
-  Slot *slot = std::construct_at(idle->slots.back());
-  idle->slots.pop_back();
-  return {slot, [](Slot *used) {
-            const std::scoped_lock lock(idle->mutex);
-            idle->slots.push_back(used);
-          }};
+    for (size_t i = 1; i < slotsPerPage; ++i)
+      idle->add(nullptr, static_cast<Slot *>(page) + i);
+    return static_cast<Slot *>(page);
+  });
+  std::construct_at(slot.get());
+  return slot;
 }
 
 } // namespace

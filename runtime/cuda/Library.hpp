@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/cuda/Program.hpp"
+#include "runtime/cuda/IdleList.hpp"
 #include "runtime/cuda/Resources.hpp"
 
 namespace quadrel::runtime {
@@ -32,7 +33,14 @@ public:
 
 /// One of a library's handles in the current context, or null if `create` fails. Handles are used
 /// again and never destroyed: that waits for the whole GPU, and so ruins any capture under way.
-std::shared_ptr<void> borrowHandle(int (*create)(Handle *));
+inline std::shared_ptr<void> borrowHandle(IdleList<void> &idle, int (*create)(Handle *)) {
+  Handle context = nullptr;
+  api::check(api::driver().cuCtxGetCurrent(&context), "start a library");
+  return idle.borrow(context, [create] {
+    Handle handle = nullptr;
+    return create(&handle) == 0 ? handle : nullptr;
+  });
+}
 
 /// A library's handle, on one stream. It must outlive its plans.
 class Library {

@@ -68,8 +68,7 @@ void Ports::connect(std::span<const DevicePointer> inputs, std::span<const Devic
   for (size_t i = 0; i < outputs.size(); ++i) {
     bool overlaps = false;
     for (size_t j = 0; outputs_[i].buffer && j < inputs.size(); ++j)
-      overlaps |=
-          inputs[j] < outputs[i] + outputs_[i].bytes && outputs[i] < inputs[j] + inputs_[j].bytes;
+      overlaps |= overlap(inputs[j], inputs_[j].bytes, outputs[i], outputs_[i].bytes);
     places.push_back(move(outputs_[i], overlaps ? outputs_[i].home : outputs[i]));
   }
   launch();

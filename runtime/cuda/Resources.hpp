@@ -24,6 +24,10 @@ inline DevicePointer addressOf(const void *pointer) {
   return reinterpret_cast<DevicePointer>(pointer);
 }
 
+inline bool overlap(DevicePointer a, int64_t aBytes, DevicePointer b, int64_t bBytes) {
+  return a < b + bBytes && b < a + aBytes;
+}
+
 /// A GPU's primary context, which other libraries in the process share. It is never released.
 Handle primaryContext(int ordinal);
 

@@ -1,8 +1,8 @@
 #include "runtime/cuda/StagingStream.hpp"
 
+#include "runtime/cuda/IdleList.hpp"
+
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <utility>
 
 namespace quadrel::runtime {
@@ -10,28 +10,13 @@ namespace quadrel::runtime {
 using namespace api;
 
 std::shared_ptr<StagingStream> StagingStream::acquire(Handle context) {
-  struct Idle {
-    std::mutex mutex;
-    std::map<Handle, std::vector<StagingStream *>> streams;
-  };
-  // They are never destroyed: at exit, the driver may be gone.
-  static auto *const idle = new Idle();
-  const auto keep = [context](StagingStream *staging) {
-    // A download that failed has left destinations that are no longer there.
-    for (Chunk &chunk : staging->chunks_)
-      chunk.destination = {};
-    const std::scoped_lock lock(idle->mutex);
-    idle->streams[context].push_back(staging);
-  };
-  std::unique_lock lock(idle->mutex);
-  std::vector<StagingStream *> &streams = idle->streams[context];
-  StagingStream *staging = nullptr;
-  if (!streams.empty()) {
-    staging = streams.back();
-    streams.pop_back();
-  }
-  lock.unlock();
-  return {staging != nullptr ? staging : new StagingStream(), keep};
+  static auto *const idle = new IdleList<StagingStream>();
+  std::shared_ptr<StagingStream> staging =
+      idle->borrow(context, [] { return new StagingStream(); });
+  // A download that failed has left destinations that are no longer there.
+  for (Chunk &chunk : staging->chunks_)
+    chunk.destination = {};
+  return staging;
 }
 
 StagingStream::StagingStream() {

@@ -1,7 +1,8 @@
 #include "runtime/cuda/Weights.hpp"
 
 #include "lib/storage/Digest.hpp"
-#include "lib/support/Overloaded.hpp"
+#include "lib/storage/Encoding.hpp"
+#include "lib/support/Bytes.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 
 #include <fmt/core.h>
@@ -18,49 +19,23 @@ public:
     if (const auto found = numbers_.find(value); found != numbers_.end())
       return found->second;
     const ir::Node &node = function_.node(value);
-    std::string line = fmt::format("{} {} {}", ir::nameOf(node.op), attributesOf(node.op),
-                                   toString(function_.type(value)));
+    const auto *constant = std::get_if<ir::Constant>(&node.op);
+    std::string line = fmt::format(
+        "{} {} {}", constant != nullptr ? nameOf(constant->weight) : digest(encode(node.op, {})),
+        value.result, toString(function_.type(value)));
     for (const ir::ValueId operand : node.operands)
       line += fmt::format(" %{}", add(operand));
     text_ += line + "\n";
     return numbers_.emplace(value, numbers_.size()).first->second;
   }
 
-  Recipe finish() && { return {isComparable_ ? digest(text_) : "", std::move(constants_)}; }
+  Recipe finish() && { return {digest(text_), std::move(constants_)}; }
 
 private:
-  std::string attributesOf(const ir::Op &op) {
-    const auto number = [](int64_t value) { return std::to_string(value); };
-    const auto none = [] { return std::string(); };
-    return std::visit(
-        Overloaded{
-            [&](const ir::Constant &constant) { return nameOf(constant.weight); },
-            [&](const ir::Iota &) { return none(); }, [&](const ir::Map &) { return none(); },
-            [&](const ir::Reshape &) { return none(); },
-            [&](const ir::Broadcast &) { return none(); },
-            [&](const ir::Contract &) { return none(); },
-            [&](const ir::Transpose &view) { return toString(view.permutation); },
-            [&](const ir::Slice &view) {
-              return toString(view.starts) + " " + toString(view.steps);
-            },
-            [&](const ir::Pad &pad) { return toString(pad.low) + " " + number(pad.value.bits); },
-            [&](const ir::Concat &concat) { return number(concat.axis); },
-            [&](const ir::Gather &gather) { return number(gather.axis); },
-            [&](const ir::Reduce &reduce) { return std::string(toString(reduce.combine)); },
-            [&](const auto &) {
-              isComparable_ = false;
-              return none();
-            }},
-        op);
-  }
-
   /// Each variant of a model makes its own small constants, so they go by their contents.
   std::string nameOf(const std::shared_ptr<const ir::Weight> &weight) {
-    if (weight->isSmall()) {
-      const Array &array = weight->array();
-      return digest(
-          {reinterpret_cast<const char *>(array.data()), static_cast<size_t>(array.byteSize())});
-    }
+    if (weight->isSmall())
+      return digest(bytesOf(weight->array()));
     constants_.push_back(weight);
     return fmt::format("{}", static_cast<const void *>(weight.get()));
   }
@@ -69,7 +44,6 @@ private:
   std::map<ir::ValueId, size_t> numbers_;
   std::string text_;
   std::vector<std::shared_ptr<const ir::Weight>> constants_;
-  bool isComparable_ = true;
 };
 
 } // namespace
@@ -85,12 +59,12 @@ std::shared_ptr<WeightStore> makeWeightStore() { return std::make_shared<WeightS
 std::shared_ptr<DeviceWeight> WeightStore::entryFor(const ir::Function &preparation,
                                                     ir::ValueId value, bool isOnHost) {
   Recipe recipe = recipeOf(preparation, value);
-  if (isOnHost && !recipe.key.empty())
+  if (isOnHost)
     recipe.key += " on the host";
   const std::scoped_lock lock(mutex_);
   std::erase_if(weights_, [](const auto &entry) { return entry.second.expired(); });
   std::weak_ptr<DeviceWeight> &slot = weights_[recipe.key];
-  std::shared_ptr<DeviceWeight> weight = recipe.key.empty() ? nullptr : slot.lock();
+  std::shared_ptr<DeviceWeight> weight = slot.lock();
   if (!weight) {
     slot = weight = std::make_shared<DeviceWeight>();
     weight->recipe = std::move(recipe);

@@ -11,7 +11,7 @@ namespace quadrel::runtime {
 /// What a prepared weight is made of, and how.
 struct Recipe {
   /// Equal for values that are built in the same way from the same constants, even in different
-  /// functions. Empty if the value uses an op whose attributes are not compared.
+  /// functions.
   std::string key;
   /// The key names these by their addresses, so it holds only while they live.
   std::vector<std::shared_ptr<const ir::Weight>> constants;

@@ -16,7 +16,6 @@ using Handle = void *;
 
 } // namespace quadrel::runtime::api
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name being declared
 #define QUADREL_DECLARE_CONSTANT(name, value) constexpr int name = value;
 #define QUADREL_DECLARE_FUNCTION(name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
