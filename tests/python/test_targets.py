@@ -237,6 +237,32 @@ def test_a_product_of_widened_bf16_keeps_its_rate_and_its_bits(command: Any) -> 
     np.testing.assert_allclose(run(model, {"a": a, "b": b}, target="wormhole"), expected, atol=1e-5)
 
 
+def test_a_constant_image_with_a_zero_that_the_run_gives() -> None:
+    random = np.random.default_rng(0)
+    model = parse(
+        "(uint8 za) => (int32[1, 4, 4, 4] y) { y = ConvInteger(a, b, za, zb) }",
+        a=codes(random, "uint8", 1, 3, 5, 5),
+        b=codes(random, "uint8", 4, 3, 2, 2),
+        zb=np.array(7, np.uint8),
+    )
+    inputs = {"za": np.array(3, np.uint8)}
+    expected = ReferenceEvaluator(model).run(None, inputs)[0]
+    np.testing.assert_array_equal(run(model, inputs, target="wormhole"), expected)
+
+
+def test_constant_8_bit_floats_with_scales_that_the_run_gives() -> None:
+    dtype = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
+    a, b = normal(20, 64).astype(dtype), normal(64, 24, seed=1).astype(dtype)
+    model = parse(
+        """(float s) => (float[20, 24] y) {
+            p = DequantizeLinear(a, s)  q = DequantizeLinear(b, s)  y = MatMul(p, q) }""",
+        a=a,
+        b=b,
+    )
+    found = run(model, {"s": np.array(0.5, np.float32)}, target="wormhole")
+    np.testing.assert_allclose(found, a.astype(np.float32) @ b.astype(np.float32) / 4, atol=1e-4)
+
+
 def test_scales_that_vary_along_the_sum_stay_before_it(command: Any) -> None:
     model = parse(
         """(int8[4, 8] a, int8[8, 4] b, float[8] s) => (float[4, 4] y) {

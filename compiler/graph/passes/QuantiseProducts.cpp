@@ -58,6 +58,11 @@ public:
         left ? dequantisedOf(builder_, constants_, op_->getOperand(1), summedRight_) : std::nullopt;
     if (!right || isInteger(left->encoding) != isInteger(right->encoding))
       return {};
+    // The scales and zeros move behind the product, which may leave it only constants. The
+    // preparation would take their encodings for plain bytes.
+    if (constants_.contains(left->codes) &&
+        (convolve_ != nullptr || constants_.contains(right->codes)))
+      return {};
     const bool wraps = isInteger(type) && sizeOf(type) <= sizeOf(DType::I32);
     if (isInteger(left->encoding)
             ? !traits.multipliesI8 || (!wraps && terms_ > mostExactTerms)
@@ -144,7 +149,7 @@ private:
   }
 
   /// The sum of the left operand's terms in each result, which the matrix unit gives as a product
-  /// by ones.
+  /// by ones. Constant codes, which only a matmul has here, are summed at load.
   Value leftSums(const Dequantised &left) {
     if (constants_.contains(left.codes))
       return sumOf(left.codes, summedLeft_);
