@@ -138,9 +138,12 @@ void hoistGradients(KernelProgram &program, const ir::TrainingStep &training) {
     const size_t index = ready.back();
     ready.pop_back();
     sweeps.block->steps.push_back(std::move(steps[index]));
-    for (auto follower = followers[index].rbegin(); follower != followers[index].rend(); ++follower)
-      if (sources[ *follower].erase(index); sources[*follower].empty())
-        ready.push_back(*follower);
+    std::ranges::reverse(followers[index]);
+    for (const size_t follower : followers[index]) {
+      sources[follower].erase(index);
+      if (sources[follower].empty())
+        ready.push_back(follower);
+    }
   }
 }
 

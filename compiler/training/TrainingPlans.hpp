@@ -23,8 +23,7 @@ struct TrainingPlan {
 };
 
 /// The program has been through hoistGradients(). There is at least one plan, and the quickest is
-/// first. Throws an InputError if the step asks for replicas or stages
-/// that it cannot have.
+/// first. Throws an InputError if the step asks for replicas or stages that it cannot have.
 std::vector<TrainingPlan> trainingPlansOf(KernelProgram program, const ir::TrainingStep &training,
                                           Spreading::Shard shard, int64_t devices,
                                           const TrainingCosts &costs);

@@ -4,20 +4,12 @@
 #include "compiler/graph/passes/MergeTrainedProjections.hpp"
 #include "compiler/graph/passes/Passes.hpp"
 #include "compiler/graph/passes/PrecisionPlan.hpp"
+#include "compiler/graph/passes/Projections.hpp"
 #include "compiler/graph/support/Channels.hpp"
-#include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 
 namespace quadrel::compiler::graph {
 namespace {
-
-struct Projection {
-  ContractOp op;
-  /// Null where there is none.
-  Value bias;
-  /// The product with its bias.
-  Value result;
-};
 
 Projection projectionOf(ContractOp op, Constants &constants) {
   if (std::optional<Bias> bias = biasAfter(op, shapeOf(op).back(), constants))
@@ -35,38 +27,10 @@ void moveConstantsFirst(FuncOp function, Constants &constants) {
 
 void merge(ArrayRef<Projection> projections) {
   ContractOp first = projections.front().op;
-  const Value x = first.getLhs();
   mlir::OpBuilder at(first);
-  Builder builder(at, first.getLoc());
-  const bool hasBias = llvm::any_of(projections, [](const Projection &each) { return each.bias; });
-  SmallVector<Value> weights;
-  SmallVector<Value> biases;
-  for (Projection each : projections) {
-    const int64_t channels = shapeOf(each.op).back();
-    weights.push_back(each.op.getRhs());
-    if (hasBias)
-      biases.push_back(each.bias ? channelVector(builder, each.bias, channels)
-                                 : builder.literal(Scalar::ofReal(dtypeOf(x), -0.0), channels));
-  }
-  const Value matrix = builder.concat(weights, 1);
-  const Value bias = hasBias ? builder.concat(biases, 0) : Value();
-  for (Projection each : projections)
-    builder.absorb(each.result, {x, each.op.getRhs(), each.bias});
-
-  Shape shape = shapeOf(x).vec();
-  shape.back() = shapeOf(matrix).back();
-  const int64_t axis = rankOf(x) - 1;
-  Value merged = builder.create(ir::Contract{}, {x, matrix}, dtypeOf(x), shape);
-  if (bias)
-    merged = builder.map(Kind::Add, {merged, broadcastAlong(builder, bias, axis, shape)});
-  int64_t start = 0;
-  for (Projection each : projections) {
-    const int64_t channels = shapeOf(each.op).back();
-    Builder own(at, each.op.getLoc());
-    each.result.replaceAllUsesWith(
-        own.reshape(own.sliceAxis(merged, axis, start, channels), shapeOf(each.result)));
-    start += channels;
-  }
+  const SmallVector<Value> weights =
+      llvm::map_to_vector(projections, [](Projection each) -> Value { return each.op.getRhs(); });
+  mergeProjections(projections, Builder(at, first.getLoc()).concat(weights, 1));
 }
 
 } // namespace

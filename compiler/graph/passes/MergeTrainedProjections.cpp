@@ -8,7 +8,7 @@
 #include "compiler/graph/passes/MergeTrainedProjections.hpp"
 
 #include "compiler/graph/passes/Passes.hpp"
-#include "compiler/graph/support/Channels.hpp"
+#include "compiler/graph/passes/Projections.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 
@@ -41,55 +41,17 @@ Value joinWeights(FuncOp function, const Group &group, int64_t axis) {
                                      : builder.concat(weights, axis);
 }
 
-struct Biased {
-  Value result;
-  /// A parameter, or null.
-  Value bias;
-};
-
-Biased withBias(ContractOp op) {
+/// Its bias, if it has one, is a parameter.
+Projection projectionOf(ContractOp op) {
   mlir::OpOperand *use = soleUse(op);
   if (!use || !isKind(use->getOwner(), {Kind::Add}))
-    return {op, {}};
+    return {op, {}, op};
   const Value row = skipBroadcast(use->getOwner()->getOperand(1 - use->getOperandNumber()));
   const Value bias = skipReshapes(row);
   const int64_t channels = shapeOf(op).back();
   return isParameter(bias) && shapeOf(bias).equals(channels) && shapeOf(row).back() == channels
-             ? Biased{use->getOwner()->getResult(0), bias}
-             : Biased{op, {}};
-}
-
-void mergeForward(FuncOp function, const Group &group) {
-  ContractOp first = group.front();
-  const Value x = first.getLhs();
-  const Value matrix = joinWeights(function, group, 1);
-  const SmallVector<Biased> parts = llvm::map_to_vector(group, withBias);
-  mlir::OpBuilder at(first);
-  Builder builder(at, first.getLoc());
-  for (const auto [op, part] : llvm::zip(group, parts))
-    builder.absorb(part.result, {x, op->getOperand(1), part.bias});
-  Shape shape = shapeOf(x).vec();
-  shape.back() = shapeOf(matrix).back();
-  const int64_t axis = rankOf(x) - 1;
-  Value merged = builder.create(ir::Contract{}, {x, matrix}, dtypeOf(x), shape);
-  if (llvm::any_of(parts, [](const Biased &part) { return part.bias; })) {
-    SmallVector<Value> biases;
-    for (const auto [op, part] : llvm::zip(group, parts))
-      biases.push_back(part.bias ? part.bias
-                                 : builder.literal(Scalar::ofReal(dtypeOf(x), -0.0),
-                                                   shapeOf(op->getResult(0)).back()));
-    merged = builder.map(Kind::Add,
-                         {merged, broadcastAlong(builder, builder.concat(biases, 0), axis, shape)});
-  }
-  int64_t start = 0;
-  for (auto [op, part] : llvm::zip(group, parts)) {
-    const int64_t channels = shapeOf(op->getResult(0)).back();
-    Builder own(at, op->getLoc());
-    Value result = part.result;
-    result.replaceAllUsesWith(
-        own.reshape(own.sliceAxis(merged, axis, start, channels), shapeOf(result)));
-    start += channels;
-  }
+             ? Projection{op, bias, use->getOwner()->getResult(0)}
+             : Projection{op, {}, op};
 }
 
 /// The slice that the left operand is, if that takes some whole columns.
@@ -157,12 +119,6 @@ SmallVector<Group> groupsOf(FuncOp function,
 
 } // namespace
 
-bool hasEpilogue(Value result) {
-  return llvm::all_of(result.getUsers(), [](Operation *user) {
-    return isa<ReshapeOp>(user) ? hasEpilogue(user->getResult(0)) : isPointwise(user);
-  });
-}
-
 void mergeTrainedProjections(FuncOp function) {
   bool isChanged = false;
   for (const Group &group : groupsOf(function, [](ContractOp op) {
@@ -174,10 +130,10 @@ void mergeTrainedProjections(FuncOp function) {
   if (isChanged)
     simplify(function);
   const SmallVector<Group> forward = groupsOf(function, [](ContractOp op) {
-    return std::pair(hasEpilogue(withBias(op).result) ? Value() : Value(op.getLhs()), Value());
+    return std::pair(hasEpilogue(projectionOf(op).result) ? Value() : Value(op.getLhs()), Value());
   });
   for (const Group &group : forward)
-    mergeForward(function, group);
+    mergeProjections(llvm::map_to_vector(group, projectionOf), joinWeights(function, group, 1));
   if (!forward.empty())
     simplify(function);
 }

@@ -3,11 +3,11 @@
 
 #include "compiler/graph/Import.hpp"
 #include "compiler/graph/passes/Passes.hpp"
+#include "compiler/graph/passes/PrecisionPlan.hpp"
 #include "compiler/graph/support/Match.hpp"
 #include "compiler/graph/support/Rewrite.hpp"
 #include "lib/ir/Math.hpp"
 #include "lib/ir/lowerings/Packed.hpp"
-#include "lib/support/NodePattern.hpp"
 
 #include <numeric>
 
@@ -50,15 +50,10 @@ private:
   }
 
   bool canPack(Operation *op, Value matrix, int64_t depth) {
-    const auto isKept = [&](llvm::StringRef name) {
-      return llvm::any_of(options_.keepF32, [&](const std::string &pattern) {
-        return picksNode(pattern, name.str());
-      });
-    };
     return isFloat(dtypeOf(matrix)) && dtypeOf(matrix) != DType::F64 &&
            countOf(matrix) > ir::Weight::smallSize && blockFor(depth) >= leastBlock &&
            constants_.contains(matrix) && !constants_.contains(op->getResult(0)) &&
-           llvm::none_of(sourcesOf(op->getLoc()), isKept);
+           !isNamed(op, options_.keepF32);
   }
 
   static bool takesRows(GatherOp op) {
