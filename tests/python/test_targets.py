@@ -263,6 +263,19 @@ def test_constant_8_bit_floats_with_scales_that_the_run_gives() -> None:
     np.testing.assert_allclose(found, a.astype(np.float32) @ b.astype(np.float32) / 4, atol=1e-4)
 
 
+def test_a_huge_scale_and_a_tiny_one_make_up_for_each_other() -> None:
+    model = parse(
+        """(int8[4, 64] a, int8[64, 4] b) => (float[4, 4] y) {
+            p = DequantizeLinear(a, huge)  q = DequantizeLinear(b, tiny)  y = MatMul(p, q) }""",
+        huge=np.array(2.0**115, np.float32),
+        tiny=np.array(2.0**-115, np.float32),
+    )
+    random = np.random.default_rng(0)
+    a, b = codes(random, "int8", 4, 64), codes(random, "int8", 64, 4)
+    found = run(model, {"a": a, "b": b}, target="wormhole")
+    np.testing.assert_array_equal(found, a.astype(np.int32) @ b)
+
+
 def test_scales_that_vary_along_the_sum_stay_before_it(command: Any) -> None:
     model = parse(
         """(int8[4, 8] a, int8[8, 4] b, float[8] s) => (float[4, 4] y) {

@@ -75,10 +75,17 @@ public:
     if (!isFloat(type))
       return builder_.convert(sums, type);
     sums = builder_.convert(sums, DType::F32);
+    // The scales meet first, since a huge one and a tiny one may make up for each other.
+    Value scales;
+    const auto include = [&](Value scale) {
+      scales = scales ? apply(Kind::Mul, scales, scale) : scale;
+    };
     for (const Value scale : left->scales)
-      sums = apply(Kind::Mul, sums, builder_.convert(scale, DType::F32));
+      include(builder_.convert(scale, DType::F32));
     for (const Value scale : right->scales)
-      sums = apply(Kind::Mul, sums, asColumns(builder_.convert(scale, DType::F32)));
+      include(asColumns(builder_.convert(scale, DType::F32)));
+    if (scales)
+      sums = apply(Kind::Mul, sums, scales);
     return builder_.convert(sums, type);
   }
 
