@@ -75,7 +75,7 @@ std::optional<std::string> regressionOf(const std::string &rule, const Metrics &
   if (after.numbers.contains("fits") && after.number("fits") < before.number("fits"))
     return "the model no longer fits";
   const double is = after.number(key);
-  const bool moreIsBetter = key == "runs_per_s" || key == "fits" || key == "max_batch";
+  const bool moreIsBetter = key.ends_with("_per_s") || key == "fits" || key == "max_batch";
   if ((moreIsBetter ? was - is : is - was) <= (isShare ? std::abs(was) * *allowed / 100 : *allowed))
     return std::nullopt;
   return fmt::format("{} went from {} to {}", key, numberText(was), numberText(is));

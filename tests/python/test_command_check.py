@@ -204,6 +204,14 @@ def test_diff_shows_changes_and_gates_regressions(command, mlp):
     assert "not a report" in command.error(2, "diff", "small.json", mlp)
 
 
+@pytest.mark.parametrize("key", ["tokens_per_s", "samples_per_s"])
+def test_a_rate_that_falls_has_regressed(command, tmp_path, key):
+    for name, rate in (("fast", 100), ("slow", 10)):
+        (tmp_path / name).write_text(json.dumps({"format": 1, "runs_per_s": 1, key: rate}))
+    command("diff", "fast", "slow", "--max-regression", f"{key}=5%", status=1)
+    command("diff", "slow", "fast", "--max-regression", f"{key}=5%")
+
+
 def test_a_model_that_no_longer_fits_has_regressed(command, tmp_path, mlp, tiny_chip):
     (tmp_path / "none.json").write_text('{"tiles": 1, "tile_bytes": 1024}')
     check = ["check", mlp, "--max-batch", "batch", "--target"]
