@@ -1,4 +1,4 @@
-// All of Quadrel's C++ interface.
+// Sessions, training and the graph API. To build a function by hand, include <quadrel/ops.hpp>.
 #pragma once
 
 #include "quadrel/AtomicFile.hpp"

@@ -105,6 +105,11 @@ void Call::heedPartials(const OptionFlags &options) {
   const std::string type = options.get("partialsType", "float");
   if (type != "half" && type != "float")
     fail("the option 'partialsType' must be 'half' or 'float', not '{}'", type);
+  for (const char *key : {"partialsType.interTile", "partialsType.interIPU"})
+    if (options.get(key, type) != type)
+      fail<Unsupported>("{}: the option '{}' is not supported unless it equals 'partialsType', "
+                        "which is '{}'",
+                        operation_, key, type);
   node_.partials = type == "half" ? DType::F16 : DType::F32;
 }
 

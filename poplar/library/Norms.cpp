@@ -46,6 +46,10 @@ const Axes &otherThanChannels() {
 }
 
 Grouping groupingOf(const NormCall &norm, const Tensor &activations, size_t groups) {
+  // As in PopLibs, a type that is narrower than the activations' counts for nothing.
+  if (norm.partialsType == HALF && activations.elementType() == HALF)
+    fail<Unsupported>("{}: 'partialsType' cannot be HALF: its sums are carried in floats",
+                      norm.kind);
   return {activations, norm.kind == "batchNorm" ? std::nullopt : std::optional<int64_t>(groups),
           norm.options};
 }

@@ -5,8 +5,7 @@
 //              cell, and keeps the state from before each step: [T, states, B, H].
 //   backward   A loop from the last step applies the cell again to each of those, and pulls the
 //              gradients back through it. It keeps those of the input's products: [T, U, B, H].
-//   update     Those, with the kept states, give the gradients of the weights for all steps at
-//   once.
+//   update     Those, with the kept states, give the weights' gradients for all steps at once.
 #pragma once
 
 #include "poplar/library/Call.hpp"

@@ -25,6 +25,14 @@ DType partialType(Operation op, DType in, DType out) {
   return accumulatorOf(chooses(op) || isFloat(in) || out == DType::Bool ? in : out);
 }
 
+void refuseHalfAccumulators(Operation op, const OptionFlags &options) {
+  for (const char *key : {"accumType.interTile", "accumType.inVertex"})
+    if (const std::string type = options.get(key, "float"); type != "float" && !chooses(op))
+      fail<Unsupported>("reduce: the option '{}' cannot be '{}': sums and products are carried in "
+                        "floats",
+                        key, type);
+}
+
 Value logSum(Value x, const Axes &axes) {
   const Value most = ir::reduce(Combine::Max, x, axes);
   const Value isFinite = compute(Lt, compute(Abs, most), scalarLike(x, HUGE_VAL));
@@ -133,7 +141,8 @@ void addSteps(Graph &graph, const Steps &steps, const program::Sequence &own,
 
 Tensor reduce(Graph &graph, const Tensor &in, const Type &outType, const Sizes &dimensions,
               const ReduceParams &params, Steps steps, const DebugContext &debugContext,
-              const OptionFlags &) {
+              const OptionFlags &options) {
+  refuseHalfAccumulators(params.op, options);
   program::Sequence own;
   ReduceParams rest = params;
   const Tensor left = reduceParts(graph, in, outType, dimensions, rest, own, debugContext);
@@ -146,7 +155,8 @@ Tensor reduce(Graph &graph, const Tensor &in, const Type &outType, const Sizes &
 
 void reduceWithOutput(Graph &graph, const Tensor &in, const Tensor &out, const Sizes &dimensions,
                       const ReduceParams &params, Steps steps, const DebugContext &debugContext,
-                      const OptionFlags &) {
+                      const OptionFlags &options) {
+  refuseHalfAccumulators(params.op, options);
   bool isMapped = false;
   graph.getTopLevelGraph().getTileMapping(out, &isMapped);
   if (!isMapped)

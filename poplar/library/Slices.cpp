@@ -16,12 +16,12 @@ using ir::Combine;
 using Sizes = std::vector<size_t>;
 
 /// What the options say of offsets that are out of range.
-struct Strays {
+struct OffsetOptions {
   bool areRemapped;
   bool arePadding;
   bool areErrors;
 
-  explicit Strays(const OptionFlags &options)
+  explicit OffsetOptions(const OptionFlags &options)
       : areRemapped(flagOf(options, "remapOutOfBoundIndices")),
         arePadding(flagOf(options, "paddingIndexUsed") && !areRemapped),
         areErrors(flagOf(options, "validateIndices") && !areRemapped) {}
@@ -46,8 +46,8 @@ Value remapped(Value offsets, size_t extent) {
 /// an offset that is skipped are past the end, where a gather reads zeros and a scatter writes
 /// nothing.
 std::vector<Value> windowsOf(Call &call, const Tensor &tensor, const Tensor &offsets,
-                             const Sizes &dimensions, const Sizes &sizes, const Strays &strays,
-                             bool isUpdate) {
+                             const Sizes &dimensions, const Sizes &sizes,
+                             const OffsetOptions &outOfRange, bool isUpdate) {
   if (dimensions.size() != sizes.size() || offsets.numElements() != sizes.size() ||
       std::set(dimensions.begin(), dimensions.end()).size() != sizes.size())
     fail("expected an offset and a size for each of {} distinct dimensions, found {} and {}",
@@ -58,7 +58,7 @@ std::vector<Value> windowsOf(Call &call, const Tensor &tensor, const Tensor &off
     if (sizes[i] > extent)
       fail("dimension {} has {} indices, and no slice of {}", dimensions[i], extent, sizes[i]);
     const Value given = readOffsets(call, offsets.flatten()[i]);
-    Value start = strays.areRemapped ? remapped(given, extent) : given;
+    Value start = outOfRange.areRemapped ? remapped(given, extent) : given;
     start = ir::convert(compute(Rem, start, scalarLike(start, extent)), DType::U32);
     const Value length = scalarLike(start, extent);
     const Value counts =
@@ -66,9 +66,9 @@ std::vector<Value> windowsOf(Call &call, const Tensor &tensor, const Tensor &off
                  ir::withExtent(Shape(tensor.rank(), 1), dimensions[i], sizes[i]), dimensions[i]);
     // A negative offset has a negative remainder, which one more length makes positive.
     Value window = compute(Rem, start + length + counts, length);
-    if (strays.arePadding)
+    if (outOfRange.arePadding)
       window = ir::select(isBelow(given, extent), window, length);
-    else if (isUpdate && !strays.areRemapped)
+    else if (isUpdate && !outOfRange.areRemapped)
       window = ir::select(compute(Lt, given, scalarLike(given, extent)), window, length);
     windows.push_back(ir::convert(window, DType::I32));
   }
@@ -98,7 +98,7 @@ Value rowsOf(Call &call, const Tensor &tensor, const Tensor &offsets, const Size
              const Sizes &sizes, const OptionFlags &options) {
   const size_t extent = slicedExtent(tensor, dimensions, sizes);
   Value rows = readOffsets(call, offsets);
-  if (Strays(options).areRemapped)
+  if (OffsetOptions(options).areRemapped)
     rows = remapped(rows, extent);
   if (rows.dtype() == DType::U32)
     rows = ir::bitcast(rows, DType::I32);
@@ -111,10 +111,10 @@ void validate(Graph &graph, const Tensor &tensor, const Tensor &offsets, const S
               const Sizes &sizes, program::Sequence &program, const OptionFlags &options,
               const DebugContext &debugContext, const char *operation) {
   const Tensor isInvalid = Call::append(graph, program, debugContext, operation, [&](Call &call) {
-    const Strays strays(options);
-    if (!strays.areErrors || offsets.numElements() == 0)
+    const OffsetOptions outOfRange(options);
+    if (!outOfRange.areErrors || offsets.numElements() == 0)
       return Tensor();
-    const size_t end = slicedExtent(tensor, dimensions, sizes) + size_t{strays.arePadding};
+    const size_t end = slicedExtent(tensor, dimensions, sizes) + size_t{outOfRange.arePadding};
     const Value isValid = isBelow(readOffsets(call, offsets.flatten()), end);
     return call.result(compute(Not, ir::reduce(Combine::Min, isValid, {0})));
   });
@@ -186,10 +186,10 @@ void updateRows(Graph &graph, const Tensor &tensor, const Tensor &updates, const
 /// A constant of offsets that the options allow.
 Tensor constantOffsets(Graph &graph, const Tensor &tensor, ArrayRef<unsigned> offsets,
                        size_t dimension, const OptionFlags &options) {
-  const Strays strays(options);
+  const OffsetOptions outOfRange(options);
   const size_t extent = tensor.dim(static_cast<unsigned>(dimension));
   for (const unsigned offset : offsets)
-    if (!strays.areRemapped && offset >= extent + size_t{strays.arePadding})
+    if (!outOfRange.areRemapped && offset >= extent + size_t{outOfRange.arePadding})
       fail<OperationError>("offset {} is outside the {} indices of dimension {}", offset, extent,
                            dimension);
   Tensor constant = graph.addConstant(UNSIGNED_INT, {offsets.size(), 1}, offsets, "offsets");
@@ -215,7 +215,7 @@ Tensor dynamicSlice(Graph &graph, const Tensor &tensor, const Tensor &offsets,
                     const DebugContext &debugContext, const OptionFlags &options) {
   return Call::append(graph, program, debugContext, "dynamicSlice", [&](Call &call) {
     const std::vector<Value> windows =
-        windowsOf(call, tensor, offsets, dimensions, sizes, Strays(options), false);
+        windowsOf(call, tensor, offsets, dimensions, sizes, OffsetOptions(options), false);
     Value data = call.read(tensor);
     for (size_t i = 0; i < windows.size(); ++i)
       data = ir::gather(data, windows[i], dimensions[i]);
@@ -228,7 +228,7 @@ void dynamicUpdate(Graph &graph, const Tensor &tensor, const Tensor &update, con
                    const DebugContext &debugContext, const OptionFlags &options) {
   Call::append(graph, program, debugContext, "dynamicUpdate", [&](Call &call) {
     const std::vector<Value> windows =
-        windowsOf(call, tensor, offsets, dimensions, sizes, Strays(options), true);
+        windowsOf(call, tensor, offsets, dimensions, sizes, OffsetOptions(options), true);
     Sizes shape = tensor.shape();
     for (size_t i = 0; i < sizes.size(); ++i)
       shape[dimensions[i]] = sizes[i];

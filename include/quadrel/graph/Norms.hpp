@@ -9,10 +9,10 @@
 //   NGradients        the gradient of the activations
 //   NParamUpdate      adds `scale` times its gradient to each of gamma and beta
 //
-// All are computed stably and in floats. Gamma and beta are for each channel, and so are a batch
-// norm's statistics. Those of the others are [batch * groups]. Channel c is in group c % groups;
-// or, if the option "groupNormStridedChannelGrouping" is "false", neighbouring channels share a
-// group.
+// All are computed stably and in floats, so for halves a `partialsType` of HALF is Unsupported.
+// Gamma and beta are for each channel, and so are a batch norm's statistics. Those of the others
+// are [batch * groups]. Channel c is in group c % groups; or, if the option
+// "groupNormStridedChannelGrouping" is "false", neighbouring channels share a group.
 #pragma once
 
 #include "quadrel/graph/Neural.hpp"
@@ -50,6 +50,7 @@ struct QUADREL_API NormCall {
   const OptionFlags &options;
   /// "batchNorm" or "groupNorm".
   std::string kind;
+  Type partialsType;
 
   /// A batch norm ignores `groups`.
   nn::TensorPair statistics(const Tensor &activations, std::size_t groups, float eps,
@@ -68,17 +69,18 @@ namespace nn {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define QUADREL_TAIL const DebugContext &debugContext = {}, const OptionFlags &options = {}
-#define QUADREL_SUMS_TAIL                                                                          \
-  program::Sequence &program, const Type & /*partialsType*/ = FLOAT, QUADREL_TAIL
+#define QUADREL_SUMS_TAIL program::Sequence &program, const Type &partialsType = FLOAT, QUADREL_TAIL
 #define QUADREL_STATISTICS_TAIL                                                                    \
-  bool unbiasedVarEstimate, bool /*stableAlgo*/ = false, const Type & /*partialsType*/ = FLOAT,    \
+  bool unbiasedVarEstimate, bool /*stableAlgo*/ = false, const Type &partialsType = FLOAT,         \
                                  QUADREL_TAIL
-#define QUADREL_CALL(kind) (detail::NormCall{graph, program, debugContext, options, kind})
+#define QUADREL_CALL(kind) (detail::NormCall{graph, program, debugContext, options, kind, FLOAT})
+#define QUADREL_SUMS(kind)                                                                         \
+  (detail::NormCall{graph, program, debugContext, options, kind, partialsType})
 
 #define QUADREL_STATISTICS(N, kind, groups)                                                        \
   inline TensorPair N##Statistics(Graph &graph, const Tensor &activations, float eps,              \
                                   program::Sequence &program, QUADREL_STATISTICS_TAIL) {           \
-    return QUADREL_CALL(kind).statistics(activations, groups, eps, unbiasedVarEstimate);           \
+    return QUADREL_SUMS(kind).statistics(activations, groups, eps, unbiasedVarEstimate);           \
   }
 
 #define QUADREL_NORM(N, kind)                                                                      \
@@ -93,23 +95,23 @@ namespace nn {
   }                                                                                                \
   inline TensorPair N##ParamGradients(Graph &graph, const Tensor &whitened,                        \
                                       const Tensor &gradient, QUADREL_SUMS_TAIL) {                 \
-    return QUADREL_CALL(kind).paramGradients(whitened, gradient);                                  \
+    return QUADREL_SUMS(kind).paramGradients(whitened, gradient);                                  \
   }                                                                                                \
   inline TensorPair N##ParamGradients(Graph &graph, const Tensor &activations,                     \
                                       const Tensor &gradient, const Tensor &mean,                  \
                                       const Tensor &invStdDev, QUADREL_SUMS_TAIL) {                \
     const Tensor whitened = QUADREL_CALL(kind).whiten(activations, mean, invStdDev);               \
-    return QUADREL_CALL(kind).paramGradients(whitened, gradient);                                  \
+    return QUADREL_SUMS(kind).paramGradients(whitened, gradient);                                  \
   }                                                                                                \
   inline Tensor N##Gradients(Graph &graph, const Tensor &whitened, const Tensor &gradient,         \
                              const Tensor &invStdDev, const Tensor &gamma, QUADREL_SUMS_TAIL) {    \
-    return QUADREL_CALL(kind).gradients(whitened, gradient, invStdDev, gamma);                     \
+    return QUADREL_SUMS(kind).gradients(whitened, gradient, invStdDev, gamma);                     \
   }                                                                                                \
   inline Tensor N##Gradients(Graph &graph, const Tensor &activations, const Tensor &gradient,      \
                              const Tensor &mean, const Tensor &invStdDev, const Tensor &gamma,     \
                              QUADREL_SUMS_TAIL) {                                                  \
     const Tensor whitened = QUADREL_CALL(kind).whiten(activations, mean, invStdDev);               \
-    return QUADREL_CALL(kind).gradients(whitened, gradient, invStdDev, gamma);                     \
+    return QUADREL_SUMS(kind).gradients(whitened, gradient, invStdDev, gamma);                     \
   }                                                                                                \
   template <typename Scale>                                                                        \
   void N##ParamUpdate(Graph &graph, const Tensor &gammaDelta, const Tensor &betaDelta,             \
@@ -137,7 +139,7 @@ namespace gn {
 inline TensorPair groupNormStatistics(Graph &graph, const Tensor &activations, float eps,
                                       program::Sequence &program, unsigned numGroups,
                                       QUADREL_STATISTICS_TAIL) {
-  return QUADREL_CALL("groupNorm").statistics(activations, numGroups, eps, unbiasedVarEstimate);
+  return QUADREL_SUMS("groupNorm").statistics(activations, numGroups, eps, unbiasedVarEstimate);
 }
 QUADREL_NORM(groupNorm, "groupNorm")
 } // namespace gn
@@ -156,6 +158,7 @@ QUADREL_NORM(instanceNorm, "groupNorm")
 #undef QUADREL_SUMS_TAIL
 #undef QUADREL_STATISTICS_TAIL
 #undef QUADREL_CALL
+#undef QUADREL_SUMS
 #undef QUADREL_STATISTICS
 #undef QUADREL_NORM
 

@@ -60,6 +60,24 @@ TEST_F(Options, PartialsOfHalves) {
                "'partialsType'");
 }
 
+TEST_F(Options, OtherAccumulatorsOfHalvesAreRefused) {
+  const Tensor x = tensor(HALF, {2, 2}, Floats{1, 2, 3, 4});
+  const OptionFlags halves{{"accumType.inVertex", "half"}};
+  const OptionFlags floats{{"accumType.inVertex", "float"}};
+  const OptionFlags mixed{{"partialsType.interTile", "half"}};
+  EXPECT_FAILS(Unsupported, ops::reduce(graph, x, {0}, ops::Operation::ADD, steps, "", halves),
+               "'accumType.inVertex'");
+  EXPECT_FAILS(Unsupported, linear::matMul(graph, x, x, steps, "", mixed),
+               "'partialsType.interTile'");
+  EXPECT_FAILS(Unsupported, nn::bn::batchNormStatistics(graph, x, 0, steps, false, false, HALF),
+               "'partialsType'");
+  expect(ops::reduce(graph, x, {0}, ops::Operation::ADD, steps, "", floats), {4, 6});
+  expect(ops::reduce(graph, x, {0}, ops::Operation::MAX, steps, "", halves), {3, 4});
+  const Tensor wide = tensor(FLOAT, {2, 2}, Floats{1, 2, 3, 4});
+  expect(nn::bn::batchNormStatistics(graph, wide, 0, steps, false, false, HALF).first, {2, 3});
+  verify();
+}
+
 TEST_F(Options, LibraryCallsRaiseTrappedExceptions) {
   if (isOnGpu())
     GTEST_SKIP() << "a GPU has no traps";
