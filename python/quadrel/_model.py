@@ -10,6 +10,8 @@ from typing import Any, Protocol, TypeAlias
 from quadrel import _arrays, _native
 from quadrel._errors import InputError
 
+_NEWEST_STABLEHLO = (1, 27, 4)
+
 
 class Serializable(Protocol):
     """An onnx.ModelProto."""
@@ -39,6 +41,11 @@ class ModelMetadata:
     description: str
     version: int
     custom_metadata_map: dict[str, str]
+
+
+def stablehlo_version(current: str) -> str:
+    """The newest version that a framework at `current` can write, and the importer can read."""
+    return ".".join(map(str, min(tuple(map(int, current.split("."))), _NEWEST_STABLEHLO)))
 
 
 def is_jax_stage(source: object) -> bool:

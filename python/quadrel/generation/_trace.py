@@ -26,6 +26,7 @@ from quadrel.generation._decoder import Room
 from quadrel.ops import Value
 from quadrel.torch._importer import Importer
 from quadrel.torch._layout import Sizes, numpy_type
+from quadrel.torch._modules import weights_of
 from quadrel.torch._record import record
 from quadrel.torch._rules.table import Call, rule
 from quadrel.torch._values import move_axis, widen
@@ -155,7 +156,7 @@ class Tracer:
     def __init__(self, model: Any, dtype: torch.dtype | None) -> None:
         """`dtype` replaces the type of the model's parameters."""
         self._model = model
-        self._stored = dict(model.named_parameters()) | dict(model.named_buffers())
+        self._stored = weights_of(model)
         self._examples = [
             torch.empty(
                 one.shape,

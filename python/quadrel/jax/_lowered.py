@@ -7,16 +7,14 @@ from jax._src.lib import _jax
 from jaxlib.mlir.dialects import stablehlo
 
 from quadrel import _arrays, _native, _ops
-
-# The newest version of StableHLO that the importer knows.
-_NEWEST = "1.27.4"
+from quadrel._model import stablehlo_version
 
 
 def model_of(stage: Any) -> _native.Model:
     """Takes what `jax.jit(f).lower(...)` or `.trace(...)` gives."""
     if isinstance(stage, jax.stages.Traced):
         stage = stage.lower()
-    version = stablehlo.get_smaller_version(stablehlo.get_current_version(), _NEWEST)
+    version = stablehlo_version(stablehlo.get_current_version())
     program = _jax.mlir.serialize_portable_artifact(stage.compiler_ir("stablehlo"), version, True)
     return _native.Model.parse(_arrays.from_bytes(program))
 

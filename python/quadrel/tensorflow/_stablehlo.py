@@ -15,9 +15,8 @@ from tensorflow.python.ops import resource_variable_ops
 
 from quadrel import _arrays, _native
 from quadrel._errors import Unsupported
+from quadrel._model import stablehlo_version
 
-# The newest version of StableHLO that the importer knows.
-_NEWEST = (1, 27, 4)
 # TensorFlow leaves a few of XLA's own ops among StableHLO's. These are their portable spellings.
 _PORTABLE = {
     r"mhlo\.copy (%\S+)(?: \{.*\})? :": r"stablehlo.optimization_barrier \1 :",
@@ -73,8 +72,8 @@ def _parse(text: str) -> _native.Model:
         text = re.sub(pattern, spelling, text)
     if others := sorted(set(re.findall(r'= "?(mhlo\.[\w.]+)', text))):
         raise Unsupported(f"Quadrel does not support the operator {', '.join(others)}")
-    version = min(tuple(map(int, stablehlo.get_current_version().split("."))), _NEWEST)
-    program = stablehlo.serialize_portable_artifact_str(text, ".".join(map(str, version)))
+    version = stablehlo_version(stablehlo.get_current_version())
+    program = stablehlo.serialize_portable_artifact_str(text, version)
     return _native.Model.parse(_arrays.from_bytes(program))
 
 

@@ -7,9 +7,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 from quadrel import _native
-from quadrel.torch._export import arguments_of, tensors_in, trace, weights_of
+from quadrel.torch._export import arguments_of, tensors_in, trace
 from quadrel.torch._importer import Importer
 from quadrel.torch._layout import Sizes
+from quadrel.torch._modules import weights_of
 from quadrel.torch._values import as_stored
 
 
@@ -19,14 +20,10 @@ def _held_tensors(tree: Any, seen: set[int]) -> list[torch.Tensor]:
     for leaf in pytree.tree_leaves(tree):
         if id(leaf) not in seen:
             seen.add(id(leaf))
-            is_tensor = isinstance(leaf, torch.Tensor)
-            held += (
-                [leaf]
-                if is_tensor
-                else []
-                if callable(leaf)
-                else _held_tensors(dict(getattr(leaf, "__dict__", {})), seen)
-            )
+            if isinstance(leaf, torch.Tensor):
+                held.append(leaf)
+            elif not callable(leaf):
+                held += _held_tensors(dict(getattr(leaf, "__dict__", {})), seen)
     return held
 
 

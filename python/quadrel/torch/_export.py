@@ -1,4 +1,7 @@
-"""Traces a module to a functional graph of ATen operators. It runs once, on fake tensors."""
+"""Traces a module to a functional graph of ATen operators. It runs once, on fake tensors.
+
+This is PyTorch's own tracer, so it follows autograd and any module. `_record` is a quicker one.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +19,7 @@ from torch.utils import _pytree as pytree
 
 from quadrel._errors import Error, InputError, Unsupported
 from quadrel.torch._decompositions import decompositions
+from quadrel.torch._modules import following, weights_of
 
 
 def arguments_of(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -30,11 +34,6 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def weights_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Its parameters and buffers. One that is tied has the first of its names."""
-    return dict(module.named_parameters()) | dict(module.named_buffers())
-
-
 def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) -> torch.Tensor:
     """PyTorch's own hides the NaN of a row with no keys from the result, but not its gradient."""
     is_empty = (x == -torch.inf).all(axis, keepdim=True)
@@ -43,28 +42,16 @@ def _safe_softmax(x: torch.Tensor, axis: int, dtype: torch.dtype | None = None) 
 
 @contextlib.contextmanager
 def _borrowed(module: torch.nn.Module, modes: Mapping[torch.nn.Module, bool]) -> Iterator[None]:
-    """Has each part name the nodes that it makes, and undoes what the trace does to its fields."""
-    paths: list[str] = []
-
-    def name_nodes() -> None:
-        traceback.get_current_meta()["nn_module_stack"] = {"": (paths[-1] if paths else "", None)}
-
+    """Puts each part in its mode, and undoes what the trace does to its fields."""
     with contextlib.ExitStack() as undo:
-        for path, part in module.named_modules():
-
-            def enter(*_: Any, path: str = path) -> None:
-                paths.append(path)
-                name_nodes()
-
-            def leave(*_: Any) -> None:
-                paths.pop()
-                name_nodes()
-
+        for part in module.modules():
             undo.callback(setattr, part, "__dict__", dict(part.__dict__))
-            undo.enter_context(part.register_forward_pre_hook(enter, prepend=True))
-            undo.enter_context(part.register_forward_hook(leave, always_call=True))
             part.training = modes.get(part, False)
         yield
+
+
+def _name_nodes(stack: Any) -> None:
+    traceback.get_current_meta()["nn_module_stack"] = stack
 
 
 def trace(
@@ -81,6 +68,7 @@ def trace(
     try:
         with (
             _borrowed(module, modes),
+            following(module, _name_nodes),
             _compiling_state_context(),
             traceback.preserve_node_meta(),
             # With these libraries, a layer would be one operator that hides what it does.

@@ -1,14 +1,13 @@
 """Records one call on meta tensors as a functional graph of ATen operators.
 
-It is for calls of fixed sizes whose time counts. Unlike torch.export it keeps no guards and no
-symbols, and it works out a result's type once for all the calls of an operator on like operands.
-So the repeated layers of a model cost little more than their Python.
+A generator traces its model several times before its first token, so it uses this and not
+`_export.trace`. This has no gradients and no fake tensors, and works out a result's type once for
+all the calls of an operator on like operands. So repeated layers cost only their Python.
 """
 
-import contextlib
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from quadrel._errors import Unsupported
 from quadrel.torch._decompositions import decompositions
+from quadrel.torch._modules import following
 from quadrel.torch._rules import has_rule
 
 aten = torch.ops.aten
@@ -48,7 +48,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.root = torch.nn.Module()
         self.graph = torch.fx.Graph(self.root)
-        self.path = [""]
+        self.module_stack: Any = None
         self._decide = decide
         # By a tensor's id. The node keeps the tensor alive.
         self._nodes: dict[int, Any] = {}
@@ -61,7 +61,7 @@ class _Recorder(TorchDispatchMode):
 
     def note(self, node: Any, value: Any) -> Any:
         node.meta["val"] = value
-        node.meta["nn_module_stack"] = {"": (self.path[-1], None)}
+        node.meta["nn_module_stack"] = self.module_stack
         if isinstance(value, torch.Tensor):
             self._nodes[id(value)] = node
         elif isinstance(value, list | tuple):
@@ -120,29 +120,11 @@ class _KeepsLiterals(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-@contextlib.contextmanager
-def _following(module: torch.nn.Module, path: list[str]) -> Iterator[None]:
-    """Keeps the name of the running submodule at the end of `path`."""
-
-    def leave(*_: Any) -> None:
-        path.pop()
-
-    with contextlib.ExitStack() as hooks:
-        for name, part in module.named_modules():
-            hooks.enter_context(part.register_forward_pre_hook(lambda *_, n=name: path.append(n)))
-            hooks.enter_context(part.register_forward_hook(leave))
-        yield
-
-
-def _undecided(_: Any) -> Any:
-    raise Unsupported("its code reads a tensor's value, so it has no one graph")
-
-
 def record(
     function: Callable[..., torch.Tensor],
     arguments: Sequence[torch.Tensor],
     module: torch.nn.Module,
-    decide: Callable[[Any], Any] = _undecided,
+    decide: Callable[[Any], Any],
 ) -> Any:
     """Gives a module with a `graph`, whose nodes are named after the parts of `module`.
 
@@ -155,7 +137,7 @@ def record(
     with (
         torch.inference_mode(False),
         torch.no_grad(),
-        _following(module, recorder.path),
+        following(module, functools.partial(setattr, recorder, "module_stack")),
         _KeepsLiterals(),
         recorder,
     ):

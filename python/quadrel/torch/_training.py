@@ -17,9 +17,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from quadrel import _arrays, _native, ops
 from quadrel._errors import InputError, Unsupported
-from quadrel.torch._export import arguments_of, tensors_in, trace, weights_of
+from quadrel.torch._export import arguments_of, tensors_in, trace
 from quadrel.torch._importer import SMALL, Importer
 from quadrel.torch._layout import Sizes, numpy_type
+from quadrel.torch._modules import weights_of
 
 # The nodes of autograd whose gradient equals that of what the operator is imported as, at every
 # finite input.

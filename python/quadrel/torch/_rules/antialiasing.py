@@ -27,15 +27,10 @@ def _resized(
     x = widen(x)
     for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2):
         old = x.shape[axis]
-        step = (
-            (old - 1) / (size - 1)
-            if aligns and size > 1
-            else 0
-            if aligns
-            else 1 / scale
-            if scale
-            else old / size
-        )
+        if aligns:
+            step = (old - 1) / (size - 1) if size > 1 else 0
+        else:
+            step = 1 / scale if scale else old / size
         width, centres = max(step, 1), (np.arange(size)[:, None] + 0.5) * step
         taps = np.floor(centres - radius * width + 0.5).astype(int) + np.arange(
             int(2 * radius * width) + 2

@@ -49,13 +49,8 @@ class Call:
         """A tensor or a number in that type. A number wraps, as in eager."""
         if isinstance(operand, Value):
             return ops.convert(operand, dtype)
-        exact = (
-            "f64"
-            if is_float(dtype) or isinstance(operand, float)
-            else "u64"
-            if operand >= 0
-            else "i64"
-        )
+        is_real = is_float(dtype) or isinstance(operand, float)
+        exact = "f64" if is_real else "u64" if operand >= 0 else "i64"
         return ops.convert(self.builder.full(exact, [], operand), dtype)
 
     def positions(self, shape: Sequence[int], axis: int) -> Value:
