@@ -66,12 +66,5 @@ void bindTraining(py::module_ &module) {
                             const SessionOptions &options, const HeldInputs &inputs) {
     return interruptibly([&] { return check(model, training, options, inputsOf(inputs)); });
   };
-  const auto emitStep = [](const Trainable &model, const TrainingOptions &training,
-                           const SessionOptions &options, const HeldInputs &inputs,
-                           const std::string &phase, const std::string &arch) {
-    return textOf(interruptibly(
-        [&] { return emit(model, training, phase, options, inputsOf(inputs), arch); }));
-  };
   module.def("check_step", checkStep);
-  module.def("emit_step", emitStep);
 }

@@ -6,7 +6,7 @@
 import importlib
 from types import ModuleType
 
-from quadrel import _native, optim
+from quadrel import _native, _preload, optim
 from quadrel._binding import IOBinding, OrtValue
 from quadrel._compile import compile
 from quadrel._errors import DeviceError, DoesNotFit, Error, InputError, Unsupported
@@ -28,6 +28,8 @@ from quadrel._report import Report, check
 from quadrel._session import Departure, InferenceSession
 from quadrel._training import Loss, TrainingSession
 from quadrel.generation import Generator
+
+_preload.find_cuda_packages()
 
 __version__ = _native.version()
 

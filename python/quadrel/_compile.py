@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from quadrel import _native, _providers
+from quadrel import _native
 from quadrel._errors import InputError
 from quadrel._model import Model, ModelSource
 from quadrel._options import Options, native_options
@@ -39,6 +39,4 @@ def compile(
     if _is_target_file(options.get("target"), path):
         raise InputError(f"{path} is the target file, which the .qdx file would replace")
     native = native_options(options, loaded.native.options())
-    if arch or native.device != "sim":
-        _providers.find_cuda_packages()
     _native.compile(loaded.native, os.fsencode(path), native, loaded.feed(inputs), arch or "")

@@ -156,12 +156,3 @@ class TrainingSession:
 def check_step(
     model: Trainable, training: TrainingOptions, options: Options, inputs: dict[str, _Held], /
 ) -> Report: ...
-def emit_step(
-    model: Trainable,
-    training: TrainingOptions,
-    options: Options,
-    inputs: dict[str, _Held],
-    phase: str,
-    arch: str,
-    /,
-) -> str: ...

@@ -1,15 +1,23 @@
-"""ONNX Runtime's way to choose the copies of NVIDIA's libraries that a process uses."""
+"""Chooses the copies of NVIDIA's libraries that a process uses."""
 
 import ctypes
+import importlib.util
 import os
 from pathlib import Path
 
-from quadrel import _providers
+from quadrel import _native
 from quadrel._errors import DeviceError, InputError
 
 # Each comes after those that it needs.
 _CUDA = ("nvrtc-builtins", "nvrtc", "cublasLt", "cublas")
 _CUDNN = ("cudnn_graph", "cudnn")
+
+
+def find_cuda_packages() -> None:
+    """Tells the library where pip put NVIDIA's packages. It loads none of them."""
+    spec = importlib.util.find_spec("nvidia")
+    for folder in (spec.submodule_search_locations or []) if spec else []:
+        _native.add_cuda_packages(os.fsencode(os.path.dirname(folder)))
 
 
 def preload_dlls(
@@ -22,7 +30,6 @@ def preload_dlls(
 
     Those that pip installed need no such call. `msvc` is for Windows, and changes nothing.
     """
-    _providers.find_cuda_packages()
     if not directory:
         return
     if not os.path.isdir(directory):

@@ -1,8 +1,5 @@
 """Chooses a device from ONNX Runtime's execution providers."""
 
-import functools
-import importlib.util
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,14 +15,6 @@ _PRECISIONS = {"use_tf32": "tf32", "trt_bf16_enable": "bf16", "trt_fp16_enable":
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]]
-
-
-@functools.cache
-def find_cuda_packages() -> None:
-    """Tells the library where pip put NVIDIA's packages."""
-    spec = importlib.util.find_spec("nvidia")
-    for folder in (spec.submodule_search_locations or []) if spec else []:
-        _native.add_cuda_packages(os.fsencode(os.path.dirname(folder)))
 
 
 def get_available_providers() -> list[str]:
@@ -56,7 +45,7 @@ def _gpu_keywords(settings: Mapping[str, Any]) -> dict[str, str]:
         if str(settings.get(switch)).lower() in ("1", "true"):
             keywords["precision"] = precision
     if "user_compute_stream" in settings:
-        raise Unsupported("user_compute_stream is not supported yet")
+        raise Unsupported("user_compute_stream is not supported; give `stream` to run")
     return keywords
 
 

@@ -63,8 +63,6 @@ class InferenceSession:
             _providers.keywords_for(providers, provider_options) | {**keywords},
             self._model.native.options(),
         )
-        if options.device != "sim":
-            _providers.find_cuda_packages()
         return _native.Session(self._model.native, options), options.device
 
     def run(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from quadrel import _arrays, _gpu, _native, _providers, optim
+from quadrel import _arrays, _gpu, _native, optim
 from quadrel._errors import InputError
 from quadrel._model import Model, ModelSource
 from quadrel._options import Options, native_options, words_of
@@ -103,15 +103,6 @@ def check_step(model: Any, inputs: Any, optimizer: Any, keywords: Mapping[str, A
     return Report(_native.check_step(job.native, job.training, job.options, job.examples(inputs)))
 
 
-def emit_step(
-    model: Any, inputs: Any, optimizer: Any, phase: str, arch: str = "", **keywords: Any
-) -> str:
-    """The compiler's text for a step, as `quadrel compile --emit` gives it for inference."""
-    job = _Job(model, optimizer, keywords, needs_values=False)
-    examples = job.examples(inputs)
-    return _native.emit_step(job.native, job.training, job.options, examples, phase, arch)
-
-
 class TrainingSession:
     """Trains an ONNX model or a PyTorch module, whose first output is the loss.
 
@@ -131,8 +122,6 @@ class TrainingSession:
             seed = sys.modules["torch"].randint(2**62, (), device="cpu").item()
             job.options.change({"seed": words_of(seed)})
         self._is_on_gpu = job.options.device != "sim"
-        if self._is_on_gpu:
-            _providers.find_cuda_packages()
         self._source = job.source
         self._session = _native.TrainingSession(job.native, job.training, job.options)
         self._lock = threading.Lock()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from quadrel import _native, _providers
+from quadrel import _native
 from quadrel._errors import Error, InputError
 from quadrel._options import Options, native_options
 from quadrel.generation._decoder import Decoder, Progress, Room
@@ -101,8 +101,6 @@ class Generator:
     ) -> None:
         self._options: dict[str, Any] = dict(options)
         self._is_on_gpu = _is_on_gpu(options)
-        if self._is_on_gpu:
-            _providers.find_cuda_packages()
         rows = _rows(batch, options)
         self._progress = progress or (lambda _: None)
         self._progress("loading the model")

@@ -7,7 +7,6 @@ import torch
 
 from quadrel import _native
 from quadrel._device import Device
-from quadrel._providers import find_cuda_packages
 from quadrel._report import Report
 from quadrel._session import InferenceSession
 from quadrel.torch._importer import Importer
@@ -96,7 +95,6 @@ class GpuRunner:
         is_random: bool,
         fixed: set[int],
     ) -> None:
-        find_cuda_packages()
         self._gpu = torch.device(options["device"]).index or 0
         self._device = torch.device("cuda", self._gpu)
         self._executable = Device(**options).compile(model)
