@@ -40,7 +40,8 @@ void chooseTarget(const Arguments &arguments) {
   const bool isNamed = target != arguments.options.end();
   if (arguments.options.size() > (isNamed ? 1 : 0) || !arguments.inputs.empty() ||
       !arguments.shapes.empty() || !arguments.dims.empty() || !arguments.sweeps.empty() ||
-      !arguments.maxBatch.empty() || arguments.minDevices)
+      !arguments.maxBatch.empty() || arguments.minDevices || !arguments.train.empty() ||
+      !arguments.generation.empty())
     throw InputError("a program is checked with --target, --json, --report, --trace and --require "
                      "alone: the other flags are for models");
   if (!isNamed)

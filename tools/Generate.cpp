@@ -29,7 +29,7 @@ Json numberIn(std::string name, const std::string &text) {
   throw InputError(fmt::format("--{}: expected a number, found '{}'", name, text));
 }
 
-/// What python/quadrel/generation/__main__.py reads.
+/// What python/quadrel/generation/_command.py reads.
 Json requestOf(const std::string &command, const Arguments &arguments) {
   if (!arguments.inputs.empty() || !arguments.shapes.empty() || !arguments.dims.empty())
     throw InputError(
@@ -51,11 +51,16 @@ std::vector<std::string> commandFor(const Json &request) {
   // A build keeps the package beside the command. A wheel's launcher names its own interpreter.
   if (const fs::path packages = installation() / "python"; fs::exists(packages / "quadrel")) {
     const char *others = std::getenv("PYTHONPATH");
-    setenv("PYTHONPATH",
-           (packages.string() + (others != nullptr ? std::string(":") + others : "")).c_str(), 1);
+    std::string path = packages;
+    if (others != nullptr && *others != '\0')
+      path += std::string(":") + others;
+    setenv("PYTHONPATH", path.c_str(), 1);
   }
+  // With -m, a file in the current folder, such as a model's own torch.py, would be imported.
+  constexpr const char *script = "import sys; sys.path[:] = filter(None, sys.path); "
+                                 "from quadrel.generation._command import main; sys.exit(main())";
   const char *python = std::getenv("QUADREL_PYTHON");
-  return {python != nullptr ? python : "python3", "-m", "quadrel.generation",
+  return {python != nullptr ? python : "python3", "-c", script,
           request.dump(-1, ' ', true, Json::error_handler_t::replace)};
 }
 

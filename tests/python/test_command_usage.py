@@ -1,6 +1,7 @@
 """The small commands, and what every mistake on the command line leads to."""
 
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -137,6 +138,17 @@ def test_help_and_version(command):
     assert "--test-data" in command("run", "--help").stdout
     assert command("--version").stdout.startswith("quadrel 0.")
     assert "chek" in command.error(2, "chek", "m.onnx")
+
+
+def test_a_program_is_checked_with_no_flags_of_models(command):
+    for flags in (["--train", "sgd"], ["--new-tokens", "2"]):
+        assert "for models" in command.error(2, "check", *flags, "--", "true")
+
+
+def test_generating_imports_nothing_from_the_current_folder(command, tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit(9)")
+    command.environment |= {"QUADREL_PYTHON": sys.executable}
+    assert "--dim batch=8" in command.error(2, "check", DIGITS, "--batch", "8")
 
 
 def digit_of(program):

@@ -88,7 +88,8 @@ class OnnxDecoder(Decoder):
         ):
             raise InputError(
                 "a decoder takes input_ids and past keys and values, and gives logits and the "
-                "present ones; export it with its cache, as the task text-generation-with-past does"
+                "present ones; export it with its cache, as the task text-generation-with-past "
+                "does (for another model, the batch is a dimension: --dim batch=8)"
             )
         if unknown := sorted(self._inputs.keys() - {"input_ids", *pasts} - _OTHER_INPUTS):
             raise Unsupported(f"a generator has nothing to give the decoder's input {unknown[0]!r}")

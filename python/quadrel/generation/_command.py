@@ -154,7 +154,3 @@ def main() -> int:
         else:
             print(f"quadrel: error: {message}", file=sys.stderr)
         return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 1)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
