@@ -29,6 +29,12 @@ std::string toDecimal(const std::string &text) {
   return std::to_string(*number);
 }
 
+/// What --help shows after a flag. The parser's own text calls every list repeatable, and names
+/// each flag that this one needs or excludes.
+std::string labelOf(const std::string &kind, bool isRepeatable) {
+  return isRepeatable ? kind + " ..." : kind;
+}
+
 /// Adds the flags of one command.
 class Flags {
 public:
@@ -42,12 +48,17 @@ public:
       added->check([kind](const std::string &path) { return complaintAboutPath(kind, path); });
     if (kind == "N")
       added->transform(toDecimal);
-    return added->type_name(kind)->allow_extra_args(false);
+    return added->type_name(kind)
+        ->option_text(labelOf(kind, std::is_same_v<T, std::vector<std::string>>))
+        ->allow_extra_args(false);
   }
 
   CLI::Option *flag(const std::string &flag, bool &to, const std::string &help) {
     return command_.add_flag(flag, to, help);
   }
+
+  /// In --help, the flags that are added next stand under this heading.
+  void heading(const std::string &text = "Options") { command_.option_defaults()->group(text); }
 
   CLI::Option *model() {
     return value("model", arguments_.model, "FILE",
@@ -62,6 +73,7 @@ public:
   /// The flags of every command that compiles a model's graph. Returns the model.
   CLI::Option *session() {
     CLI::Option *file = model();
+    heading("Inputs");
     value("--input", arguments_.inputs, "NAME=FILE",
           "An input from a .npy, .npz or .pb file; a .npz alone gives all that it holds");
     value("--shape", arguments_.shapes, "NAME=SHAPE", "An input's shape, as in x=1x3x224x224");
@@ -74,6 +86,7 @@ public:
 
   /// Where a model runs, and how it is compiled.
   void device() {
+    heading("Device and compiler");
     option("device", "sim|cuda[:N]", "Where to run (default: sim)");
     option("target", "NAME|FILE", "The tile chip: a name or a JSON file (default: gc200)");
     option("devices", "N", "How many chips or GPUs (default: the target's)");
@@ -88,6 +101,7 @@ public:
     option("pin", "PATTERN=N", "The simulated device for these nodes and those after them");
     option("partition", "NAME", "Hold chips of the target that no other process holds");
     option("seed", "N", "Make unseeded random operators repeat (default: system)");
+    heading();
   }
 
   /// A number that generating takes, which the Python package checks.
@@ -102,6 +116,7 @@ public:
 
   /// Returns --train.
   CLI::Option *training() {
+    heading("Training, with --train");
     CLI::Option *train = value("--train", arguments_.train, "OPTIMIZER",
                                "Size a training step: sgd, adam, adamw, lamb or lars");
     const auto add = [&](const std::string &name, const std::string &kind, const char *help) {
@@ -114,6 +129,7 @@ public:
     add("recompute", "auto|off|all", "Whether to work out activations again (default: auto)");
     add("momentum", "X", "For sgd and lars");
     add("max-grad-norm", "X", "Clip the gradients by their global norm");
+    heading();
     return train;
   }
 
@@ -145,8 +161,10 @@ private:
     const auto keep = [&options, name](const std::vector<std::string> &all) {
       options[name] = all;
     };
+    const bool isRepeatable = kind.starts_with("PATTERN") || name == "state";
     return command_.add_option_function<std::vector<std::string>>(flag, keep, help)
         ->type_name(kind)
+        ->option_text(labelOf(kind, isRepeatable))
         ->allow_extra_args(false);
   }
 
@@ -159,9 +177,9 @@ public:
   CommandLine() {
     app_.set_version_flag("--version", "quadrel " + version());
     app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(28);
-    app_.footer("Exit status: 0 success, 1 the run failed or outputs differ, 2 bad usage or "
-                "input,\n3 does not fit, 4 valid but unsupported.");
+    app_.get_formatter()->column_width(30);
+    app_.footer("Exit status: 0 success, 1 the run failed, outputs differ or a rule is broken,\n"
+                "2 bad usage or input, 3 does not fit, 4 valid but unsupported.");
     addCheck();
     addRun();
     addGenerate();
@@ -235,11 +253,11 @@ private:
     flags.flag("--min-devices", arguments_.minDevices, "Find the fewest chips that the model fits")
         ->excludes(sweep, maxBatch, train);
     flags.value("--csv", arguments_.csv, "FILE", "Write the sweep's table as CSV")->needs(sweep);
-    flags.generation("prompt-tokens", "N",
-                     "Check a language model's generating, after such a prompt");
-    flags.generation("new-tokens", "N", "How many tokens it generates");
+    flags.heading("Generating, for a language model");
+    flags.generation("prompt-tokens", "N", "The length of the prompt (default: 1)");
+    flags.generation("new-tokens", "N", "How many tokens it generates (default: 1)");
     flags.generation("batch", "N", "How many prompts it continues at once (default: 1)");
-    flags.generation("context", "N", "The tokens that its cache holds (default: enough)");
+    flags.generation("context", "N", "The most tokens in a sequence (default: 1024, or enough)");
   }
 
   void addRun() {
@@ -251,7 +269,8 @@ private:
                 "Take inputs from ONNX's test_data_set_N folder, and compare the outputs");
     flags.flag("--verify", arguments_.verify,
                "Name the first node that departs from the reference evaluator, or turns NaN");
-    flags.value("--rtol", arguments_.rtol, "X", "The relative tolerance of either comparison");
+    flags.value("--rtol", arguments_.rtol, "X",
+                "The relative tolerance (default: 1e-3, or by precision for --verify)");
     flags.value("--atol", arguments_.atol, "X", "The absolute tolerance (default: 1e-5)");
     flags.timeout();
     flags.json("the report");
@@ -274,7 +293,9 @@ private:
     flags.generation("temperature", "X", "Sample, and do not take the likeliest token");
     flags.generation("top-k", "N", "Sample among this many likeliest tokens");
     flags.generation("top-p", "X", "Sample among the likeliest tokens that make up this share");
-    flags.generation("context", "N", "The tokens that the cache holds (default: enough)");
+    flags.generation(
+        "context", "N",
+        "The most tokens in a sequence (default: 8192 on a GPU and 1024 on tiles, or enough)");
     flags.device();
     flags.json("the report");
     flags.pages();
@@ -327,7 +348,8 @@ private:
 
     add("devices", devicesCommand, "List the devices, and what is using them").json("the list");
 
-    Flags config = add("config", configCommand, "Print what builds C++ against this installation");
+    Flags config = add("config", configCommand,
+                       "Print what builds C++ or Poplar programs against this installation");
     config.flag("--cflags", arguments_.cflags, "The compiler's flags");
     config.flag("--libs", arguments_.libs, "The linker's flags");
     config.flag("--cmake-dir", arguments_.cmakeDir, "The folder to give CMake as Quadrel_DIR");

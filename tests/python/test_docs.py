@@ -34,6 +34,13 @@ def test_examples_run(page, command, tmp_path, monkeypatch):
         exec(script, {})
 
 
+def test_the_manual_has_every_flag(command):
+    manual = "".join(page.read_text() for page in PAGES)
+    for name in re.findall(r"^  ([a-z]+) ", command("--help").stdout, re.MULTILINE):
+        for flag in re.findall(r"--[a-z][\w-]*", command(name, "--help").stdout):
+            assert re.search(rf"{flag}(?![\w-])", manual), f"{name} {flag}"
+
+
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*\]\((docs/[^)]*)\)", PAGES[0].read_text(), re.MULTILINE)
     assert sorted(ROOT / name for name in listed) == PAGES[1:]
