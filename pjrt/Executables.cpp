@@ -31,8 +31,9 @@ struct Compiled {
       for (const Dimension &dimension : *output.shape)
         extents.push_back(*dimension.size);
     }
+    // A program with no results is not compiled, so it may take types that have no shape here.
     for (const Port &input : model.inputs())
-      parameterLayouts.push_back(rowMajorLayout(input.shape->size()));
+      parameterLayouts.push_back(rowMajorLayout(input.shape ? input.shape->size() : 0));
     kinds.resize(std::max(model.inputs().size(), types.size()), memoryKind.data());
     kindSizes.resize(kinds.size(), memoryKind.size());
   }

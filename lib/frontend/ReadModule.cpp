@@ -34,11 +34,25 @@ template <typename Item> const Item &entry(const std::vector<Item> &list, const 
   return list[place.get<size_t>()];
 }
 
+/// A real number is stored as text. The JSON library would truncate one where an integer is due.
+void requireIntegers(const Json &whole) {
+  for (std::vector<const Json *> pending{&whole}; !pending.empty();) {
+    const Json &json = *pending.back();
+    pending.pop_back();
+    if (json.is_number_float())
+      fail("its module is malformed: {} is not an integer of 64 bits", json.dump());
+    if (json.is_structured())
+      for (const Json &item : json)
+        pending.push_back(&item);
+  }
+}
+
 class Reader {
 public:
   explicit Reader(ByteRange data) : data_(std::move(data)) {}
 
   NamedModule read(const Json &whole) {
+    requireIntegers(whole);
     for (const Json &weight : whole.at("weights"))
       weights_.push_back(readWeight(weight));
     for (const Json &function : whole.at("functions"))
@@ -64,6 +78,9 @@ private:
   }
   static void decode(const Json &json, Scalar &scalar) {
     scalar = {enumeratorNamed(json.at("dtype"), DType::U2), json.at("bits")};
+    const int64_t width = scalar.type == DType::Bool ? 1 : 8 * sizeOf(scalar.type);
+    if (width < 64 && scalar.bits >> width != 0)
+      fail("a value of {} cannot have the bits {:#x}", toString(scalar.type), scalar.bits);
   }
   static void decode(const Json &json, TensorType &type) {
     type = {enumeratorNamed(json.at("dtype"), DType::U2), json.at("shape")};

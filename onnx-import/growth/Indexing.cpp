@@ -2,8 +2,6 @@
 // index in the padding is not checked at all.
 
 #include "onnx-import/rules/Indexing.hpp"
-#include "lib/support/Elements.hpp"
-#include "onnx-import/Limits.hpp"
 #include "onnx-import/growth/OpenRules.hpp"
 
 namespace quadrel::importer {
@@ -23,17 +21,10 @@ int64_t firstLengthOf(const Guard &guard, const Tensor &x, int64_t element) {
 
 /// Whether they are constants that lie in [0, rows) at every length, as a Range over the keys does.
 bool areAlwaysInRange(Operation &op, const Tensor &indices, Affine rows) {
-  Trace &trace = op.builder().trace();
-  if (trace.level(indices.value) > Level::Constant ||
-      indices.value.type().size() > ir::mostTableEntries)
+  const std::optional<Axes> known = indicesOnHost(op.builder(), indices.value);
+  if (!known)
     return false;
-  Axes elements;
-  try {
-    elements = elementsOf<int64_t>(trace.evaluate(indices.value));
-  } catch (const Error &) {
-    // They are in a file that `check` may lack.
-    return false;
-  }
+  const Axes &elements = *known;
   const Guard &guard = op.lengths().guard();
   for (int64_t i = 0; i < std::ssize(elements); ++i)
     if (const int64_t length = firstLengthOf(guard, indices, i);

@@ -2,6 +2,7 @@
 
 #include "onnx-import/rules/Indexing.hpp"
 
+#include "lib/support/Elements.hpp"
 #include "onnx-import/rules/Rules.hpp"
 
 namespace quadrel::importer {
@@ -11,23 +12,13 @@ namespace {
 std::optional<Axes> constantIndices(Builder &builder, Value indices, int64_t rows) {
   if (!isInteger(indices.dtype()))
     fail("expected integer indices, found {}", toString(indices.type()));
-  if (indices.type().size() == 0)
-    return Axes();
-  if (builder.trace().level(indices) > Level::Constant)
+  std::optional<Axes> values = indicesOnHost(builder, indices);
+  if (!values)
     return {};
-  Array array;
-  try {
-    array = builder.trace().evaluate(indices);
-  } catch (const Error &) {
-    // They are too many, or in a file that `check` may lack. The run will check them.
-    return {};
-  }
-  Axes values(array.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    const int64_t index = Scalar::at(array, i).integer();
+  for (int64_t &index : *values) {
     if (index < -rows || index >= rows)
       fail("the index {} is out of range for an axis of size {}", index, rows);
-    values[i] = index < 0 ? index + rows : index;
+    index += index < 0 ? rows : 0;
   }
   return values;
 }
@@ -224,6 +215,19 @@ Results reverseSequence(Operation &op) {
 }
 
 } // namespace
+
+std::optional<Axes> indicesOnHost(Builder &builder, Value indices) {
+  if (indices.type().size() == 0)
+    return Axes();
+  if (builder.trace().level(indices) > Level::Constant || indices.type().size() > mostTableEntries)
+    return {};
+  try {
+    return elementsOf<int64_t>(builder.trace().evaluate(indices));
+  } catch (const Error &) {
+    // They need too large a constant, or a file that `check` may lack.
+    return {};
+  }
+}
 
 Value checkedIndices(Builder &builder, Value indices, int64_t rows) {
   if (const auto known = constantIndices(builder, indices, rows))

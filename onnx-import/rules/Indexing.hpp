@@ -5,6 +5,9 @@
 
 namespace quadrel::importer {
 
+/// The elements, if they are constants that the host can work out in little memory.
+std::optional<Axes> indicesOnHost(Builder &builder, Value indices);
+
 /// Indices into an axis of `rows`, with the negative ones wrapped. One that is out of range is an
 /// error: at import if it is a constant, before the run if it is an input, and else after the run.
 Value checkedIndices(Builder &builder, Value indices, int64_t rows);

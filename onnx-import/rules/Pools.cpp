@@ -118,9 +118,12 @@ Results maxUnpool(Operation &op) {
   expectShape(op.in(1), x.shape(), "the indices");
   const Windows windows = readWindows(op, op.integers("kernel_shape"), spatialShape(x));
   Shape shape = x.shape();
-  for (size_t i = 0; i < windows.size(); ++i)
-    shape[2 + i] = ((shape[2 + i] - 1) * windows[i].stride) + windows[i].size - windows[i].padLow -
-                   windows[i].padHigh;
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const ir::Window &window = windows[i];
+    checkShape({shape[2 + i], window.stride});
+    shape[2 + i] =
+        ((shape[2 + i] - 1) * window.stride) + window.size - window.padLow - window.padHigh;
+  }
   if (op.has(2))
     shape = op.knownIntegers(2);
   checkShape(shape);

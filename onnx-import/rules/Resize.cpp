@@ -40,7 +40,10 @@ void applySizes(Operation &op, std::vector<Stretch> &stretches, const Shape &siz
   for (Stretch &s : stretches) {
     s.grown = chosen.grown;
     s.original = chosen.original;
-    s.output = std::llround(s.input * s.grown / s.original);
+    const double size = s.input * s.grown / s.original;
+    if (size > limits::elements)
+      fail("cannot scale an axis of size {} by {}", s.input, s.scale());
+    s.output = std::llround(size);
   }
 }
 

@@ -12,7 +12,7 @@ import pytest
 from harness import Draw, Fixed, assert_same, i64, model_of, one_node, open_session, parse, run
 from onnx import helper
 
-from quadrel import InputError, Unsupported
+from quadrel import InputError, Unsupported, check
 
 X = Draw(0).floats(2, 3)
 
@@ -182,6 +182,25 @@ def calls(depth: int, width: int) -> onnx.ModelProto:
             )
         )
     return model
+
+
+OVERFLOWS = {
+    "cannot scale an axis": """g (float[16777216, 1] x) => (y) <int64[2] s = {1, 1099511627776}> {
+        y = Resize <keep_aspect_ratio_policy = "not_smaller"> (x, "", "", s) }""",
+    "too wide": """g (float[1, 1, 1] x, float[1, 1, 65536] w) => (y) {
+        y = ConvTranspose <dilations = [16777216], strides = [2]> (x, w) }""",
+    "4294967296x4294967296 is past the limit": """g (float[1, 4294967296] x) => (y) {
+        y = ai.onnx.ml.SVMRegressor <n_supports = 4294967296> (x) }""",
+    "1099511627776x16777216 is past the limit": """g (
+        float[1, 1, 1099511627776] x, int64[1, 1, 1099511627776] i) => (y) {
+        y = MaxUnpool <kernel_shape = [1], strides = [16777216]> (x, i) }""",
+}
+
+
+@pytest.mark.parametrize("cause", OVERFLOWS)
+def test_sizes_whose_product_overflows_are_refused(cause: str) -> None:
+    with pytest.raises((InputError, Unsupported), match=cause):
+        check(parse(OVERFLOWS[cause]).SerializeToString())
 
 
 def test_the_limit_on_nesting() -> None:

@@ -208,6 +208,10 @@ Value convolveTransposed(Value x, Value weights, const Windows &windows, int64_t
   if (weights.shape()[0] != x.shape()[1] || x.shape()[1] % groups != 0)
     fail("expected weights for {} channels in {} groups, found {}", x.shape()[1], groups,
          toString(weights.shape()));
+  for (const Window &window : windows)
+    if (window.size > mostTableEntries || window.span() > INT32_MAX)
+      fail<Unsupported>("a transposed convolution of {} taps that lie {} apart is too wide",
+                        window.size, window.dilation);
   const Value grouped =
       reshape(weights, spliced(weights.shape(), 0, 1, {groups, x.shape()[1] / groups}));
   const auto isSparse = [](const Window &window) {

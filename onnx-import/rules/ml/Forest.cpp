@@ -4,6 +4,7 @@
 
 #include "onnx-import/rules/ml/Forest.hpp"
 
+#include "lib/support/Elements.hpp"
 #include "lib/support/Interrupt.hpp"
 #include "onnx-import/Limits.hpp"
 #include "onnx-import/rules/Loops.hpp"
@@ -163,13 +164,7 @@ size_t countAlike(std::span<const Tree> trees) {
 }
 
 Value integerTable(ir::Function &function, DType type, const Shape &shape, const Axes &values) {
-  Array array(type, shape);
-  if (type == DType::I32)
-    std::ranges::transform(values, array.as<std::int32_t>().begin(),
-                           [](int64_t value) { return static_cast<std::int32_t>(value); });
-  else
-    std::ranges::copy(values, array.as<int64_t>().begin());
-  return ir::constant(function, std::move(array));
+  return ir::constant(function, arrayOf({type, shape}, values));
 }
 
 /// [column, sample].

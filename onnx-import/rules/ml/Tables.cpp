@@ -19,19 +19,13 @@ Array tensorAttribute(Operation &op, std::string_view name) {
   return op.builder().known(op.literal(name).value);
 }
 
-std::vector<double> realsOf(const Array &array) {
-  std::vector<double> values(array.size());
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = Scalar::at(array, i).real();
-  return values;
-}
-
 void expectCount(std::string_view name, size_t found, size_t expected) {
   if (found != expected)
     fail("expected {} values in '{}', found {}", expected, name, found);
 }
 
 Value realAttribute(Operation &op, std::string_view name, DType type, const Shape &shape) {
+  checkShape(shape);
   const std::vector<double> values = op.reals(name);
   expectCount(name, values.size(), elementCount(shape));
   return ir::reshape(realVector(op.function(), type, values), shape);

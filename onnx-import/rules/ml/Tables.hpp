@@ -10,7 +10,6 @@ Value samplesOf(Value x);
 
 /// A constant that an attribute holds as a tensor, on the host.
 Array tensorAttribute(Operation &op, std::string_view name);
-std::vector<double> realsOf(const Array &array);
 /// Throws unless the attribute `name` has `expected` values.
 void expectCount(std::string_view name, size_t found, size_t expected);
 /// A list of floats with exactly the elements of `shape`.

@@ -1,5 +1,6 @@
 // Reads the three tree operators of ai.onnx.ml into a Forest.
 
+#include "lib/support/Elements.hpp"
 #include "onnx-import/rules/ml/Forest.hpp"
 #include "onnx-import/rules/ml/Scores.hpp"
 
@@ -25,7 +26,8 @@ Axes missingValueTracks(Operation &op, size_t count) {
 std::vector<double> realsOrTensor(Operation &op, const std::string &name) {
   std::vector<double> values = op.reals(name);
   const std::string tensor = name + "_as_tensor";
-  return op.isSet(tensor) && values.empty() ? realsOf(tensorAttribute(op, tensor)) : values;
+  return op.isSet(tensor) && values.empty() ? elementsOf<double>(tensorAttribute(op, tensor))
+                                            : values;
 }
 
 Forest::Test testNamed(const std::string &mode) {
@@ -151,7 +153,7 @@ std::vector<Forest::Child> childrenOf(Operation &op, std::string_view side, size
 Forest readListedNodes(Operation &op) {
   op.ignore("nodes_hitrates");
   Forest forest{op.positive("n_targets"), op.integers("tree_roots")};
-  const std::vector<double> weights = realsOf(tensorAttribute(op, "leaf_weights"));
+  const std::vector<double> weights = elementsOf<double>(tensorAttribute(op, "leaf_weights"));
   const Axes targets = listOf(op, "leaf_targetids", weights.size());
   for (size_t i = 0; i < weights.size(); ++i)
     forest.leaves.push_back({{targets[i], weights[i]}});
@@ -162,12 +164,12 @@ Forest readListedNodes(Operation &op) {
   const Axes missing = missingValueTracks(op, count);
   const Axes ifTrue = childrenOf(op, "true", count, weights.size());
   const Axes ifFalse = childrenOf(op, "false", count, weights.size());
-  const std::vector<double> thresholds = realsOf(tensorAttribute(op, "nodes_splits"));
+  const std::vector<double> thresholds = elementsOf<double>(tensorAttribute(op, "nodes_splits"));
   expectCount("nodes_splits", thresholds.size(), count);
   // Each set ends with a NaN.
-  const std::vector<double> members = op.isSet("membership_values")
-                                          ? realsOf(tensorAttribute(op, "membership_values"))
-                                          : std::vector<double>();
+  const std::vector<double> members =
+      op.isSet("membership_values") ? elementsOf<double>(tensorAttribute(op, "membership_values"))
+                                    : std::vector<double>();
   size_t member = 0;
   for (size_t i = 0; i < count; ++i) {
     const int64_t mode = Scalar::at(modes, i).integer();

@@ -58,6 +58,14 @@ TEST(ModuleText, RefusesWhatALaterReleaseAddedByName) {
   }
 }
 
+TEST(ModuleText, RefusesARealWhereAnIntegerIsDue) {
+  for (const double real : {0.5, 1e99}) {
+    Stored stored(randomGraph(1, 3));
+    stored.json["resident"] = Json::array({real});
+    EXPECT_THROW(stored.read(), InputError) << real;
+  }
+}
+
 TEST(ModuleText, SurvivesAnyOneValueBeingWrong) {
   const std::vector<Json> wrong{
       -1,   0,       1,     3,           INT64_MAX, INT64_MIN, 0.5,
