@@ -1,6 +1,7 @@
 #include "onnx-import/Model.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 #include "onnx-import/Importer.hpp"
 #include "onnx-import/rules/Rules.hpp"
 
@@ -91,9 +92,7 @@ void describeInputs(ModelFile &file) {
   findTables(graph);
   for (Port &input : graph.inputs) {
     input.hasDefault = initialized.contains(input.name);
-    std::string name = input.name;
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    input.isMask = name.find("mask") != std::string::npos && !input.tableRows;
+    input.isMask = lowerCase(input.name).find("mask") != std::string::npos && !input.tableRows;
   }
 }
 

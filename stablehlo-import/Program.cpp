@@ -58,10 +58,4 @@ Array elementsOf(const Attribute::Tensor &tensor) {
   return array;
 }
 
-int bitsOf(DType type) {
-  if (type == DType::I4 || type == DType::U4 || type == DType::F4E2M1)
-    return 4;
-  return type == DType::I2 || type == DType::U2 ? 2 : static_cast<int>(8 * sizeOf(type));
-}
-
 } // namespace quadrel::stablehlo

@@ -89,7 +89,4 @@ std::shared_ptr<const Program> readProgram(Array bytes);
 /// The elements, with a splat as a scalar. Storage-only types are U8.
 Array elementsOf(const Attribute::Tensor &tensor);
 
-/// The width of one element, which for a storage-only type may be less than its byte.
-int bitsOf(DType type);
-
 } // namespace quadrel::stablehlo

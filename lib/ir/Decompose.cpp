@@ -1,6 +1,6 @@
 #include "lib/ir/Decompose.hpp"
 
-#include "lib/ir/Ops.hpp"
+#include "lib/ir/Math.hpp"
 #include "lib/ir/gradients/GradientOps.hpp"
 #include "lib/ir/lowerings/Packed.hpp"
 #include "lib/support/Fail.hpp"
@@ -11,10 +11,6 @@
 
 namespace quadrel::ir {
 namespace {
-
-constexpr double minusInfinity = -std::numeric_limits<double>::infinity();
-
-Value widen(Value x) { return convert(x, accumulatorOf(x.dtype())); }
 
 Value decomposeSoftmax(Value input) {
   const Value x = widen(input);
@@ -38,7 +34,7 @@ Value decomposeReduce(const Reduce &op, Value input) {
   }
   const Value top = reduce(Combine::Max, x, op.axes);
   const Value isFinite =
-      map(Pointwise::Lt, {scalarLike(x, minusInfinity), -map(Pointwise::Abs, {top})});
+      map(Pointwise::Lt, {scalarLike(x, -infinity), -map(Pointwise::Abs, {top})});
   const Value shift = select(isFinite, top, scalarLike(x, 0));
   const Value total = reduce(Combine::Sum, map(Pointwise::Exp, {x - shift}), op.axes);
   return convert(map(Pointwise::Log, {total}) + shift, input.dtype());
@@ -107,7 +103,7 @@ AttentionSteps decomposeAttention(const Attention &op, const std::vector<Value> 
   const std::optional<Value> counts =
       op.hasLengths ? std::optional(keyCounts(operands.back(), keys)) : std::nullopt;
   if (const std::optional<Value> visible = visibleKeys(op, operands, counts)) {
-    if (op.fill != minusInfinity)
+    if (op.fill != -infinity)
       scores = widen(scores);
     const Value fill = scalarLike(scores, op.fill);
     scores = select(*visible, scores, op.addsFill ? scores + fill : fill);
@@ -116,14 +112,14 @@ AttentionSteps decomposeAttention(const Attention &op, const std::vector<Value> 
     scores = widen(scores) + widenBias(operands[3]);
   if (counts) {
     const Value key = iota(*scores.function, DType::I32, {keys}, 0);
-    scores = select(map(Pointwise::Lt, {key, *counts}), scores, scalarLike(scores, minusInfinity));
+    scores = select(map(Pointwise::Lt, {key, *counts}), scores, scalarLike(scores, -infinity));
   }
   Value weights = convert(softmax(scores, -1), operands[0].dtype());
   if (op.zeroNaNRows) {
     weights = select(map(Pointwise::Eq, {weights, weights}), weights, scalarLike(weights, 0));
   } else if (op.zeroMaskedRows) {
     const Value masked =
-        map(Pointwise::Eq, {reduce(Combine::Max, scores, {-1}), scalarLike(scores, minusInfinity)});
+        map(Pointwise::Eq, {reduce(Combine::Max, scores, {-1}), scalarLike(scores, -infinity)});
     weights = select(masked, scalarLike(weights, 0), weights);
   }
   return {scores, weights,

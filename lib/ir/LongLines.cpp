@@ -1,6 +1,6 @@
 #include "lib/ir/LongLines.hpp"
 
-#include "lib/ir/Ops.hpp"
+#include "lib/ir/Math.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -9,8 +9,6 @@
 
 namespace quadrel::ir {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 DType indexTypeFor(int64_t length) { return length <= INT32_MAX / 2 ? DType::I32 : DType::I64; }
 

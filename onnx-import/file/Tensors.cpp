@@ -1,5 +1,6 @@
 // Reads tensors: a model's weights, and ONNX's test data.
 
+#include "lib/ir/lowerings/LowBit.hpp"
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Context.hpp"
 #include "onnx-import/file/Outline.hpp"
@@ -14,11 +15,7 @@ namespace quadrel::importer {
 namespace {
 
 /// Elements packed in each byte of a file.
-int64_t packingOf(DType type) {
-  if (type == DType::I2 || type == DType::U2)
-    return 4;
-  return type == DType::I4 || type == DType::U4 || type == DType::F4E2M1 ? 2 : 1;
-}
+int64_t packingOf(DType type) { return ceilDiv(8, bitsOf(type)); }
 
 int64_t storedBytes(const TensorType &type) {
   return ceilDiv(type.byteSize(), packingOf(type.dtype));

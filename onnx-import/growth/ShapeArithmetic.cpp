@@ -3,6 +3,7 @@
 #include "lib/ir/Math.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
+#include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -134,15 +135,12 @@ void ShapeArithmetic::follow(std::int32_t index) {
       !std::ranges::all_of(node.operands, [&](auto x) { return isFollowed(function.type(x)); }) ||
       std::ranges::none_of(node.operands, [&](auto x) { return contents_.contains(x); }))
     return;
-  const auto is = [&]<typename... Ops>(const Ops &...) {
-    return (std::holds_alternative<Ops>(node.op) || ...);
-  };
-  if (is(ir::Map()))
+  if (isAnyOf<ir::Map>(node.op))
     contents_[{index}] = mapped(node);
-  else if (is(ir::Reduce()))
+  else if (isAnyOf<ir::Reduce>(node.op))
     contents_[{index}] = reduced(node);
-  else if (is(ir::Reshape(), ir::Transpose(), ir::Broadcast(), ir::Slice(), ir::Concat()) ||
-           (is(ir::Gather()) &&
+  else if (isAnyOf<ir::Reshape, ir::Transpose, ir::Broadcast, ir::Slice, ir::Concat>(node.op) ||
+           (isAnyOf<ir::Gather>(node.op) &&
             trace_.level({&trace_.function(), node.operands[1]}) == Level::Small))
     contents_[{index}] = moved(node);
 }

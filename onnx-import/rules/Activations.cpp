@@ -1,12 +1,12 @@
 #include "onnx-import/rules/Activations.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/support/Spelling.hpp"
 
 namespace quadrel::importer {
 
 Activation activationNamed(const std::string &given, Coefficients &alphas, Coefficients &betas) {
-  std::string name = given;
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string name = lowerCase(given);
   if (name == "relu")
     return [](Value x) { return unary(Pointwise::Relu, x); };
   if (name == "tanh")

@@ -91,7 +91,7 @@ Items branchOnDevice(Operation &op, Value condition) {
     std::vector<Value> values = valuesOf(results[side]);
     if (mayFault)
       values.push_back(faults[side].value_or(filled(trace->function(), DType::I32, {}, 0)));
-    outputs[side] = asOutputs(values);
+    outputs[side] = outputsOf(values);
     both.insert(both.end(), outputs[side].begin(), outputs[side].end());
   }
   const Captured captured = capturedBy(*trace, both);

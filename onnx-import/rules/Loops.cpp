@@ -33,14 +33,6 @@ Trip unroll(Builder &builder, int64_t trips, std::vector<Value> carried, const S
 
 } // namespace
 
-std::vector<ir::Function::Output> asOutputs(const std::vector<Value> &values) {
-  std::vector<ir::Function::Output> outputs;
-  outputs.reserve(values.size());
-  for (const Value &value : values)
-    outputs.push_back({"", value.id});
-  return outputs;
-}
-
 Captured capturedBy(Trace &body, const std::vector<ir::Function::Output> &outputs) {
   std::vector<ir::ValueId> leaves;
   for (const auto &[parameter, outside] : body.captures())
@@ -105,7 +97,7 @@ std::vector<Value> DeviceLoop::emit(Value start, Value limit, std::optional<int6
   if (fault_)
     carry(filled(outer, DType::I32, {}, 0), body_->addParameter(fault_->type()), *fault_);
 
-  const auto outputs = asOutputs(results);
+  const auto outputs = outputsOf(results);
   const Captured captured = capturedBy(*body_, outputs);
   parameters.insert(parameters.end(), captured.parameters.begin(), captured.parameters.end());
   operands.insert(operands.end(), captured.arguments.begin(), captured.arguments.end());

@@ -56,6 +56,4 @@ struct Captured {
 };
 Captured capturedBy(Trace &body, const std::vector<ir::Function::Output> &outputs);
 
-std::vector<ir::Function::Output> asOutputs(const std::vector<Value> &values);
-
 } // namespace quadrel::importer

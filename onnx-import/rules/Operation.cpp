@@ -1,5 +1,6 @@
 #include "onnx-import/rules/Operation.hpp"
 
+#include "lib/support/Elements.hpp"
 #include "lib/support/Fail.hpp"
 #include "onnx-import/Limits.hpp"
 
@@ -116,26 +117,14 @@ Array Operation::known(size_t input) {
   return builder().known(x);
 }
 
-Axes Operation::knownIntegers(size_t input) {
-  const Array array = known(input);
-  Axes values(array.size());
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = Scalar::at(array, i).integer();
-  return values;
-}
+Axes Operation::knownIntegers(size_t input) { return elementsOf<int64_t>(known(input)); }
 
 int64_t Operation::knownInteger(size_t input) {
   scalar(input);
   return knownIntegers(input)[0];
 }
 
-std::vector<double> Operation::knownReals(size_t input) {
-  const Array array = known(input);
-  std::vector<double> values(array.size());
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = Scalar::at(array, i).real();
-  return values;
-}
+std::vector<double> Operation::knownReals(size_t input) { return elementsOf<double>(known(input)); }
 
 std::optional<Axes> Operation::attributeOrInput(std::string_view name, size_t input) {
   if (has(input))

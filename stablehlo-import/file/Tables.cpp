@@ -1,6 +1,7 @@
 #include "stablehlo-import/file/Tables.hpp"
 
 #include "lib/ir/Checks.hpp"
+#include "lib/ir/lowerings/LowBit.hpp"
 
 #include <algorithm>
 
@@ -203,7 +204,7 @@ std::optional<Scalar> Tables::scalar(Cursor &bytes) {
     return std::nullopt;
   const DType dtype = declared.tensors[0].dtype;
   const uint64_t bits = sizeOf(dtype) == 1 ? bytes.byte() : bytes.signedNumber();
-  return Scalar{dtype, bits & (dtype == DType::Bool ? 1 : UINT64_MAX >> (64 - bitsOf(dtype)))};
+  return Scalar{dtype, bits & (dtype == DType::Bool ? 1 : UINT64_MAX >> (64 - ir::bitsOf(dtype)))};
 }
 
 const Type &Tables::type(uint64_t number) {

@@ -1,4 +1,5 @@
 // Ops on the bits of integers, and on those of floats.
+#include "lib/ir/lowerings/LowBit.hpp"
 #include "stablehlo-import/rules/Rules.hpp"
 
 #include <array>

@@ -25,11 +25,6 @@ const Rule *findRule(std::string_view name) {
   return found != rules.end() ? &found->second : nullptr;
 }
 
-Values joined(Values front, const Values &back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
-
 Axes otherAxes(const Axes &axes, int64_t rank) {
   Axes others = ir::axisRange(0, rank);
   std::erase_if(others, [&](int64_t axis) { return std::ranges::count(axes, axis) > 0; });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/ir/Checks.hpp"
+#include "lib/support/Lists.hpp"
 #include "stablehlo-import/rules/Site.hpp"
 
 namespace quadrel::stablehlo {
@@ -44,7 +45,6 @@ ir::Value padWith(ir::Value x, ir::Value value, const Axes &low, const Axes &hig
 bool isIdentity(ir::Value x, ir::Combine combine);
 /// From the attributes of that name, with a default of 1 for a stride or a dilation, and "padding".
 std::vector<ir::Window> slidingOf(const Site &site, const Shape &sizes, std::string_view dilations);
-Values joined(Values front, const Values &back);
 /// The axes below `rank` that are not in the list.
 Axes otherAxes(const Axes &axes, int64_t rank);
 /// Those entries of a list.

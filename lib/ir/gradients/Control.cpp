@@ -4,6 +4,7 @@
 #include "lib/ir/gradients/Backward.hpp"
 #include "lib/ir/gradients/Gradient.hpp"
 #include "lib/ir/gradients/TripCount.hpp"
+#include "lib/support/Lists.hpp"
 
 #include <algorithm>
 
@@ -14,11 +15,6 @@ using Values = std::vector<Value>;
 using Places = std::vector<size_t>;
 
 constexpr int64_t mostTrips = 1 << 20;
-
-Values joined(Values front, const Values &back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
 
 Values picked(const Values &values, const Places &places) {
   Values some;

@@ -2,6 +2,7 @@
 
 #include "lib/ir/Math.hpp"
 #include "lib/support/Fail.hpp"
+#include "lib/support/Lists.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -23,11 +24,6 @@ bool has(const Labels &labels, int64_t label) { return std::ranges::count(labels
 
 int64_t placeOf(const Labels &labels, int64_t label) {
   return std::ranges::find(labels, label) - labels.begin();
-}
-
-Labels joined(Labels front, const Labels &back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
 }
 
 Labels those(Labels labels, const std::function<bool(int64_t)> &wanted) {

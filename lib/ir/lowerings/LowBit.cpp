@@ -12,7 +12,6 @@ constexpr int f32Mantissa = 23;
 constexpr int f32Bias = 127;
 constexpr double notANumber = std::numeric_limits<double>::quiet_NaN();
 
-int integerBits(DType type) { return type == DType::I4 || type == DType::U4 ? 4 : 2; }
 bool isSignedLowBit(DType type) { return type == DType::I4 || type == DType::I2; }
 
 Value decodeFloat(Value code, const FloatFormat &format) {
@@ -76,10 +75,16 @@ Value encodeInteger(Value x, DType type) {
   Value whole = convert(x, DType::I32);
   if (const auto [least, greatest] = *integerRange(type); isFloat(x.dtype()))
     whole = where(less(whole, least) | less(greatest, whole), 0, whole);
-  return whole & ((1 << integerBits(type)) - 1);
+  return whole & ((1 << bitsOf(type)) - 1);
 }
 
 } // namespace
+
+int bitsOf(DType type) {
+  if (type == DType::I4 || type == DType::U4 || type == DType::F4E2M1)
+    return 4;
+  return type == DType::I2 || type == DType::U2 ? 2 : static_cast<int>(8 * sizeOf(type));
+}
 
 Value decode(Value x, DType type) {
   if (!isStorageOnly(type))
@@ -88,7 +93,7 @@ Value decode(Value x, DType type) {
     return decodeFloat(convert(x, DType::I32), *format);
   if (type == DType::F8E8M0)
     return decodePowerOfTwo(convert(x, DType::I32));
-  const int bits = integerBits(type);
+  const int bits = bitsOf(type);
   const Value low = x & ((1 << bits) - 1);
   if (!isSignedLowBit(type))
     return low;
@@ -114,7 +119,7 @@ std::optional<std::pair<double, double>> integerRange(DType type) {
     return {{Scalar::lowest(type).real(), Scalar::highest(type).real()}};
   if (type < DType::I4)
     return {};
-  const int count = 1 << integerBits(type);
+  const int count = 1 << bitsOf(type);
   const int least = isSignedLowBit(type) ? -count / 2 : 0;
   return {{least, least + count - 1}};
 }

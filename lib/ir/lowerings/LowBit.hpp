@@ -6,6 +6,9 @@
 
 namespace quadrel::ir {
 
+/// The width of one element, which for a storage-only type may be less than its byte.
+int bitsOf(DType type);
+
 /// The number that a value of that type stands for: a low-bit float as f32, a low-bit integer as i8
 /// or u8, and anything else as it is.
 Value decode(Value x, DType type);

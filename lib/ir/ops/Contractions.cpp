@@ -1,16 +1,12 @@
 // Matrix products and sliding windows.
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/Ops.hpp"
+#include "lib/support/Lists.hpp"
 
 #include <algorithm>
 
 namespace quadrel::ir {
 namespace {
-
-Shape joined(Shape front, const Shape &back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
-}
 
 /// Both operands have two axes or more.
 Value multiplyMatrices(Value a, Value b) {

@@ -1,9 +1,9 @@
 #include "lib/ir/Math.hpp"
 
+#include "lib/support/Elements.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 namespace quadrel::ir {
@@ -131,18 +131,11 @@ Value filled(Function &function, DType type, const Shape &shape, double value) {
 }
 
 Value indexVector(Function &function, const Axes &values) {
-  Array array(DType::I64, {std::ssize(values)});
-  std::ranges::copy(values, array.as<int64_t>().begin());
-  return constant(function, std::move(array));
+  return constant(function, arrayOf({DType::I64, {std::ssize(values)}}, values));
 }
 
 Value realVector(Function &function, DType type, const std::vector<double> &values) {
-  Array array(type, {std::ssize(values)});
-  for (size_t i = 0; i < values.size(); ++i) {
-    const Scalar element = Scalar::ofReal(type, values[i]);
-    std::memcpy(array.data() + (i * sizeOf(type)), &element.bits, sizeOf(type));
-  }
-  return constant(function, std::move(array));
+  return constant(function, arrayOf({type, {std::ssize(values)}}, values));
 }
 
 Value positions(Value x, int64_t axis) {
