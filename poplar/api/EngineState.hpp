@@ -14,8 +14,8 @@ namespace quadrel::detail {
 class EngineState {
 public:
   explicit EngineState(std::shared_ptr<const Compiled> given)
-      : compiled(std::move(given)), executable(compiled->executable), peers(executable),
-        streams(executable, peers) {}
+      : compiled(std::move(given)), executable(compiled->executable),
+        peers(executable, compiled->ordinal), streams(executable, peers) {}
 
   /// A destructor cannot throw, and the report of the compiled graph is in the file already.
   ~EngineState() {

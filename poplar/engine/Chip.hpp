@@ -1,8 +1,8 @@
 #pragma once
 
 #include "lib/storage/Cache.hpp"
-#include "lib/support/Fail.hpp"
 #include "lib/tile/Clock.hpp"
+#include "poplar/engine/Message.hpp"
 #include "poplar/mapped/Executable.hpp"
 
 namespace quadrel::mapped {
@@ -12,8 +12,6 @@ namespace quadrel::mapped {
 /// from those.
 class Chip {
 public:
-  using Bytes = std::vector<std::byte>;
-
   virtual ~Chip() = default;
 
   // As in a tile::Cursor.
@@ -30,17 +28,8 @@ public:
   virtual void setTraps(tile::Traps /*traps*/) {}
 
   // For a move of the meeting that it is at.
-  virtual Bytes send(const tile::Move &move) {
-    Bytes message(move.listed->bufferBytes);
-    read(*move.listed, message.data());
-    return message;
-  }
-  virtual void receive(const tile::Move &move, Bytes message) {
-    if (std::ssize(message) != move.listed->bufferBytes)
-      fail<DeviceError>("a chip is sent {} bytes, where {} are due", message.size(),
-                        move.listed->bufferBytes);
-    write(*move.listed, message.data());
-  }
+  virtual Message send(const tile::Move &move) = 0;
+  virtual void receive(const tile::Move &move, Message message) = 0;
 };
 
 // The program must fit, and outlive the chip.

@@ -177,6 +177,14 @@ public:
     wait();
   }
 
+  /// Exchanges with an array on this GPU, and waits.
+  void exchangeWith(const ListedExchange &listed, const GpuArray &array) {
+    exchange(listed, addressOf(array.data()));
+    wait();
+  }
+
+  GpuStream streamNumber() const { return reinterpret_cast<GpuStream>(stream_.handle()); }
+
   void readElement(const tile::Buffer &buffer, void *to) {
     stream_.download(to, tiles_[buffer.firstTile] + buffer.offset, buffer.elementBytes);
     wait();
@@ -223,8 +231,6 @@ private:
     std::vector<GpuArray> inputs;
     std::vector<GpuArray> outputs;
   };
-
-  GpuStream streamNumber() const { return reinterpret_cast<GpuStream>(stream_.handle()); }
 
   std::vector<GpuArray> allocate(const std::vector<cuda::Port> &ports, int ordinal) const {
     std::vector<GpuArray> arrays;
@@ -346,8 +352,8 @@ private:
 class GpuChip final : public mapped::Chip, tile::Cursor::Device {
 public:
   GpuChip(const DeviceProgram &whole, const tile::Program &program, const CudaOptions &options)
-      : whole_(whole), program_(program), cursor_(program, *this),
-        context_(primaryContext(options.ordinal)) {
+      : whole_(whole), program_(program), cursor_(program, *this), ordinal_(options.ordinal),
+        context_(primaryContext(ordinal_)) {
     const ContextScope scope(context_);
     resident_.emplace(whole, program, options);
   }
@@ -379,6 +385,16 @@ public:
   }
   void wait() override { call(&Resident::wait); }
 
+  mapped::Message send(const tile::Move &move) override {
+    const GpuArray message(DType::U8, {move.listed->bufferBytes}, ordinal_,
+                           resident_->streamNumber());
+    call(&Resident::exchangeWith, *move.listed, message);
+    return message;
+  }
+  void receive(const tile::Move &move, mapped::Message message) override {
+    call(&Resident::exchangeWith, *move.listed, std::get<GpuArray>(message));
+  }
+
 private:
   void take(const tile::Step &step) override {
     const auto *superstep = std::get_if<tile::Superstep>(&step.action);
@@ -405,6 +421,7 @@ private:
   const DeviceProgram &whole_;
   const tile::Program &program_;
   tile::Cursor cursor_;
+  int ordinal_;
   Handle context_;
   std::optional<Resident> resident_;
 };

@@ -147,29 +147,34 @@ Runner::Party Runner::advance(int64_t replica) {
 
 void Runner::passMessages(const Party &party) {
   // By sender, receiver and tag. All are sent before any is received, by every rank in that order.
-  std::map<std::array<int64_t, 3>, Chip::Bytes> messages;
+  std::map<std::array<int64_t, 3>, std::pair<Message, const tile::Move *>> messages;
   const auto forEachMove = [&](const auto &visit) {
     for (const auto &[chip, step] : party)
       for (const tile::Move &move : std::get<tile::OffChip>(step->action).moves) {
-        const tile::Remote &message = program_.system->chips[chip].remotes[move.remote];
-        visit(*chips_[chip], move,
-              messages[move.outgoing ? std::array{chip, message.peer, message.tag}
-                                     : std::array{message.peer, chip, message.tag}]);
+        const tile::Remote &remote = program_.system->chips[chip].remotes[move.remote];
+        auto &[message, anyMove] =
+            messages[move.outgoing ? std::array{chip, remote.peer, remote.tag}
+                                   : std::array{remote.peer, chip, remote.tag}];
+        anyMove = &move;
+        visit(*chips_[chip], move, message);
       }
   };
-  forEachMove([](Chip &chip, const tile::Move &move, Chip::Bytes &bytes) {
+  forEachMove([](Chip &chip, const tile::Move &move, Message &message) {
     if (move.outgoing)
-      bytes = chip.send(move);
+      message = chip.send(move);
   });
-  for (auto &[key, bytes] : messages)
-    if (!chips_[key[1]])
-      peers_.send(key[1] / program_.chipsPerReplica, std::move(bytes));
-  for (auto &[key, bytes] : messages)
-    if (!chips_[key[0]])
-      bytes = peers_.receive(key[0] / program_.chipsPerReplica, sequence_);
-  forEachMove([](Chip &chip, const tile::Move &move, Chip::Bytes &bytes) {
+  std::vector<Peers::Delivery> outgoing;
+  std::vector<Peers::Delivery> incoming;
+  for (auto &[key, entry] : messages)
+    if (auto &[message, move] = entry; !chips_[key[1]])
+      outgoing.push_back({&message, key[1] / program_.chipsPerReplica});
+    else if (!chips_[key[0]])
+      incoming.push_back({&message, key[0] / program_.chipsPerReplica,
+                          move->listed ? move->listed->bufferBytes : 0});
+  peers_.deliver(outgoing, incoming, sequence_);
+  forEachMove([](Chip &chip, const tile::Move &move, Message &message) {
     if (!move.outgoing)
-      chip.receive(move, std::move(bytes));
+      chip.receive(move, std::move(message));
   });
 }
 

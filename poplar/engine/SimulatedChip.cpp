@@ -1,3 +1,4 @@
+#include "lib/support/Fail.hpp"
 #include "poplar/engine/Chip.hpp"
 #include "simulator/RemoteMemory.hpp"
 #include "simulator/Simulator.hpp"
@@ -5,6 +6,8 @@
 
 namespace quadrel::mapped {
 namespace {
+
+using Bytes = std::vector<std::byte>;
 
 class SimulatedChip final : public Chip {
 public:
@@ -25,14 +28,21 @@ public:
   void wait() override {}
   void setTraps(tile::Traps traps) override { simulator_.vertices().traps = traps; }
 
-  Bytes send(const tile::Move &move) override {
-    return move.listed ? Chip::send(move) : simulator_.remotes().take(move.remote);
+  Message send(const tile::Move &move) override {
+    if (!move.listed)
+      return simulator_.remotes().take(move.remote);
+    Bytes bytes(move.listed->bufferBytes);
+    read(*move.listed, bytes.data());
+    return bytes;
   }
-  void receive(const tile::Move &move, Bytes message) override {
-    if (move.listed)
-      Chip::receive(move, std::move(message));
-    else
-      simulator_.remotes().receive(move, std::move(message));
+  void receive(const tile::Move &move, Message message) override {
+    Bytes &bytes = std::get<Bytes>(message);
+    if (!move.listed)
+      return simulator_.remotes().receive(move, std::move(bytes));
+    if (std::ssize(bytes) != move.listed->bufferBytes)
+      fail<DeviceError>("a chip is sent {} bytes, where {} are due", bytes.size(),
+                        move.listed->bufferBytes);
+    write(*move.listed, bytes.data());
   }
 
 private:

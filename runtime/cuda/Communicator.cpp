@@ -16,7 +16,9 @@ void checkNccl(int status, std::string_view action, std::string_view advice = {}
 } // namespace
 
 Communicator::Communicator(int ordinal, Transport *job)
-    : context_(primaryContext(ordinal)), job_(job) {
+    : context_(primaryContext(ordinal)) {
+  if (job != nullptr)
+    timeoutSeconds_ = job->timeoutSeconds();
   const ContextScope scope(context_);
   const int rank = job != nullptr ? job->rank() : 0;
   UniqueId id;
@@ -36,7 +38,7 @@ Communicator::Communicator(int ordinal, Transport *job)
 
 Communicator::~Communicator() {
   // After an error the job is about to be ended, and this would wait for the other ranks.
-  if (job_ != nullptr && std::uncaught_exceptions() > 0)
+  if (timeoutSeconds_ && std::uncaught_exceptions() > 0)
     return;
   const ContextScope scope(context_);
   const auto wait = guard("the other ranks to leave NCCL");
@@ -44,12 +46,29 @@ Communicator::~Communicator() {
 }
 
 std::unique_ptr<Wait> Communicator::guard(std::string what) const {
-  return job_ == nullptr ? nullptr
-                         : std::make_unique<Wait>(std::move(what), job_->timeoutSeconds());
+  return timeoutSeconds_ ? std::make_unique<Wait>(std::move(what), timeoutSeconds_) : nullptr;
 }
 
 std::unique_ptr<Wait> Communicator::guardRun() {
   return guard(fmt::format("the other ranks in the NCCL calls of run #{}", runs_++));
+}
+
+void Communicator::exchange(std::span<const Parcel> outgoing, std::span<const Parcel> incoming,
+                            const Stream &stream) {
+  const ContextScope scope(context_);
+  const auto wait = guardRun();
+  // Outside a group, two ranks that both began with a send would wait for each other.
+  checkNccl(nccl().ncclGroupStart(), "send");
+  for (const auto &[array, peer] : outgoing)
+    checkNccl(nccl().ncclSend(array.data(), array.byteSize(), ncclUint8, peer, communicator_,
+                              stream.handle()),
+              "send");
+  for (const auto &[array, peer] : incoming)
+    checkNccl(nccl().ncclRecv(array.data(), array.byteSize(), ncclUint8, peer, communicator_,
+                              stream.handle()),
+              "receive");
+  checkNccl(nccl().ncclGroupEnd(), "send and receive");
+  stream.synchronize();
 }
 
 void Communicator::enqueue(const cuda::Transfer &transfer, const Addresses &addresses,

@@ -22,6 +22,8 @@ struct UniqueId {
   X(ncclCommInitRank, int(Handle *, int, UniqueId, int))                                           \
   X(ncclCommDestroy, int(Handle))                                                                  \
   X(ncclGetErrorString, const char *(int))                                                         \
+  X(ncclGroupStart, int())                                                                         \
+  X(ncclGroupEnd, int())                                                                           \
   X(ncclAllReduce, int(const void *, void *, size_t, int, int, Handle, Handle))                    \
   X(ncclAllGather, int(const void *, void *, size_t, int, Handle, Handle))                         \
   X(ncclBroadcast, int(const void *, void *, size_t, int, int, Handle, Handle))                    \

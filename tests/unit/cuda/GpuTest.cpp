@@ -4,6 +4,7 @@
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
 #include "quadrel/Error.hpp"
+#include "runtime/cuda/Communicator.hpp"
 #include "runtime/cuda/CudaExecutable.hpp"
 #include "runtime/cuda/Probe.hpp"
 #include "runtime/cuda/Resources.hpp"
@@ -105,6 +106,21 @@ TEST_F(Gpu, GoesOnAfterRunningOutOfMemory) {
   EXPECT_THROW(load(b.built(), {}), DeviceError);
   const Case test = caseOf(layerNamed("Norm"));
   EXPECT_LT(errorOf(*load(test, {.tune = false}), test), 3e-3);
+}
+
+TEST_F(Gpu, ExchangesArraysInOrderThroughNccl) {
+  const Array first = arrayOf({DType::I32, {3}}, std::vector<double>{1, 2, 3});
+  const Array second = arrayOf({DType::I32, {2}}, std::vector<double>{4, 5});
+  std::vector<runtime::Communicator::Parcel> outgoing;
+  std::vector<runtime::Communicator::Parcel> incoming;
+  for (const Array &array : {first, Array(DType::I32, {0}), second}) {
+    outgoing.push_back({GpuArray(array.type(), array.shape(), 0)});
+    outgoing.back().array.write(array);
+    incoming.push_back({GpuArray(array.type(), array.shape(), 0)});
+  }
+  runtime::Communicator(0, nullptr).exchange(outgoing, incoming, runtime::Stream(GpuStream{0}));
+  EXPECT_EQ(differences(incoming[0].array.read(), first, {}), "");
+  EXPECT_EQ(differences(incoming[2].array.read(), second, {}), "");
 }
 
 // These two need the GPU to themselves.
