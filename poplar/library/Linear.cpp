@@ -2,6 +2,7 @@
 
 #include "lib/ir/Checks.hpp"
 #include "lib/ir/gradients/Gradient.hpp"
+#include "lib/support/Lists.hpp"
 #include "poplar/library/Call.hpp"
 
 namespace quadrel::linear {
@@ -30,11 +31,6 @@ Value product(Call &call, const Tensor &a, const Tensor &b, Type outputType, uns
     fail("cannot multiply {} by {}", a.elementType().toString(), b.elementType().toString());
   const Value left = operand(call, a, outputType);
   return ir::convert(ir::matmul(left, operand(call, b, outputType)), dtypeOf(outputType));
-}
-
-Sizes joined(Sizes front, const Sizes &back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
 }
 
 Sizes inputShape(const ConvParams &params) {
