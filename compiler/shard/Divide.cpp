@@ -25,12 +25,13 @@ public:
         held_(graph.tensors.size()), isScattered_(graph.tensors.size()),
         proposals_(graph, ways, splitsWeights, costs) {}
 
-  DividedTask divide(size_t index, const Box &whole) {
+  /// It chooses the division, unless that is `given`.
+  DividedTask divide(size_t index, const Box &whole, const std::optional<Division> &given) {
     const TaskView &task = graph_.tasks[index];
     const auto times = static_cast<double>(task.nesting.times);
     if (task.writesSubject() && (task.nesting.depth > 0 || graph_.tensors[task.subject].isVariable))
       return {.cycles = writeCycles(task, whole) * times};
-    const Division division = choose(index, whole);
+    const Division division = given ? *given : choose(index, whole);
     const Division own = division.windowOf(whole, way_) ? division : Division{.repeated = true};
     DividedTask divided{division, fetchCycles(task, whole, division) +
                                       combineCycles(task, whole, division) +
@@ -270,19 +271,35 @@ std::vector<DividedTask> divide(const Workload &graph, const Batch &batch, int64
       lastReader[graph.tasks[task].subject] = task;
   }
 
+  // A parameter that nothing reads, such as the cache that a prompt fills, stays with the task that
+  // writes it. If such parameters would crowd one device, the ways divide those that are written
+  // whole.
+  const auto writesUnread = [&](const TaskView &task) {
+    return task.writesSubject() && lastReader[task.subject] < 0;
+  };
+  const auto keptBy = [&](const TaskView &task) {
+    return batch.partOf(graph.tensors, task.subject, 0, samples);
+  };
+  int64_t unreadBytes = 0;
+  for (const TaskView &task : graph.tasks)
+    unreadBytes += writesUnread(task) ? graph.tensors[task.subject].bytesOf(keptBy(task)) : 0;
+  const bool dividesUnread = ways > 1 && unreadBytes > costs.traits().largeWeightBytes;
+
   Divider divider(graph, ways, splitsWeights, costs);
   std::vector<DividedTask> divided;
   Axes changes(graph.tasks.size() + 1);
   int64_t earlier = 0;
   for (size_t task = 0; task < graph.tasks.size(); ++task) {
-    divided.push_back(
-        divider.divide(task, batch.windowOf(graph.tasks[task].space, task, 0, samples)));
-    // A parameter that nothing reads stays with the task that writes it.
-    if (const TaskView &own = graph.tasks[task]; own.writesSubject() && lastReader[own.subject] < 0)
-      divided.back().weightBytes +=
-          graph.tensors[own.subject].bytesOf(batch.partOf(graph.tensors, own.subject, 0, samples));
+    const TaskView &own = graph.tasks[task];
+    std::optional<Division> given;
+    if (dividesUnread && writesUnread(own) && own.kind == TaskKind::Overwrite)
+      given = divideTable(own.space, keptBy(own), ways);
+    divided.push_back(divider.divide(task, batch.windowOf(own.space, task, 0, samples), given));
+    if (writesUnread(own))
+      divided.back().weightBytes += graph.tensors[own.subject].bytesOf(
+          divided.back().division.windowOf(keptBy(own), 0).value());
     divided.back().earlierBytes = earlier += changes[task];
-    for (const TensorId tensor : graph.tasks[task].results)
+    for (const TensorId tensor : own.results)
       if (lastReader[tensor] >= 0) {
         changes[task + 1] += divider.heldBytes(tensor);
         changes[lastReader[tensor] + 1] -= divider.heldBytes(tensor);

@@ -20,8 +20,8 @@ struct Division {
 
 /// How the ways divide the combining of a space's partial results, within a box of its results.
 Division divideCombining(const IterationSpace &space, const Box &result, int64_t ways);
-/// How the ways divide a box of the table of a Select or an Update, so that each has a part of
-/// every row. If that cannot be, the first takes all.
+/// How the ways divide a box of the subject of a Select, an Update or an Overwrite. Each has a part
+/// of every row that indices choose. If that cannot be, the first takes all.
 Division divideTable(const IterationSpace &space, const Box &table, int64_t ways);
 
 } // namespace quadrel::compiler

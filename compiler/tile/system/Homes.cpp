@@ -48,7 +48,7 @@ public:
     }
     for (size_t index = 0; index < graph_.tasks.size(); ++index)
       if (const Task &task = graph_.tasks[index]; task.writesSubject())
-        writers_[task.subject] = scheme_.staging.stageOf[index] * scheme_.sharding.ways;
+        writers_[task.subject] = index;
       else if (task.isMarker())
         predicates_.insert(task.subject);
     for (size_t index = 0; index < graph_.tasks.size(); ++index)
@@ -116,8 +116,10 @@ private:
         boxes = acrossRows(scatters_.at(parameter), whole);
       if (boxes.empty())
         boxes = laterReads_[{parameter, turn}];
+      if (const auto writer = writers_.find(parameter); boxes.empty() && writer != writers_.end())
+        boxes = amongWays(writer->second, scheme_.divisions[writer->second], whole);
       if (boxes.empty())
-        boxes[writers_[parameter]] = whole;
+        boxes[0] = whole;
       cover(boxes, whole);
       for (const auto &[chip, box] : boxes)
         homes_[parameter].push_back({chip, box, !takesRoom(parameter, chip, box)});
@@ -127,12 +129,17 @@ private:
   /// Divides what an Update writes among the ways of its stage, so that each has a part of every
   /// row.
   Boxes acrossRows(size_t update, const Box &whole) const {
+    return amongWays(update, divideTable(graph_.tasks[update].space, whole, scheme_.sharding.ways),
+                     whole);
+  }
+
+  /// The parts of a box that a division gives to the ways of a task's stage.
+  Boxes amongWays(size_t task, const Division &division, const Box &whole) const {
     const int64_t ways = scheme_.sharding.ways;
-    const Division division = divideTable(graph_.tasks[update].space, whole, ways);
     Boxes boxes;
     for (int64_t way = 0; way < ways; ++way)
       if (std::optional<Box> box = division.windowOf(whole, way))
-        boxes[(scheme_.staging.stageOf[update] * ways) + way] = std::move(*box);
+        boxes[(scheme_.staging.stageOf[task] * ways) + way] = std::move(*box);
     return boxes;
   }
 
@@ -211,8 +218,8 @@ private:
   std::map<TensorId, size_t> scatters_;
   /// Parameters, each with a chip that looks rows up in it.
   std::set<std::pair<TensorId, int64_t>> lookedUp_;
-  /// A chip of the stage that writes each parameter.
-  std::map<TensorId, int64_t> writers_;
+  /// The last task that writes each parameter.
+  std::map<TensorId, size_t> writers_;
   std::map<int64_t, int64_t> residentBytes_;
   std::map<int64_t, int64_t> variableBytes_;
   Homes homes_;

@@ -292,6 +292,31 @@ TEST(Buffers, DoNotStopABatchFromBeingSplit) {
   }
 }
 
+TEST(Buffers, ThatAreOnlyOverwrittenAreDividedAmongTheWaysIfTheyAreLarge) {
+  const auto filling = [](int64_t batch, int64_t length) {
+    CaseBuilder b;
+    const TensorType type{DType::F32, {batch, 2, length, 32}};
+    const Value x = b.input(type);
+    b.update(b.buffer(type), x * 2);
+    b.update(b.buffer(type), x + 1);
+    return b.built();
+  };
+  const Target three{.devices = 3, .tiles = 8, .tileBytes = 128 << 10};
+  for (const Streaming streaming : {Streaming::Off, Streaming::All}) {
+    const Setting tensor{"", three, {.shard = Spreading::Shard::Tensor, .streaming = streaming}};
+    EXPECT_TRUE(compile(filling(1, 4), tensor)->chips.back().homes.empty());
+    for (const int64_t batch : {1, 4}) {
+      const Case large = filling(batch, 200 / batch);
+      const System system = compile(large, tensor);
+      int64_t bytes = 0;
+      for (const tile::Home &home : system->chips.front().homes)
+        bytes += home.store->bytes();
+      EXPECT_LE(bytes, large.inputs.front().size() * int64_t{sizeof(float)});
+      EXPECT_EQ(Loaded(large, system).run(), "");
+    }
+  }
+}
+
 TEST(Buffers, LieInStreamingMemoryIfTheyDoNotFit) {
   CaseBuilder b;
   const Value table = b.buffer({DType::F32, {20000, 32}});
