@@ -7,7 +7,6 @@
 #include "report/Template.hpp"
 
 #include <fmt/core.h>
-#include <numeric>
 #include <unordered_map>
 #include <utility>
 
@@ -60,18 +59,15 @@ std::string maskOf(std::span<const std::int32_t> tiles) {
 }
 
 /// Names stand apart, as the stages of a pipeline often differ in nothing else. A weight's tiles
-/// are a mask, and a temporary's are a count from tile 0.
+/// are a mask, and a temporary's are the first and a count.
 Json tensorsOf(const ChipProfile &chip, Pool &pool) {
   Axes names;
   Axes extents;
   int64_t previous = 0;
-  for (const auto &[name, bytes, where, first, last, firstTile] : chip.holdings) {
-    Json tiles = where.index() == 0 ? Json(maskOf(std::get<0>(where))) : Json(std::get<1>(where));
-    if (where.index() == 1 && firstTile > 0) {
-      std::vector<std::int32_t> stretch(std::get<1>(where));
-      std::iota(stretch.begin(), stretch.end(), static_cast<std::int32_t>(firstTile));
-      tiles = maskOf(stretch);
-    }
+  for (const auto &[name, bytes, where, first, last] : chip.tensors) {
+    const auto *stretch = std::get_if<LiveTensor::Stretch>(&where);
+    const Json tiles = stretch != nullptr ? Json::array({stretch->first, stretch->count})
+                                          : Json(maskOf(std::get<0>(where)));
     names.push_back(pool.add(name));
     extents.push_back(pool.add(Json::array(
         {bytes, first - std::exchange(previous, first), last - first, pool.add(tiles)})));

@@ -153,17 +153,17 @@ void appendMemory(const tile::Program &program, ChipProfile &profile) {
     if (ranges[id].first > ranges[id].last)
       continue;
     const tile::Buffer &buffer = program.buffers[id];
-    Holding &holding = profile.holdings.emplace_back(
-        buffer.name, buffer.blockBytes(), buffer.layout.blocks(), firstStep + ranges[id].first,
-        firstStep + ranges[id].last, buffer.firstTile);
+    profile.tensors.push_back({buffer.name, buffer.blockBytes(),
+                               LiveTensor::Stretch{buffer.firstTile, buffer.layout.blocks()},
+                               firstStep + ranges[id].first, firstStep + ranges[id].last});
     if (buffer.residence)
-      holding.tiles = buffer.residence->tiles;
+      profile.tensors.back().tiles = buffer.residence->tiles;
   }
   if (program.mapping) {
     int64_t lastStep = firstStep - 1;
     tile::forEachStep(program.steps, [&](const tile::Step &) { ++lastStep; });
     for (const auto &[name, bytes, tiles] : program.mapping->variables)
-      profile.holdings.push_back({name, bytes, tiles, firstStep, std::max(firstStep, lastStep)});
+      profile.tensors.push_back({name, bytes, tiles, firstStep, std::max(firstStep, lastStep)});
   }
   profile.streamingBytes = std::max(profile.streamingBytes, tile::streamingBytesOf(program));
 

@@ -55,14 +55,19 @@ struct StepProfile {
 };
 
 /// A tensor's place on the chip, from one step to another.
-struct Holding {
+struct LiveTensor {
+  /// So many tiles from the first on.
+  struct Stretch {
+    int64_t first = 0;
+    int64_t count = 0;
+  };
+
   std::string_view name;
-  /// On each of its tiles, which are listed, or for a temporary are a count from `firstTile`.
+  /// On each of its tiles. Those of a weight are listed, and those of a temporary are a stretch.
   int64_t bytes = 0;
-  std::variant<std::span<const std::int32_t>, int64_t> tiles;
+  std::variant<std::span<const std::int32_t>, Stretch> tiles;
   int64_t firstStep = 0;
   int64_t lastStep = 0;
-  int64_t firstTile = 0;
 };
 
 struct MemoryKind {
@@ -73,7 +78,7 @@ struct MemoryKind {
 struct ChipProfile {
   std::vector<StepProfile> steps;
   std::vector<tile::Timeline::Flight> flights;
-  std::vector<Holding> holdings;
+  std::vector<LiveTensor> tensors;
   /// What makes up each tile's peak.
   std::vector<MemoryKind> kinds;
   int64_t streamingBytes = 0;

@@ -1,4 +1,4 @@
-// Turns the data of session/report/Page.cpp into ops, chips, steps and tiles, which the views share.
+// Turns the data of report/Page.cpp into ops, chips, steps and tiles, which the views share.
 "use strict";
 
 const report = data.report;
@@ -132,8 +132,9 @@ function tensorsOf(chip) {
     const tiles = pooled(where);
     const isWeight = typeof tiles === "string";
     const inMask = (tile) => ((parseInt(tiles[tile >> 2] ?? "0", 16) >> (tile & 3)) & 1) === 1;
+    const inStretch = (tile) => tile >= tiles[0] && tile < tiles[0] + tiles[1];
     first += delay;
-    return { name: pooled(name), bytes, first, last: first + length, isWeight, isOn: isWeight ? inMask : (tile) => tile < tiles };
+    return { name: pooled(name), bytes, first, last: first + length, isWeight, isOn: isWeight ? inMask : inStretch };
   });
 }
 

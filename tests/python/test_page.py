@@ -161,6 +161,21 @@ def test_a_hand_written_graph(show):
     assert tensors.locator("td").all_inner_texts() == cells
 
 
+@pytest.mark.parametrize("first", [0, 4])
+def test_a_library_call_has_temporaries_on_any_tiles(show, first):
+    graph = qg.Graph(qg.Device(num_ipus=1, tiles_per_ipu=8))
+    part = graph.create_virtual_graph(first, first + 4)
+    x = part.add_variable(qg.FLOAT, [32, 32], "x")
+    part.set_tile_mapping(x, 0)
+    steps = qg.Sequence()
+    qg.mat_mul(part, x, x, steps)
+    panel = visit(show(qg.check_graph(graph, steps).to_html()), "Live memory")
+    expect(panel.locator("table").first).to_contain_text("temporary")
+    panel.get_by_label("Tile", exact=True).fill(str((first + 4) % 8))
+    panel.get_by_label("Tile", exact=True).press("Enter")
+    expect(panel.locator("table").first).not_to_contain_text("temporary")
+
+
 def test_a_run_on_a_gpu(show, tmp_path):
     program, library = tmp_path / "report", models.BUILD / "lib"
     flags = ["-std=c++20", f"-I{models.ROOT}", f"-I{models.ROOT}/include", "-o", program]
