@@ -6,6 +6,7 @@
 #include "compiler/tile/system/LowerSystem.hpp"
 #include "lib/support/Fail.hpp"
 #include "lib/tile/Footprint.hpp"
+#include "lib/tile/Measure.hpp"
 #include "lib/tile/Mesh.hpp"
 
 namespace quadrel::compiler {
@@ -24,6 +25,22 @@ void describePorts(const KernelProgram &kernels, tile::Program &program) {
 }
 
 } // namespace
+
+double Attempt::cycles(bool forThroughput) {
+  if (!times_) {
+    Report report;
+    tile::describeTime(system, tile::assumedPrices(system), report);
+    const auto latency = static_cast<double>(report.cycles.total());
+    times_ = {latency,
+              report.runsPerSecond > 0 ? system.target.clockHz / report.runsPerSecond : latency};
+  }
+  return forThroughput ? times_->period : times_->latency;
+}
+
+bool Attempt::beats(Attempt &other, bool forThroughput) {
+  return fits() && other.fits() ? cycles(forThroughput) < other.cycles(forThroughput)
+                                : peakBytes < other.peakBytes;
+}
 
 Attempts::Attempts(const KernelProgram &kernels, const Target &target, const Options &options,
                    bool isTraining)

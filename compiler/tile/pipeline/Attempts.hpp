@@ -23,6 +23,19 @@ struct Attempt {
   /// About how many cycles its ops would have saved with memory to spare.
   double forgoneCycles = 0;
   std::shared_ptr<const Reads> reads;
+
+  bool fits() const { return peakBytes <= system.target.tileBytes; }
+  /// A run's latency, or `forThroughput` the time between runs. The first call asks the clock.
+  double cycles(bool forThroughput);
+  /// Of two that fit, the quicker is the better. Otherwise it is the one that needs less memory.
+  bool beats(Attempt &other, bool forThroughput);
+
+private:
+  struct Times {
+    double latency = 0;
+    double period = 0;
+  };
+  std::optional<Times> times_;
 };
 
 /// It refers to its arguments, and the program may change between attempts.

@@ -9,11 +9,9 @@
 #include "compiler/tile/plan/StoreHalves.hpp"
 #include "compiler/tile/plan/WeightGradients.hpp"
 #include "lib/support/Fail.hpp"
-#include "lib/tile/Measure.hpp"
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <set>
 
 namespace quadrel::compiler {
@@ -210,61 +208,53 @@ private:
   void tryPlans(std::vector<TrainingPlan> &plans, const Spreading &spreading) {
     constexpr double margin = 1.5;
     const double tie = plans.front().cycles * (target_.devices > 1 ? 1.08 : 1);
-    std::optional<Attempt> quickest;
-    double least = std::numeric_limits<double>::infinity();
     int64_t mostBytes = std::numeric_limits<int64_t>::max();
     int triesLeft = 4;
     for (TrainingPlan &plan : plans) {
       int64_t bytes = 0;
       for (const StageLoad &load : plan.loads)
         bytes = std::max(bytes, load.loopBytes + load.workingBytes);
-      if (bytes > mostBytes || (plan.cycles * margin >= least && plan.cycles >= tie) ||
+      if (bytes > mostBytes ||
+          (fits() && plan.cycles * margin >= best_.value().cycles(false) && plan.cycles >= tie) ||
           triesLeft-- <= 0)
         continue;
       adopt(plan);
-      tryPlan(plan, spreading);
-      double cycles = std::numeric_limits<double>::infinity();
-      if (fits())
-        cycles = plans.size() == 1
-                     ? 0
-                     : static_cast<double>(tile::measure(best_->system).cycles.total());
+      // Each plan is another program, so it has a contest and an allowance of its own.
+      Contest contest(attempts_, target_, false);
+      enterPlan(plan, spreading, contest);
       // It had less room than was thought, and so will any that takes more.
-      if (cycles > 2 * plan.cycles)
+      if (plans.size() > 1 &&
+          (!contest.fits() || contest.best().value().cycles(false) > 2 * plan.cycles))
         mostBytes = bytes;
-      if (cycles < least)
-        quickest = std::move(best_);
-      if (std::isfinite(cycles))
-        best_.reset();
-      least = std::min(least, cycles);
+      keep(contest);
     }
-    if (quickest)
-      best_ = std::move(quickest);
   }
 
-  void tryPlan(const TrainingPlan &plan, const Spreading &spreading) {
+  /// Enters a plan's schemes, from the quickest to the leanest, until one fits.
+  void enterPlan(const TrainingPlan &plan, const Spreading &spreading, Contest &contest) const {
     const bool mayStream = mayStreamUnder(spreading);
     const bool streamsAll = mayStream && spreading.streaming == Spreading::Streaming::All;
-    const auto tryTasks = [&](bool streams) {
+    const auto enterTasks = [&](bool streams) {
       const TaskGraph graph = tasksOf(kernels_, target_, options_, streams, plan.stageOf);
-      tryOnly(schemeOf(plan, graph, streams ? spreading.streaming : Spreading::Streaming::Off,
-                       target_));
+      contest.enter(schemeOf(plan, graph, streams ? spreading.streaming : Spreading::Streaming::Off,
+                             target_));
     };
     if (!streamsAll && (plan.overflowBytes == 0 || !mayStream)) {
       if (plan.replicas * plan.stages() == 1)
-        tryOnly(oneChip());
+        contest.enter(oneChip());
       else
-        tryTasks(false);
+        enterTasks(false);
     }
-    if (mayStream && !fits())
-      tryTasks(true);
+    if (mayStream && !contest.fits())
+      enterTasks(true);
     // Streaming Memory was too small, so SRAM alone comes nearest.
-    if (!best_)
-      tryTasks(false);
-    if (!best_)
-      tryOnly(oneChip());
+    if (!best_ && !contest.best())
+      enterTasks(false);
+    if (!best_ && !contest.best())
+      contest.enter(oneChip());
   }
 
-  bool fits() const { return best_ && best_->peakBytes <= target_.tileBytes; }
+  bool fits() const { return best_ && best_->fits(); }
 
   int64_t weightBytes() const {
     int64_t bytes = 0;
@@ -282,18 +272,12 @@ private:
     return scheme;
   }
 
-  void tryOnly(const Scheme &scheme) {
-    Contest contest(attempts_, target_, false);
-    contest.enter(scheme);
-    keep(contest);
-  }
-
-  /// Takes the contest's best attempt, if that is the nearest so far.
+  /// Takes the contest's best attempt, if that is the best so far.
   void keep(Contest &contest) {
     if (contest.refusal())
       refusal_ = contest.refusal();
     std::optional<Attempt> &attempt = contest.best();
-    if (!attempt || (best_ && best_->peakBytes <= attempt->peakBytes))
+    if (!attempt || (best_ && !attempt->beats(*best_, false)))
       return;
     attempt->system.training = training_;
     best_ = std::move(attempt);

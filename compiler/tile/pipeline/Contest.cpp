@@ -1,6 +1,5 @@
 #include "compiler/tile/pipeline/Contest.hpp"
 
-#include "lib/tile/Measure.hpp"
 #include "quadrel/Error.hpp"
 
 #include <array>
@@ -34,21 +33,12 @@ Contest::Contest(Attempts &attempts, const Target &target, bool forThroughput)
 
 void Contest::hurry() { allowance_ = briefAllowance; }
 
-double Contest::cyclesOf(const Attempt &attempt) const {
-  Report report;
-  tile::describeTime(attempt.system, tile::assumedPrices(attempt.system), report);
-  return forThroughput_ && report.runsPerSecond > 0 ? target_.clockHz / report.runsPerSecond
-                                                    : static_cast<double>(report.cycles.total());
-}
-
 double Contest::cycles() {
-  if (!cycles_) {
-    cycles_ = cyclesOf(best_.value());
-    // Only the first that fitted goes unmeasured.
-    if (!entries_.empty())
-      entries_.front().cycles = cycles_;
-  }
-  return *cycles_;
+  const double best = best_.value().cycles(forThroughput_);
+  // Only the first that fitted goes unmeasured, and then it is still the best.
+  if (!entries_.empty() && !entries_.front().cycles)
+    entries_.front().cycles = best;
+  return best;
 }
 
 bool Contest::canAfford(int64_t steps) const {
@@ -60,17 +50,17 @@ bool Contest::canAfford(int64_t steps) const {
 std::optional<Contest::Entry> Contest::judge(const Scheme &scheme, const Budget &budget,
                                              Attempt attempt) {
   std::optional<Entry> entry;
-  if (attempt.peakBytes <= target_.tileBytes) {
+  if (attempt.fits()) {
     entry = {scheme, attempt.reads, target_.tileBytes - attempt.peakBytes, attempt.steps};
     entry->scheme.budget = budget;
-    if (fits())
-      entry->cycles = cyclesOf(attempt);
+    if (fits()) {
+      // The best is timed while it is still at hand.
+      cycles();
+      entry->cycles = attempt.cycles(forThroughput_);
+    }
   }
-  const bool wins =
-      fits() ? entry && entry->cycles < cycles() : !best_ || attempt.peakBytes < best_->peakBytes;
-  if (wins) {
-    isRoomy_ = entry && !budget.streams && budget.tries == 0 && attempt.forgoneCycles == 0;
-    cycles_ = entry ? entry->cycles : std::nullopt;
+  if (!best_ || attempt.beats(*best_, forThroughput_)) {
+    isRoomy_ = entry && !budget.streams && budget.isFirst() && attempt.forgoneCycles == 0;
     best_ = std::move(attempt);
   }
   return entry;
@@ -91,7 +81,7 @@ std::optional<Contest::Entry> Contest::fit(const Scheme &scheme, Budget budget) 
            steps > 2 * firstSteps && !budget.streams) ||
           (fits() && attempt.forgoneCycles > cycles() * (forThroughput_ ? target_.devices : 1));
       const std::optional<Budget> leaner =
-          attempt.peakBytes > target_.tileBytes && scheme.fullness <= 1 && !isSpent
+          !attempt.fits() && scheme.fullness <= 1 && !isSpent
               ? budget.leaner(attempt.overflows, attempt.codeBytes, target_.tileBytes)
               : std::nullopt;
       // A large attempt that failed is not worth its memory while the next is made.

@@ -21,7 +21,7 @@ public:
 
   /// The quickest attempt that fits, or else the one that came nearest.
   std::optional<Attempt> &best() { return best_; }
-  bool fits() const { return best_ && best_->peakBytes <= target_.tileBytes; }
+  bool fits() const { return best_ && best_->fits(); }
   /// Whether it fits, and more memory would make little difference.
   bool isRoomy() const { return isRoomy_; }
   /// Lowers the allowance to what a user would not notice, for a program that has no hard choices.
@@ -48,7 +48,6 @@ private:
   /// Replaces the entry by the best that it finds.
   void climb(Entry &entry);
   void tryOverlap();
-  double cyclesOf(const Attempt &attempt) const;
   /// Of the best.
   double cycles();
   bool canAfford(int64_t steps) const;
@@ -57,7 +56,6 @@ private:
   const Target &target_;
   bool forThroughput_;
   std::optional<Attempt> best_;
-  std::optional<double> cycles_;
   bool isRoomy_ = false;
   /// One for each scheme that fitted.
   std::vector<Entry> entries_;

@@ -26,7 +26,7 @@ template <typename Word> struct MatrixArguments {
   Word groups, xGroupStride, wGroupStride, yGroupStride;
   /// The length of a row of w.
   Word columns;
-  /// If w is transposed it has no taps, and the first is from one of its columns to the next.
+  /// A transposed w has no taps, and `wTapStride` then goes from one of its columns to the next.
   Word wTapStride, yRowStride;
   /// With their strides in x.
   std::vector<StridedLoop<Word>> rows, taps;

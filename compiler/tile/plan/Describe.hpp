@@ -14,6 +14,12 @@ struct Surroundings {
   const TiedWeights *tied = nullptr;
 };
 
+/// A `reshape` for a description that is only priced, and so must add no step. Where a copy would
+/// be needed, it assumes one.
+inline Operand reshapeForPricing(const Operand &operand, const Shape &shape) {
+  return {operand.tensor, operand.view.reshaped(shape).value_or(View::contiguous(shape))};
+}
+
 Space describe(const Kernel &kernel, const Surroundings &around);
 
 /// The next stage of `first`, which left `count` partial results for each element in `partials`.

@@ -24,7 +24,7 @@ namespace quadrel::compiler {
 /// scatter.
 Space describeInPlace(const Kernel &kernel, const Shape &frame, const Surroundings &around);
 
-/// Such a space's axis I. The one before it and the one after it follow the frame's.
+/// Such a space's axis I, which is its last but one.
 inline int64_t indexAxisOf(const Space &space) { return std::ssize(space.axes) - 2; }
 
 /// Such a space's grid: the blocks of the table, each with all the indices.

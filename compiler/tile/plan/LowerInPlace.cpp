@@ -64,11 +64,8 @@ double roughCyclesInPlace(const Space &space, const tile::Layout &table, const T
                              tile::cycles(space.work(grid.extents()), target));
 }
 
-/// For a description that is only priced, and so must add no step.
 Surroundings withoutCopies(Surroundings around) {
-  around.reshape = [](const Operand &operand, const Shape &shape) {
-    return Operand{operand.tensor, operand.view.reshaped(shape).value_or(View::contiguous(shape))};
-  };
+  around.reshape = reshapeForPricing;
   return around;
 }
 

@@ -344,7 +344,7 @@ Lowered lowerProgram(const KernelProgram &program, DType partials, MemoryPolicy 
   KernelLowering kernels(partials, policy.memoryShare, planner, placements, builder);
   std::vector<OpReport> ops;
   ProgramLowering(placements, kernels, builder, ops).run(program);
-  return {std::move(ops), kernels.codelets(), placements.weightBytes()};
+  return {std::move(ops), kernels.codelets()};
 }
 
 } // namespace quadrel::compiler

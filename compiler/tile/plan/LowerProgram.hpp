@@ -8,8 +8,6 @@ namespace quadrel::compiler {
 struct Lowered {
   std::vector<OpReport> ops;
   std::vector<CodeletSpec> codelets;
-  /// A tile's even share of the weights.
-  int64_t weightBytes = 0;
   std::vector<tile::Remote> remotes;
 };
 

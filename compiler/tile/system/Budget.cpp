@@ -17,12 +17,12 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
                                      int64_t tileBytes) const {
   const auto [weightBytes, excess, exchangeCode] = std::ranges::max(chips, {}, &Overflow::excess);
   Budget next = *this;
-  if (overlapped > excess && tries == 0) {
+  if (overlapped > excess && isFirst()) {
     next.overlapped = 0;
     return next;
   }
   if (stages.empty() && !savesCode && exchangeCode > excess &&
-      exchangeCode * (tries == 0 ? 2 : 8) > tileBytes) {
+      exchangeCode * (isFirst() ? 2 : 8) > tileBytes) {
     next.savesCode = true;
     next.policy.leastWeightShare = 1.0 / 16;
     return next;
@@ -43,10 +43,15 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
   }
   if (!stages.empty())
     return next;
-  if (++next.tries >= (streams ? mostStreamingTries : std::ssize(memoryPolicies)))
+  const int most = streams ? mostStreamingTries : int{std::size(memoryPolicies)};
+  const int left = triesLeft.value_or(most - 1 - leanerSteps);
+  if (left == 0)
     return std::nullopt;
+  ++next.leanerSteps;
+  if (triesLeft)
+    next.triesLeft = left - 1;
   if (!streams) {
-    next.policy = memoryPolicies[next.tries];
+    next.policy = memoryPolicies[next.leanerSteps];
     next.policy.leastWeightShare = policy.leastWeightShare;
     return next;
   }
@@ -54,10 +59,8 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
   next.resident = std::max<int64_t>(std::min(resident, weightBytes) - cut, 0);
   next.setAside += resident - next.resident;
   if (cut > std::min(resident, weightBytes)) {
-    // A near miss calls for a small step, at first.
-    const double scale =
-        excess * 16 < tileBytes && (tries == 0 || next.tries + 1 == mostStreamingTries) ? 0.85
-                                                                                        : 0.7;
+    // A near miss calls for a small step, at first and at last.
+    const double scale = excess * 16 < tileBytes && (isFirst() || left == 1) ? 0.85 : 0.7;
     for (int64_t *bytes : {&next.held, &next.slice, &next.inFlight})
       *bytes = shareOf(*bytes, scale);
     next.policy.memoryShare *= scale;
@@ -68,8 +71,7 @@ std::optional<Budget> Budget::leaner(const std::vector<Overflow> &chips, int64_t
 std::optional<Budget> Budget::varied(Change change, int64_t spare) const {
   Budget next = *this;
   // If it does not fit, it may give up some weights, once.
-  const bool mayGiveUp = streams && change <= Change::MoreRoom;
-  next.tries = mostStreamingTries - (mayGiveUp ? 2 : 1);
+  next.triesLeft = streams && change <= Change::MoreRoom ? 1 : 0;
   const MemoryPolicy &freest = memoryPolicies[0];
   const auto scaleRoom = [&](double scale) {
     const int64_t more = shareOf(held + inFlight, scale - 1);
@@ -123,7 +125,7 @@ std::optional<Budget> Budget::varied(Change change, int64_t spare) const {
 
 Budget Budget::withOtherOverlap(int64_t spare, int64_t tileBytes) const {
   Budget next = *this;
-  next.tries = mostStreamingTries;
+  next.triesLeft = 0;
   // What the fullest tile has to spare is likely to be free at other times too.
   next.overlapped = overlapped > 0 ? 0 : std::max(spare, shareOf(tileBytes, overlappedShare / 2));
   return next;

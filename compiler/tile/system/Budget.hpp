@@ -29,8 +29,10 @@ struct Budget {
   bool savesCode = false;
   /// If set, they look ahead to the reads of an earlier attempt.
   std::shared_ptr<const Reads> reads;
-  /// How many came before it.
-  int tries = 0;
+  /// How many times it has been made leaner.
+  int leanerSteps = 0;
+  /// Set for a variation of a budget that fitted: how many leaner ones may still follow it.
+  std::optional<int> triesLeft;
   /// For a step of training, the policy's share is of the whole tile and not of what is free, so
   /// that ops that are alike get the same plan.
   bool isTraining = false;
@@ -41,6 +43,8 @@ struct Budget {
   /// Each stage of such a step has its own. Slices follow this one.
   std::vector<Budget> stages;
 
+  /// Whether it is still as its scheme gave it, or only spares code or does without overlap.
+  bool isFirst() const { return leanerSteps == 0 && !triesLeft; }
   const Budget &ofChip(int64_t chip) const { return stages.empty() ? *this : stages[chip]; }
 
   /// Of a chip's fullest tile: its bytes of weights, by how many it is over, and its exchange code.

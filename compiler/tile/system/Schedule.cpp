@@ -13,6 +13,14 @@ namespace {
 /// By way. One that has no part in a task has none.
 using Windows = std::vector<std::optional<Box>>;
 
+/// Each way's slice with this number, if it has so many.
+Windows windowsAt(const std::vector<std::vector<Box>> &slices, size_t slice) {
+  Windows windows;
+  for (const std::vector<Box> &own : slices)
+    windows.push_back(slice < own.size() ? std::optional(own[slice]) : std::nullopt);
+  return windows;
+}
+
 class Scheduler {
 public:
   Scheduler(const Scheme &scheme, const Budget &budget, int64_t pass, const Target &target,
@@ -37,7 +45,7 @@ public:
       if (fleeting_.isMadeBy(task))
         continue;
       stage_ = scheme_.staging.stageOf[index_];
-      // Within a loop that would pass on, in every trip, what is only waiting for its end.
+      // Nothing is relayed within a loop: every trip would pass on what only waits for its end.
       if (scheme_.isTraining)
         handOver();
       else if (task.nesting.depth == 0 && std::exchange(relayedTo_, stage_) != stage_)
@@ -88,12 +96,8 @@ private:
 
   /// Adds a round for each slice. `slices` is by way.
   void addRounds(const Task &task, const std::vector<std::vector<Box>> &slices, bool repeated) {
-    for (size_t slice = 0; slice < slices.front().size(); ++slice) {
-      Windows windows;
-      for (const std::vector<Box> &own : slices)
-        windows.push_back(slice < own.size() ? std::optional(own[slice]) : std::nullopt);
-      addRound(task, windows, repeated);
-    }
+    for (size_t slice = 0; slice < slices.front().size(); ++slice)
+      addRound(task, windowsAt(slices, slice), repeated);
   }
 
   /// A slice takes a step to compute, and two to bring its operands or take its results away.
@@ -155,12 +159,8 @@ private:
         corner[reduced] = 0;
         return corner;
       });
-    for (size_t slice = 0; slice < slices.front().size(); ++slice) {
-      Windows windows;
-      for (const std::vector<Box> &own : slices)
-        windows.push_back(slice < own.size() ? std::optional(own[slice]) : std::nullopt);
-      addRound(*chain[slice % parts], windows, repeated);
-    }
+    for (size_t slice = 0; slice < slices.front().size(); ++slice)
+      addRound(*chain[slice % parts], windowsAt(slices, slice), repeated);
   }
 
   /// The first half leaves a partial result for each part of the reduced axis, and the second

@@ -40,7 +40,7 @@ struct Schedule {
   std::vector<Round> rounds;
   /// See Fleeting.hpp.
   std::set<TensorId> fleeting;
-  /// The halves of the tasks whose reduced axis is cut.
+  /// The tasks into which those with a cut reduced axis fall: halves, and links of a running sum.
   std::deque<Task> halves;
 };
 

@@ -72,14 +72,9 @@ public:
     const bool streams = traits().streams;
     const int64_t usable = usableBytes(sharding);
     const double room = roomFor(static_cast<double>(activeBytes) / static_cast<double>(usable));
-    const double rate =
-        std::min(target_.streamingBytesPerSecond,
-                 target_.machineStreamingBytesPerSecond /
-                     static_cast<double>(std::min(sharding.chips(), target_.machineChips)));
-    // Without streaming, a byte too many outweighs any imbalance in time.
     return {.weightBytes = shareOf(usable, 1 - room),
             .activeBytes = streams ? shareOf(usable, heldShare) : activeBytes,
-            .overflowCycles = target_.clockHz / rate * (streams ? 1 : 1e4),
+            .overflowCycles = overflowCyclesOf(target_, sharding.chips(), streams),
             .linkCycles = target_.clockHz / target_.linkBytesPerSecond *
                           std::max(1.0, static_cast<double>(sharding.ways) / 2)};
   }
@@ -171,6 +166,14 @@ std::vector<Scheme> rankSchemes(const TaskGraph &resident, const TaskGraph *stre
   if (doubtful && schemes.front().fullness <= 1)
     schemes.push_back(std::move(*doubtful));
   return schemes;
+}
+
+double overflowCyclesOf(const Target &target, int64_t chips, bool streams) {
+  const double rate = std::min(target.streamingBytesPerSecond,
+                               target.machineStreamingBytesPerSecond /
+                                   static_cast<double>(std::min(chips, target.machineChips)));
+  // Without streaming, a byte too many outweighs any imbalance in time.
+  return target.clockHz / rate * (streams ? 1 : 1e4);
 }
 
 int64_t computeTiles(const Target &target) {

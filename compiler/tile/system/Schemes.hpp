@@ -34,6 +34,9 @@ TrainingCosts trainingCostsOf(Planner &planner, DType partials, bool mayStream);
 Scheme schemeOf(const TrainingPlan &plan, const TaskGraph &graph, Spreading::Streaming streaming,
                 const Target &target);
 
+/// What one of so many chips pays for each byte that its SRAM has no room for.
+double overflowCyclesOf(const Target &target, int64_t chips, bool streams);
+
 /// The tiles that compute on a chip that streams. The others drive its transfers.
 int64_t computeTiles(const Target &target);
 

@@ -92,9 +92,9 @@ private:
   std::set<TensorId> updated_;
   /// How many loops the step in hand is in, and the variables from which they select rows.
   int64_t loops_ = 0;
+  std::map<TableKey, TensorId> tables_;
   /// The results of the products by gathered matrices.
   std::set<TensorId> gathered_;
-  std::map<TableKey, TensorId> tables_;
   /// The marker that begins the block in hand.
   size_t blockStart_ = 0;
   TiedWeights tied_;

@@ -84,7 +84,7 @@ std::optional<Budget> Budget::leanerStage(int64_t weightBytes, int64_t excess,
   const int64_t ofPlans =
       policy.memoryShare > leastPlanShare ? shareOf(tileBytes, policy.memoryShare / 2) : 0;
   const int64_t ofParameters = resident > looped ? weightBytes : 0;
-  if (++next.tries == mostTries || (!streams && ofPlans < excess))
+  if (++next.leanerSteps == mostTries || (!streams && ofPlans < excess))
     return std::nullopt;
   next.resident = looped;
   int64_t cut = excess + (excess / 8) + (slice / 64) - ofParameters;
@@ -111,25 +111,16 @@ TrainingCosts trainingCostsOf(Planner &planner, DType partials, bool mayStream) 
   const auto cyclesOf = [&planner, partials](const KernelProgram &program, const Kernel &kernel) {
     const Surroundings around{planner.target(), partials,
                               [&](TensorId tensor) { return program.tensors[tensor].type.dtype; },
-                              [](const Operand &operand, const Shape &shape) {
-                                return Operand{
-                                    operand.tensor,
-                                    operand.view.reshaped(shape).value_or(View::contiguous(shape))};
-                              }};
+                              reshapeForPricing};
     // A scatter into what the loop carries costs about what it writes.
     if (isPlainScatter(kernel))
       return planner.roughCycles(describe(
           copyKernel(kernel.inputs[2], kernel.anchorType, kernel.results.front()), around));
     return planner.roughCycles(describe(kernel, around));
   };
-  const double rate =
-      std::min(target.streamingBytesPerSecond,
-               target.machineStreamingBytesPerSecond /
-                   static_cast<double>(std::min(target.devices, target.machineChips)));
-  // Without streaming, a byte too many outweighs any imbalance in time.
   return {.cyclesOf = cyclesOf,
           .linkCycles = target.clockHz / target.linkBytesPerSecond,
-          .overflowCycles = target.clockHz / rate * (mayStream ? 1 : 1e4),
+          .overflowCycles = overflowCyclesOf(target, target.devices, mayStream),
           .roomBytes = shareOf(target.tileBytes * target.tiles, 1 - codeShare - plansShare),
           .partials = partials};
 }
