@@ -2,10 +2,10 @@
 
 #include "lib/frontend/ModelState.hpp"
 #include "lib/support/Text.hpp"
+#include "lib/tile/Fit.hpp"
 #include "quadrel/CollectiveTiming.hpp"
 #include "quadrel/Report.hpp"
 #include "report/Advice.hpp"
-#include "report/Fit.hpp"
 #include "report/Training.hpp"
 
 #include <algorithm>
@@ -170,7 +170,7 @@ std::string opsSection(const Report &report) {
 
 std::string failureSection(const Report &report) {
   const Failure &failure = *report.failure;
-  return section("Failure", {fmt::format("{} needs {} at op {}", failingTileOf(report),
+  return section("Failure", {fmt::format("{} needs {} at op {}", tile::failingTileOf(report),
                                          bytesText(failure.neededBytes), failure.op)}) +
          section("Largest", sizesOf(failure.largest));
 }

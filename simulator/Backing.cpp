@@ -1,5 +1,6 @@
 #include "simulator/Backing.hpp"
 
+#include "lib/tile/HostVectors.hpp"
 #include "lib/tile/Lifetimes.hpp"
 
 #include <map>
@@ -9,8 +10,7 @@ namespace quadrel::simulator {
 namespace {
 
 using Kind = Backing::Kind;
-
-constexpr int64_t cacheLine = 64;
+using tile::cacheLine;
 
 /// Whether no weight or home shares an address with another, or with a temporary.
 bool weightsStandClear(const tile::Program &program) {
@@ -177,8 +177,7 @@ private:
 } // namespace
 
 int64_t strideFor(int64_t bytes) {
-  constexpr int64_t vectorReach = 32;
-  return (ceilDiv(bytes + vectorReach, cacheLine) | 1) * cacheLine;
+  return (ceilDiv(bytes + tile::vectorReach, cacheLine) | 1) * cacheLine;
 }
 
 Backing Backing::of(const tile::Program &program) {

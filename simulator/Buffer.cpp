@@ -1,6 +1,7 @@
 #include "simulator/Buffer.hpp"
 
 #include "lib/support/Fail.hpp"
+#include "lib/tile/HostVectors.hpp"
 
 #include <unistd.h>
 #include <utility>
@@ -8,7 +9,7 @@
 namespace quadrel::simulator {
 namespace {
 
-constexpr int64_t cacheLine = 64;
+using tile::cacheLine;
 
 int64_t blockBytesOf(const Shard &shard) {
   return roundUp(shard.layout().blockElements() * shard.home.load->elementBytes,
@@ -37,9 +38,7 @@ void store(const Shard &shard, Blocks blocks, Array &array) {
 
 Blocks mapGuarded(int64_t count, int64_t bytes, const std::string &purpose,
                   std::optional<Pages> &pages) {
-  // A codelet may load this much from its last element on.
-  constexpr int64_t vectorReach = 32;
-  bytes += vectorReach;
+  bytes += tile::vectorReach;
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t stride = roundUp(bytes, page) + page;
   std::byte *start = pages.emplace((stride * count) + page, purpose).data();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/tile/HostVectors.hpp"
 #include "simulator/FlatTransfers.hpp"
 #include "simulator/TileMemory.hpp"
 
@@ -79,9 +80,8 @@ private:
 
 /// Starts to bring the first part of a block into the host's cache.
 inline void prefetch(const std::byte *block, int64_t bytes) {
-  constexpr int64_t line = 64;
   constexpr int64_t mostBytes = 32768;
-  for (int64_t at = 0; at < std::min(bytes, mostBytes); at += line)
+  for (int64_t at = 0; at < std::min(bytes, mostBytes); at += tile::cacheLine)
     __builtin_prefetch(block + at, 0, 2);
 }
 

@@ -49,8 +49,8 @@ std::vector<Multicast> multicastsOf(const std::vector<Delivery> &deliveries,
 
 /// The calling thread's own memory, of at least so many bytes, from the start of a cache line.
 std::byte *scratchOf(int64_t bytes) {
-  struct alignas(64) Line {
-    std::array<std::byte, 64> bytes;
+  struct alignas(tile::cacheLine) Line {
+    std::array<std::byte, tile::cacheLine> bytes;
   };
   thread_local std::vector<Line> lines;
   lines.resize(std::max<size_t>(lines.size(), ceilDiv(bytes, sizeof(Line))));

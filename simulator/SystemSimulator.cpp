@@ -73,7 +73,7 @@ SystemSimulator::SystemSimulator(std::shared_ptr<const tile::System> system, Rep
       bindings_(system_->chips.front(),
                 system_->training ? system_->training->inputs : system_->chips.front().inputs,
                 job) {
-  tile::requireFit(report_);
+  report_.requireFit();
   if (job_ != nullptr)
     job_->requireDevices(system_->target.devices);
   const int64_t each = std::ssize(system_->chips);

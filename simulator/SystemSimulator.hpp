@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/tile/Timeline.hpp"
+#include "lib/tile/Prices.hpp"
 #include "runtime/Transport.hpp"
 #include "simulator/Simulator.hpp"
 

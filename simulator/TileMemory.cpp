@@ -1,5 +1,6 @@
 #include "simulator/TileMemory.hpp"
 
+#include "lib/tile/HostVectors.hpp"
 #include "lib/tile/Listed.hpp"
 
 #include <cstring>
@@ -7,7 +8,6 @@
 namespace quadrel::simulator {
 namespace {
 
-constexpr int64_t cacheLine = 64;
 constexpr int64_t leastHugeBytes = 4 << 20;
 
 /// The end of the highest temporary or weight on any tile.
@@ -25,9 +25,9 @@ int64_t usedBytes(const tile::Program &program) {
 
 } // namespace
 
-TileMemory::TileMemory(const tile::Program &program, bool guardPages, bool isLiteral)
+TileMemory::TileMemory(const tile::Program &program, bool guardPages, bool poisons)
     : program_(program),
-      backing_(guardPages || isLiteral ? Backing::atAddresses(program) : Backing::of(program)),
+      backing_(guardPages || poisons ? Backing::atAddresses(program) : Backing::of(program)),
       apart_(program.buffers.size()) {
   const std::string purpose = "the tiles of " + program.target.name;
   if (guardPages) {
@@ -37,7 +37,7 @@ TileMemory::TileMemory(const tile::Program &program, bool guardPages, bool isLit
   const int64_t stride = strideFor(usedBytes(program));
   tiles_ = {pages_.emplace(stride * program.target.tiles, purpose).data(), stride};
   // The spare line is for a codelet's last vector.
-  weightPages_.emplace(backing_.weightBytes + cacheLine, purpose);
+  weightPages_.emplace(backing_.weightBytes + tile::cacheLine, purpose);
   // Huge pages spare an exchange a TLB miss for each message.
   temporaryPages_.emplace(backing_.temporaryBytes, purpose,
                           backing_.temporaryBytes >= leastHugeBytes);

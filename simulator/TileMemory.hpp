@@ -12,8 +12,8 @@ namespace quadrel::simulator {
 class TileMemory {
 public:
   /// With `guardPages`, an access just past the part of a tile that is in use ends the process.
-  /// With that or `isLiteral`, every buffer is at its address, and otherwise as Backing chooses.
-  TileMemory(const tile::Program &program, bool guardPages, bool isLiteral = false);
+  /// With that or `poisons`, every buffer is at its address, and otherwise as Backing chooses.
+  TileMemory(const tile::Program &program, bool guardPages, bool poisons = false);
 
   void attach(tile::BufferId home, Blocks blocks) { apart_[home] = blocks; }
 

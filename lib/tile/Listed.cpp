@@ -1,7 +1,5 @@
 #include "lib/tile/Listed.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -121,14 +119,6 @@ int64_t offTileBytesOf(const ListedExchange &exchange) {
       bytes += traffic.bytes;
   // What comes in for many tiles comes once.
   return std::min(bytes, exchange.bufferBytes);
-}
-
-std::string describeVertex(int64_t vertex, std::string_view type, std::string_view computeSet) {
-  return fmt::format("vertex {} ({}) of compute set '{}'", vertex, type, computeSet);
-}
-
-std::string nameOf(const Field &field, int64_t entry) {
-  return entry < 0 ? field.name : fmt::format("{}[{}]", field.name, entry);
 }
 
 } // namespace quadrel::tile

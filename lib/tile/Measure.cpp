@@ -1,9 +1,10 @@
 #include "lib/tile/Measure.hpp"
 
-#include "lib/support/Fail.hpp"
 #include "lib/support/Parallel.hpp"
 #include "lib/tile/Clock.hpp"
 #include "lib/tile/Footprint.hpp"
+
+#include <fmt/core.h>
 
 namespace quadrel::tile {
 namespace {
@@ -107,19 +108,6 @@ Report measure(const System &system) {
   for (const Program &program : system.chips)
     noteAssumedSteps(program, report);
   return report;
-}
-
-void requireFit(const Report &report) {
-  if (report.fits())
-    return;
-  const Failure &failure = *report.failure;
-  std::string largest;
-  for (const auto &[name, bytes] : failure.largest)
-    largest += fmt::format("{}'{}' ({} bytes)",
-                           largest.empty() ? "; its largest tensors are " : ", ", name, bytes);
-  fail<DoesNotFit>("the program does not fit {}: tile {} needs {} bytes at '{}', and has {}{}",
-                   report.target.name, failure.tile, failure.neededBytes, failure.op,
-                   report.target.tileBytes, largest);
 }
 
 } // namespace quadrel::tile

@@ -17,7 +17,4 @@ Report measure(const System &system);
 /// Sets the report's cycles, times and ops from the run's critical path.
 void describeTime(const System &system, const SystemPrices &prices, Report &report);
 
-/// Throws DoesNotFit, naming the tile, the op and the largest tensors, unless the report fits.
-void requireFit(const Report &report);
-
 } // namespace quadrel::tile

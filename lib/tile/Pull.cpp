@@ -3,6 +3,7 @@
 // A block receives every combination of one run from each group. Most messages are a few dozen
 // bytes, so the work is in finding them and in waiting for them. They are therefore copied a patch
 // at a time: a run of each of two groups, with pieces of one size.
+#include "lib/tile/HostVectors.hpp"
 #include "lib/tile/Runs.hpp"
 
 #include <array>
@@ -13,8 +14,6 @@ namespace quadrel::tile {
 namespace {
 
 using Runs = std::span<const Run>;
-
-constexpr int64_t cacheLine = 64;
 
 /// One loop of a patch, with its steps in bytes.
 struct Loop {

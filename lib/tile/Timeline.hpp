@@ -6,17 +6,9 @@
 // any number of trips: it multiplies each step's time by how often the step ran.
 #pragma once
 
-#include "lib/tile/Clock.hpp"
-#include "lib/tile/System.hpp"
+#include "lib/tile/Prices.hpp"
 
 namespace quadrel::tile {
-
-/// For each chip, Clock::prices() after a run.
-using SystemPrices = std::vector<std::vector<Clock::Price>>;
-
-/// The prices of a run with no data.
-std::vector<Clock::Price> assumedPrices(const Program &program);
-SystemPrices assumedPrices(const System &system);
 
 struct Timeline {
   /// One step on one chip. The steps within a Branch or a Loop show all their trips at once.

@@ -1,4 +1,4 @@
-#include "report/Fit.hpp"
+#include "lib/tile/Fit.hpp"
 
 #include "lib/support/Fail.hpp"
 #include "lib/support/Text.hpp"
@@ -22,14 +22,14 @@ void Report::requireFit() const {
   std::string message = fmt::format(
       "the model does not fit {}: {} needs {} bytes and has {}, at op '{}'; its largest "
       "tensors are {}",
-      target.name, report::failingTileOf(*this), countText(failure->neededBytes),
+      target.name, tile::failingTileOf(*this), countText(failure->neededBytes),
       countText(target.tileBytes), failure->op, join(largest));
   for (const std::string &advice : failure->advice)
     message += "; " + advice;
   throw DoesNotFit(message);
 }
 
-std::string report::failingTileOf(const Report &report) {
+std::string tile::failingTileOf(const Report &report) {
   return fmt::format("tile {}", report.failure->tile) +
          (report.devices > 1 ? fmt::format(" of chip {}", report.failure->device) : "");
 }

@@ -2,9 +2,9 @@
 
 #include "quadrel/Report.hpp"
 
-namespace quadrel::report {
+namespace quadrel::tile {
 
 /// "tile 7", or "tile 7 of chip 2".
 std::string failingTileOf(const Report &report);
 
-} // namespace quadrel::report
+} // namespace quadrel::tile
