@@ -386,8 +386,7 @@ public:
   void wait() override { call(&Resident::wait); }
 
   mapped::Message send(const tile::Move &move) override {
-    const GpuArray message(DType::U8, {move.listed->bufferBytes}, ordinal_,
-                           resident_->streamNumber());
+    GpuArray message(DType::U8, {move.listed->bufferBytes}, ordinal_, resident_->streamNumber());
     call(&Resident::exchangeWith, *move.listed, message);
     return message;
   }

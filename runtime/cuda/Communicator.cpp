@@ -15,8 +15,7 @@ void checkNccl(int status, std::string_view action, std::string_view advice = {}
 
 } // namespace
 
-Communicator::Communicator(int ordinal, Transport *job)
-    : context_(primaryContext(ordinal)) {
+Communicator::Communicator(int ordinal, Transport *job) : context_(primaryContext(ordinal)) {
   if (job != nullptr)
     timeoutSeconds_ = job->timeoutSeconds();
   const ContextScope scope(context_);
