@@ -116,15 +116,33 @@ public:
     problems_.rememberBranches();
   }
 
+  /// Kernels that share multiprocessors do best beside each other, and so do those that fill one. A
+  /// change of one choice at a time cannot get from the first kind to the second, so this tries
+  /// all.
+  void chooseStart() {
+    if (contests.empty() || !isShort() || site_.program.isReproducible)
+      return;
+    std::vector<CudaGraph> graphs;
+    graphs.push_back(wholeGraph(*problems_.branches));
+    for (Contest &contest : contests)
+      for (const Entrant &entrant : contest.entrants)
+        if (isFinalist(contest, entrant) && fillsMultiprocessor(contest, entrant)) {
+          contest.problem.choice = entrant.choice;
+          break;
+        }
+    graphs.push_back(wholeGraph(*problems_.branches));
+    if (const std::vector<double> seconds = compare(graphs); seconds[0] < seconds[1])
+      for (Contest &contest : contests)
+        contest.problem.choice = contest.entrants.front().choice;
+  }
+
   /// Times the whole program with each of the finalists.
   void settle(Contest &contest) {
     checkInterrupt();
-    const double best = contest.entrants.front().trial.seconds;
     std::vector<CudaGraph> graphs;
     for (const Entrant &entrant : contest.entrants) {
-      if (!entrant.trial.isRight || entrant.trial.seconds > (1.1 * best) + 2e-6 ||
-          (graphs.size() == mostFinalists && !isShort()) || runSeconds_ > longestRun ||
-          site_.program.isReproducible)
+      if (!isFinalist(contest, entrant) || (graphs.size() == mostFinalists && !isShort()) ||
+          runSeconds_ > longestRun || site_.program.isReproducible)
         break;
       contest.problem.choice = entrant.choice;
       graphs.push_back(wholeGraph(*problems_.branches));
@@ -151,6 +169,17 @@ public:
   std::vector<Contest> contests;
 
 private:
+  static bool isFinalist(const Contest &contest, const Entrant &entrant) {
+    return entrant.trial.isRight &&
+           entrant.trial.seconds <= (1.1 * contest.entrants.front().trial.seconds) + 2e-6;
+  }
+
+  bool fillsMultiprocessor(const Contest &contest, const Entrant &entrant) const {
+    const auto *kernel = std::get_if<cuda::KernelLaunch>(
+        &contest.problem.task->candidates[entrant.choice.candidate].launches.back());
+    return kernel != nullptr && 2 * kernel->sharedBytes > site_.program.gpu.sharedBytes;
+  }
+
   CudaGraph graphOf(const cuda::Task &task, const Choice &choice, int64_t times) const {
     return {site_,
             task,
@@ -272,6 +301,7 @@ void tune(Site &site, Problems &problems, const std::function<void(const Trial &
   for (Contest &contest : tuner.contests)
     tuner.screen(contest);
   tuner.chooseOrder();
+  tuner.chooseStart();
   for (Contest &contest : tuner.contests)
     if (tuner.isShort() && contest.problem.count > 1)
       tuner.settle(contest);
