@@ -3,6 +3,8 @@
 
 constexpr int CHUNK = 16 / sizeof(Element);
 constexpr int STAGE_BYTES = STEP_KEYS * (KEY_PITCH + VALUE_PITCH);
+/// With one step, the scores are worked out while the values arrive.
+constexpr bool VALUES_LAG = PART_STEPS == 1;
 
 /// Copies `Count` rows from `first` on, with zeros beyond `limit` rows and `Used` elements. If
 /// `Whole`, they are known to end before the limit.
@@ -42,6 +44,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS) KERNEL(const Ar
     if (hasStep(step)) {
       constexpr bool WHOLE = !HAS_LENGTHS && KEYS % STEP_KEYS == 0;
       loadRows<STEP_KEYS, KEY_PITCH, WHOLE, DEPTH>(stage, a.k, batch, group, first, length);
+      if constexpr (VALUES_LAG)
+        commitCopies();
       loadRows<STEP_KEYS, VALUE_PITCH, WHOLE, COLUMNS>(stage + STEP_KEYS * KEY_PITCH, a.v, batch,
                                                        group, first, length);
     }
@@ -58,15 +62,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS) KERNEL(const Ar
     const Index key = firstKey(step) + side;
     StepAdjustments adjustments;
     loadAdjustments(a, batch, head, query, key, adjustments);
-    awaitCopies<STAGES - 1>();
+    awaitCopies<VALUES_LAG ? 1 : STAGES - 1>();
     if (step == 0)
       q.open(queries + top * KEY_PITCH);
     const u32 stage = stages + step % STAGES * STAGE_BYTES;
-    if (query < QUERIES && isSeen(key, query + 16 * SLABS, length)) {
-      Running::Scores scores = {};
+    const bool isNeeded = query < QUERIES && isSeen(key, query + 16 * SLABS, length);
+    Running::Scores scores = {};
+    if (isNeeded) {
       score(q, stage + side * KEY_PITCH, scores);
       adjust(scores, adjustments, query, key, length);
       running.weigh(scores);
+    }
+    if constexpr (VALUES_LAG)
+      awaitCopies<0>();
+    if (isNeeded) {
       addValues(running, scores,
                 memory + (stage - queries) + STEP_KEYS * KEY_PITCH + side * VALUE_PITCH);
     }
