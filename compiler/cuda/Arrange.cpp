@@ -74,31 +74,6 @@ private:
            elementCount(kernel.shape) * sumLength >= smallProduct;
   }
 
-  /// The operand as a value of the preparation function, if it reads all of a weight once.
-  std::optional<ir::Value> asPrepared(const Operand &operand) const {
-    const TensorInfo &tensor = program_.tensors[operand.tensor];
-    if (!tensor.prepared || elementCount(operand.view.shape()) != tensor.type.size())
-      return std::nullopt;
-    std::vector<Factor> factors;
-    for (const auto &axis : operand.view.axes)
-      factors.insert(factors.end(), axis.begin(), axis.end());
-    Shape stored(factors.size());
-    Axes permutation;
-    for (const Factor factor : factors) {
-      permutation.push_back(std::ranges::count_if(
-          factors, [&](Factor other) { return other.stride > factor.stride; }));
-      stored[permutation.back()] = factor.extent;
-    }
-    const Shape strides = rowMajorStrides(stored);
-    for (size_t i = 0; i < factors.size(); ++i)
-      if (elementCount(stored) != tensor.type.size() ||
-          strides[permutation[i]] != factors[i].stride)
-        return std::nullopt;
-    const ir::Value whole{program_.preparation.get(), *tensor.prepared};
-    return ir::reshape(ir::transpose(ir::reshape(whole, stored), permutation),
-                       operand.view.shape());
-  }
-
   Operand addTensor(const Operand &like, const Shape &shape, std::optional<ir::ValueId> prepared) {
     const TensorInfo tensor{{typeOf(like), shape}, program_.tensors[like.tensor].name, prepared};
     return {compiler::addTensor(program_, tensor), View::contiguous(shape)};
@@ -112,7 +87,7 @@ private:
       return operand;
     origin.resize(shape.size());
     const Scalar zero = Scalar::ofInteger(type, 0);
-    if (const std::optional<ir::Value> weight = asPrepared(operand)) {
+    if (const std::optional<ir::Value> weight = asPrepared(program_, operand)) {
       Axes high(shape.size());
       for (size_t axis = 0; axis < shape.size(); ++axis)
         high[axis] = shape[axis] - inner[axis] - origin[axis];
@@ -357,7 +332,8 @@ private:
   void arrangeDepthwise(Kernel &kernel, int64_t groups, int64_t taps) {
     Operand &weights = kernel.inputs[1];
     const Shape shape = weights.view.shape();
-    if (asPrepared(weights) || !weights.view.reshaped({groups, shape[0] / groups, taps})) {
+    if (asPrepared(program_, weights) ||
+        !weights.view.reshaped({groups, shape[0] / groups, taps})) {
       const Operand byTap =
           dense(transposed(reshaped(weights, {shape[0], taps}), {1, 0}), {taps, shape[0]});
       weights = reshaped(transposed(byTap, {1, 0}), shape);
@@ -385,7 +361,7 @@ private:
 
   bool hasFewChannels(const Kernel &kernel, const ir::Convolve &convolve) const {
     return convolve.groups == 1 && convolve.window.size() == 2 && convolve.window[1].size > 1 &&
-           kernel.inputs[0].view.extent(3) <= 8 && asPrepared(kernel.inputs[1]) &&
+           kernel.inputs[0].view.extent(3) <= 8 && asPrepared(program_, kernel.inputs[1]) &&
            std::ranges::all_of(convolve.window, [](const ir::Window &along) {
              return along.dilation == 1 && (along.stride <= along.size);
            });
@@ -488,7 +464,7 @@ private:
     for (const int64_t top : tops)
       for (int64_t row = top; row < top + rows; ++row)
         shares[row] = shares[row] == 0 ? 1 : 0.5;
-    ir::Value shared = *asPrepared(weights);
+    ir::Value shared = *asPrepared(program_, weights);
     if (std::ssize(tops) * rows > filter[1])
       shared = shared * ir::alongAxis(ir::realVector(*shared.function, type, shares), 1, 4);
     std::vector<ir::Value> bands;
@@ -527,6 +503,28 @@ void arrangeBlock(KernelProgram &program, const Setting &setting, Block &block) 
 }
 
 } // namespace
+
+std::optional<ir::Value> asPrepared(const KernelProgram &program, const Operand &operand) {
+  const TensorInfo &tensor = program.tensors[operand.tensor];
+  if (!tensor.prepared || elementCount(operand.view.shape()) != tensor.type.size())
+    return std::nullopt;
+  std::vector<Factor> factors;
+  for (const auto &axis : operand.view.axes)
+    factors.insert(factors.end(), axis.begin(), axis.end());
+  Shape stored(factors.size());
+  Axes permutation;
+  for (const Factor factor : factors) {
+    permutation.push_back(
+        std::ranges::count_if(factors, [&](Factor other) { return other.stride > factor.stride; }));
+    stored[permutation.back()] = factor.extent;
+  }
+  const Shape strides = rowMajorStrides(stored);
+  for (size_t i = 0; i < factors.size(); ++i)
+    if (elementCount(stored) != tensor.type.size() || strides[permutation[i]] != factors[i].stride)
+      return std::nullopt;
+  const ir::Value whole{program.preparation.get(), *tensor.prepared};
+  return ir::reshape(ir::transpose(ir::reshape(whole, stored), permutation), operand.view.shape());
+}
 
 void arrangeOperands(KernelProgram &program, const cuda::Gpu &gpu, bool isTraining) {
   arrangeBlock(program, {boundTensorsOf(program), gpu.arch == 90, isTraining}, program.main);

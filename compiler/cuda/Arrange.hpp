@@ -19,4 +19,7 @@ namespace quadrel::compiler::gpu {
 /// keeps its shape.
 void arrangeOperands(KernelProgram &program, const cuda::Gpu &gpu, bool isTraining);
 
+/// The operand as a value of the preparation function, if it reads all of a weight once.
+std::optional<ir::Value> asPrepared(const KernelProgram &program, const Operand &operand);
+
 } // namespace quadrel::compiler::gpu

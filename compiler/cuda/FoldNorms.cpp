@@ -43,24 +43,6 @@ struct Bias {
   Operand vector;
 };
 
-std::int32_t sumsOf(const ScalarBody &body) {
-  const std::vector<Instruction> &all = body.instructions;
-  return std::ranges::find(all, Instruction::Kind::Anchor, &Instruction::kind) - all.begin();
-}
-
-/// None unless one instruction uses the value, once, and the value is not stored.
-std::optional<std::int32_t> soleUserOf(const ScalarBody &body, std::int32_t value) {
-  std::optional<std::int32_t> user;
-  int64_t uses = std::ranges::count(body.results, value);
-  for (std::int32_t i = 0; i < std::ssize(body.instructions); ++i)
-    if (const Instruction &each = body.instructions[i];
-        each.kind == Instruction::Kind::Apply && std::ranges::count(each.operands, value) > 0) {
-      uses += std::ranges::count(each.operands, value);
-      user = i;
-    }
-  return uses == 1 ? user : std::nullopt;
-}
-
 /// Writes the body of a product that reads moments.
 struct Epilogue : BodyWriter {
   explicit Epilogue(Kernel &kernel) : BodyWriter(kernel), kernel(kernel) {}

@@ -3,14 +3,17 @@
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Arrange.hpp"
 #include "compiler/cuda/Compile.hpp"
+#include "compiler/cuda/Dataflow.hpp"
 #include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/FuseDecoding.hpp"
+#include "compiler/cuda/FuseProducts.hpp"
 #include "compiler/cuda/ImageNorms.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/MergeTensors.hpp"
 #include "compiler/cuda/Packed.hpp"
 #include "compiler/cuda/Ranges.hpp"
 #include "compiler/cuda/Schedule.hpp"
+#include "compiler/cuda/Stems.hpp"
 #include "compiler/cuda/training/Background.hpp"
 #include "compiler/cuda/training/Batches.hpp"
 #include "compiler/cuda/training/ColumnSums.hpp"
@@ -40,7 +43,10 @@ Candidates candidatesOf(Context &context, const Kernel &kernel) {
           },
           [&](const ir::GatherContract &) { return productCandidates(context, kernel); },
           [&](const ir::Convolve &) { return productCandidates(context, kernel); },
-          [&](const ir::Pool &op) { return only({poolKernel(context, kernel, op)}); },
+          [&](const ir::Pool &op) {
+            return isStem(kernel) ? stemCandidates(context, kernel)
+                                  : only({poolKernel(context, kernel, op)});
+          },
           [&](const ir::Reduce &) { return only(reduceKernels(context, kernel)); },
           [&](const ir::ArgReduce &) { return only(reduceKernels(context, kernel)); },
           [&](const ir::Scan &op) { return only({scanKernel(context, kernel, op)}); },
@@ -282,6 +288,18 @@ private:
   const Options &options_;
 };
 
+/// A product that writes over its residual finds those lines in the L2 cache, and pushes no others
+/// out. That renames tensors, and so is not for a program whose context knows some by name.
+void overwriteResiduals(KernelProgram &kernels, Context &context) {
+  if (!context.writtenMoments.empty() || !context.appends.empty())
+    return;
+  const Dataflow flow(kernels, context);
+  overwriteTemporaries(kernels, context.inlined, [&](const Kernel &kernel) {
+    return isAnyOf<ir::Contract, ir::Convolve>(kernel.anchor) && flow.canInline(kernel);
+  });
+  mergeSharedTensors(kernels, context.inlined);
+}
+
 /// A mutable parameter that nothing reads is still written.
 void addUnreadParameters(KernelProgram &kernels) {
   for (Port &port : kernels.inputs)
@@ -299,6 +317,7 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
   addUnreadParameters(kernels);
   keepNormsChannelsLast(kernels);
   mergeRanges(kernels);
+  InlinedTensors stems = isTraining ? InlinedTensors() : extractStems(kernels, gpu);
   arrangeOperands(kernels, gpu, isTraining);
   if (isTraining)
     fuseColumnSums(kernels, gpu);
@@ -312,13 +331,17 @@ cuda::Program generate(KernelProgram kernels, const cuda::Gpu &gpu, const Option
   context.program.isReproducible = context.isTraining = isTraining;
   if (isMixed)
     context.storageHalf = options.precision == Precision::F16 ? DType::F16 : DType::BF16;
-  context.inlined = inlineProducers(kernels, context);
+  context.inlined = std::move(stems);
+  context.inlined.merge(inlineProducers(kernels, context));
   if (isTraining)
-    overwriteTemporaries(kernels, context.inlined);
+    overwriteTemporaries(kernels, context.inlined,
+                         [](const Kernel &kernel) { return isAnyOf<Elementwise>(kernel.anchor); });
   mergeSharedTensors(kernels, context.inlined);
   if (!isTraining) {
     fuseDecoding(kernels, context);
     foldNorms(kernels, context);
+    fuseProducts(kernels, context);
+    overwriteResiduals(kernels, context);
   }
   cuda::Program &program = context.program;
   Generator generator(context, options);

@@ -82,27 +82,32 @@ std::string pixelsCall(const cuda::TensorMap &map, std::string_view pixel, std::
                      pixels, shifts);
 }
 
-std::string loadFunctions(const Product &product, const Maps &maps) {
-  const auto batchOf = [](const cuda::TensorMap &map) {
-    return map.tensor.shape[1] > 1 ? "tile.batch" : "0";
-  };
-  std::string left = fmt::format("loadBox(to, map, barrier, k, {}, tile.m)", batchOf(maps.lhs));
-  if (!maps.lhs.window.empty())
-    left = pixelsCall(maps.lhs, "tile.m", "tap", "k");
+const char *batchOf(const cuda::TensorMap &map) {
+  return map.tensor.shape[1] > 1 ? "tile.batch" : "0";
+}
+
+std::string loadLeftFunction(std::string_view name, const Product &product,
+                             const cuda::TensorMap &map) {
+  std::string left = fmt::format("loadBox(to, map, barrier, k, {}, tile.m)", batchOf(map));
+  if (!map.window.empty())
+    left = pixelsCall(map, "tile.m", "tap", "k");
   else if (product.lhsIsTurned)
     left = fmt::format("UNROLL for (int m = 0; m < TILE_M; m += 64)\n    loadBox(to + m * 128, "
                        "map, barrier, tile.m + m, {}, tile.firstK() + k)",
-                       batchOf(maps.lhs));
+                       batchOf(map));
+  return fmt::format("DEVICE void {}(u32 to, const TensorMap &map, u32 barrier, "
+                     "const Tile &tile, int tap, int k) {{\n  {};\n}}\n",
+                     name, left);
+}
+
+std::string loadPanelFunction(const Product &product, const cuda::TensorMap &map) {
   const std::string right =
-      maps.rhs.window.empty()
-          ? fmt::format("loadBox<PAIRED>(to, map, barrier, n, {}, k)", batchOf(maps.rhs))
-          : pixelsCall(maps.rhs, "k", fmt::format("n / {}", product.tapPitch),
-                       fmt::format("n % {}", product.tapPitch));
-  return fmt::format("DEVICE void loadLhs(u32 to, const TensorMap &map, u32 barrier, "
-                     "const Tile &tile, int tap, int k) {{\n  {};\n}}\n"
-                     "DEVICE void loadRhsPanel(u32 to, const TensorMap &map, u32 barrier, "
+      map.window.empty() ? fmt::format("loadBox<PAIRED>(to, map, barrier, n, {}, k)", batchOf(map))
+                         : pixelsCall(map, "k", fmt::format("n / {}", product.tapPitch),
+                                      fmt::format("n % {}", product.tapPitch));
+  return fmt::format("DEVICE void loadRhsPanel(u32 to, const TensorMap &map, u32 barrier, "
                      "const Tile &tile, u32 n, u32 k) {{\n  {};\n}}\n",
-                     left, product.rhsIsTurned ? right : "");
+                     product.rhsIsTurned ? right : "");
 }
 
 /// A thread's sums are pairs of columns, 8 apart. If the copy engine deals out the right operand's
@@ -149,22 +154,70 @@ cuda::KernelLaunch finishEmulated(Writer &writer, const Product &product, const 
   return writer.finish("bf16x6", plan.blocks, plan.threads(), plan.sharedBytes());
 }
 
-cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
-                            const HopperPlan &plan) {
+/// The tensor maps of each of the kernel's products, with their boxes.
+struct Operands {
+  std::vector<Product> products;
+  std::vector<Maps> maps;
+  bool areDealt = false;
+};
+
+Operands operandsOf(const Context &context, const Product &product, const HopperPlan &plan,
+                    int64_t width) {
+  Operands operands{{product}};
+  if (const Kernel *second = product.addend != nullptr ? product.addend : product.gate)
+    operands.products.emplace_back(context, *second);
+  const int64_t rhsRows = plan.paired || product.gate != nullptr ? plan.tileN / 2 : plan.tileN;
+  const auto setBox = [&](cuda::TensorMap &map, int64_t rows) {
+    map.box = map.window.empty() ? Shape{rows, 1} : Shape{rows};
+  };
+  std::vector<cuda::TensorMap> dealt;
+  for (const Product &each : operands.products) {
+    Maps &maps = operands.maps.emplace_back(*mapsOf(each));
+    setBox(maps.lhs, product.lhsIsTurned ? 64 : plan.tileM);
+    setBox(maps.rhs, product.rhsIsTurned ? 64 : rhsRows);
+    if (const auto rows = dealtRows(each, maps.rhs.tensor, rhsRows, width))
+      dealt.push_back(*rows);
+  }
+  operands.areDealt = dealt.size() == operands.maps.size() && plan.splits == 1 &&
+                      !product.rhsIsTurned && !isRolled(context, product, plan);
+  for (size_t i = 0; operands.areDealt && i < dealt.size(); ++i)
+    operands.maps[i].rhs = dealt[i];
+  return operands;
+}
+
+/// Declares what kernels/wgmma.cuh needs, with a second product or without one.
+void writeSecondProduct(Writer &writer, const Operands &operands) {
+  const Product &first = operands.products.front();
+  const Product &last = operands.products.back();
+  writer.integer("SIDES", first.sides());
+  writer.extent("ADDEND_TAPS", first.addend != nullptr ? last.taps : 0);
+  writer.extent("ADDEND_DEPTH", last.depth);
+  writer.code(loadLeftFunction("loadAddendLhs", last, operands.maps.back().lhs));
+  writer.code(fmt::format("#undef HAS_SECOND\n#define HAS_SECOND {}\n", operands.maps.size() - 1));
+}
+
+/// A kernel that reads more than it writes is likely to follow one that wrote all that, first rows
+/// first. So the last rows are those that the L2 cache still has.
+bool runsBackwards(const Context &context, const Product &product) {
+  constexpr int64_t cachedBytes = 16 << 20;
+  const int64_t elements = elementCount(product.lhs.view.shape());
+  return !context.isTraining && elements * sizeOf(product.type) > cachedBytes &&
+         elements > product.batch * product.m * product.n;
+}
+
+cuda::Candidate candidateOf(Context &context, const Product &product, const HopperPlan &plan) {
   const int64_t rounds = ceilDiv(product.tiles(plan.tileM, plan.tileN) * plan.splits, plan.blocks);
   const int64_t width = widthFor(context, *product.kernel, product.n);
-  const int64_t rhsRows = plan.paired ? plan.tileN / 2 : plan.tileN;
   const bool rolled = isRolled(context, product, plan);
-  const std::optional<cuda::TensorMap> dealt =
-      plan.splits == 1 && !product.rhsIsTurned && !rolled
-          ? dealtRows(product, maps.rhs.tensor, rhsRows, width)
-          : std::nullopt;
+  const Operands operands = operandsOf(context, product, plan, width);
+  const Maps &maps = operands.maps.front();
   Writer writer(context);
+  writer.flag("BACKWARDS", rounds > 1 && runsBackwards(context, product));
   writer.flag("PAIRED", plan.paired);
   writer.flag("LHS_IS_TURNED", product.lhsIsTurned);
   writer.flag("RHS_IS_TURNED", product.rhsIsTurned);
   writer.flag("PROMOTES", plan.promotes);
-  writer.flag("DEALT", dealt.has_value());
+  writer.flag("DEALT", operands.areDealt);
   writer.flag("EMULATED", plan.isEmulated);
   writer.integer("LIMB_BYTES", plan.limbBytes());
   writer.flag("ROLLED", rolled);
@@ -180,13 +233,19 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
   writer.integer("PRODUCER_REGISTERS", plan.consumers() == 2 && !plan.isEmulated ? 40 : 32);
   // Emulation keeps a step's products and limbs in some of them.
   writer.integer("REGISTERS", plan.registers() - (plan.isEmulated ? plan.sums() + 24 : 0));
-  writer.flag("REUSES_STAGES", rounds * ceilDiv(stepsOf(product), plan.splits) > plan.stages);
-  writer.flag("RHS_IS_WEIGHT", context.isWeight(product.rhs));
-  writer.flag("RHS_HAS_BATCH", product.convolve == nullptr && maps.rhs.tensor.shape[1] > 1);
-  product.writeTiles(writer, plan.tileM, plan.tileN, width);
+  writer.flag("REUSES_STAGES",
+              rounds * ceilDiv(stepsOf(context, product), plan.splits) > plan.stages);
+  writer.flag("RHS_IS_WEIGHT", std::ranges::all_of(operands.products, [&](const Product &each) {
+                return context.isWeight(each.rhs);
+              }));
+  writer.flag("RHS_HAS_BATCH",
+              product.convolve == nullptr && !operands.areDealt && maps.rhs.tensor.shape[1] > 1);
+  product.writeTiles(writer, plan.tileM, plan.tileN / product.sides(), width);
   writer.include("hopper");
   writeMoments(writer, product);
-  writer.code(loadFunctions(product, maps));
+  writer.code(loadLeftFunction("loadLhs", product, maps.lhs));
+  writer.code(loadPanelFunction(product, maps.rhs));
+  writeSecondProduct(writer, operands);
   const std::vector<DType> &encodings = product.kernel->encodings;
   writer.code(product.hasCodes() ? multiplyCodesFunction(encodings[0], encodings[1], plan.tileN)
                                  : multiplyFunction(product.type, plan.tileN, product.lhsIsTurned,
@@ -203,12 +262,8 @@ cuda::Candidate candidateOf(Context &context, const Product &product, Maps maps,
                                   ? finishEmulated(writer, product, plan)
                                   : writer.finish(rolled ? "wgmmarolled" : "wgmma", plan.blocks,
                                                   plan.threads(), plan.sharedBytes());
-  const auto setBox = [](cuda::TensorMap &map, int64_t rows) {
-    map.box = map.window.empty() ? Shape{rows, 1} : Shape{rows};
-  };
-  setBox(maps.lhs, product.lhsIsTurned ? 64 : plan.tileM);
-  setBox(maps.rhs, product.rhsIsTurned ? 64 : rhsRows);
-  launch.maps = {maps.lhs, dealt.value_or(maps.rhs)};
+  for (const Maps &each : operands.maps)
+    launch.maps.insert(launch.maps.end(), {each.lhs, each.rhs});
   launch.prefetch.emplace();
   for (cuda::TensorMap &map : launch.maps)
     map.keepsF32 = plan.isEmulated;
@@ -230,7 +285,7 @@ Candidates hopperCandidates(Context &context, const Product &product, int64_t co
     return {};
   Candidates candidates;
   for (const HopperPlan &plan : planForHopper(context, product, count))
-    candidates.push_back(candidateOf(context, product, *mapsOf(product), plan));
+    candidates.push_back(candidateOf(context, product, plan));
   return candidates;
 }
 

@@ -34,7 +34,7 @@ double estimateCycles(const HopperPlan &plan, const Context &context, const Prod
       pieces, pieces > plan.blocks
                   ? ceilDiv(plan.blocks, plan.residents)
                   : gpu.multiprocessors * (plan.isEmulated && plan.splits > 2 ? 10 : 11) / 11);
-  const double steps = ceilDiv(stepsOf(product), plan.splits);
+  const double steps = ceilDiv(stepsOf(context, product), plan.splits);
   const double area = plan.tileM * plan.tileN;
 
   // A narrow tile waits for shared memory, not for the tensor cores.
@@ -67,14 +67,16 @@ std::optional<HopperPlan> complete(HopperPlan plan, const Context &context,
   const cuda::Gpu &gpu = context.gpu();
   const int64_t tiles = product.tiles(plan.tileM, plan.tileN);
   const int64_t slots = gpu.multiprocessors * plan.residents;
-  const int64_t steps = stepsOf(product);
+  const int64_t steps = stepsOf(context, product);
   if (plan.registers() < plan.sums() + 40 || (plan.teams == 2 && tiles <= slots))
     return std::nullopt;
   // One team at a time would leave the tensor cores idle while it promotes.
   if (plan.promotes && plan.teams == 2)
     return std::nullopt;
   if ((product.readMoments != nullptr || product.writtenMoments != nullptr) &&
-      plan.tileN % momentColumns != 0)
+      plan.tileN % (product.sides() * momentColumns) != 0)
+    return std::nullopt;
+  if (product.gate != nullptr && (plan.splits > 1 || plan.tileN % 32 != 0))
     return std::nullopt;
   // Emulation holds a step's products and two steps' limbs beside the sums.
   plan.isEmulated = product.isEmulated;
@@ -112,6 +114,9 @@ std::optional<HopperPlan> complete(HopperPlan plan, const Context &context,
   plan.stages = std::min({work, fitting, mostStages});
   if (plan.stages < std::min<int64_t>(work, 3))
     return std::nullopt;
+  // The sums that a block sends wait in its ring.
+  if (plan.splits > 1 && plan.stagingBytes() > plan.stages * (plan.tileM + plan.tileN) * 128)
+    return std::nullopt;
   plan.cycles = estimateCycles(plan, context, product);
   return plan;
 }
@@ -131,15 +136,16 @@ int64_t HopperPlan::registers() const {
 }
 
 int64_t HopperPlan::stagingBytes() const {
-  return 4 * (splits > 1 ? tileM * (tileN + 16) : consumers() * 4 * 8 * 72);
+  return 4 * (splits > 1 ? tileM * tileN : consumers() * 4 * 8 * 72);
 }
 
 int64_t HopperPlan::sharedBytes() const {
   return (stages * (tileM + tileN) * 128) + limbBytes() + stagingBytes() + barrierBytes;
 }
 
-int64_t stepsOf(const Product &product) {
-  return product.taps * ceilDiv(product.depth * sizeOf(product.type), 128);
+int64_t stepsOf(const Context &context, const Product &product) {
+  return (product.taps * ceilDiv(product.depth * sizeOf(product.type), 128)) +
+         (product.addend != nullptr ? stepsOf(context, Product(context, *product.addend)) : 0);
 }
 
 std::vector<HopperPlan> planForHopper(const Context &context, const Product &product,

@@ -38,8 +38,8 @@ struct HopperPlan {
   int64_t sharedBytes() const;
 };
 
-/// The steps of 128 bytes along k.
-int64_t stepsOf(const Product &product);
+/// The steps of 128 bytes along k, with those of an addend.
+int64_t stepsOf(const Context &context, const Product &product);
 
 /// Up to `count` plans, the likeliest first. In a step of training they all sum in the same order.
 std::vector<HopperPlan> planForHopper(const Context &context, const Product &product,

@@ -5,6 +5,7 @@
 #include "compiler/cuda/LongAttention.hpp"
 #include "compiler/cuda/Lookup.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
+#include "compiler/cuda/Stems.hpp"
 #include "compiler/cuda/Steps.hpp"
 #include "lib/support/Overloaded.hpp"
 
@@ -28,6 +29,8 @@ bool readsInputOnce(const Context &context, const Kernel &kernel, size_t input) 
   const Anchor &anchor = kernel.anchor;
   if (std::holds_alternative<ir::Scatter>(anchor))
     return input == 2 && kernel.inputs[2].view.extent(1) == 1;
+  if (isStem(kernel))
+    return input == 1;
   // The few rows of these are read once by each block.
   if (input == 0 && !context.isTraining &&
       (absorbsNeighbours(context, kernel) || isDecoding(context, kernel)))

@@ -142,6 +142,13 @@ Product::Product(const Context &context, const Kernel &kernel)
     epilogueCost = epilogueCostOf(context, kernel);
   writtenMoments = momentsOf(context.writtenMoments, kernel);
   readMoments = momentsOf(context.readMoments, kernel);
+  if (indices == nullptr && kernel.inputs.size() > 2) {
+    const bool isGated =
+        std::ranges::any_of(kernel.body.instructions, [&](const Instruction &each) {
+          return each.kind == Instruction::Kind::Anchor && anchorIndexOf(each) == anchors();
+        });
+    (isGated ? gate : addend) = &context.inlined.at(kernel.inputs[2].tensor);
+  }
 }
 
 bool Product::isChunked() const {
@@ -163,7 +170,7 @@ void Product::writeTiles(Writer &writer, int64_t tileM, int64_t tileN, int64_t w
   writer.integer("TILE_N", tileN);
   writer.flag("GROUPED", convolve != nullptr);
   writer.alias("Element", type);
-  writer.epilogue(*kernel, width, readMoments != nullptr ? 3 : 1);
+  writer.epilogue(*kernel, width, anchors());
   writer.include("product");
 }
 
@@ -210,8 +217,10 @@ cuda::Candidate simtCandidate(Context &context, const Product &product) {
 
 Candidates productCandidates(Context &context, const Kernel &kernel) {
   const Product product(context, kernel);
-  // No other kind of candidate can take part in a folded norm, which leaves time for more tilings.
-  if (product.readMoments != nullptr || product.writtenMoments != nullptr)
+  // No other kind of candidate can take part in a folded norm or run two products, which leaves
+  // time for more tilings.
+  if (product.readMoments != nullptr || product.writtenMoments != nullptr ||
+      product.addend != nullptr || product.gate != nullptr)
     return hopperCandidates(context, product, context.breadth * 5 / 3);
   // The tiling decides the order of sums down the columns.
   if (kernel.summedResults > 0)

@@ -44,7 +44,16 @@ struct Product {
   double epilogueCost = 1;
   /// Null unless a norm has been folded into it. Only Hopper's kernel takes such a product.
   const RowMoments *writtenMoments = nullptr, *readMoments = nullptr;
+  /// Another product that the kernel runs, as FuseProducts.hpp describes. At most one is set.
+  const Kernel *addend = nullptr, *gate = nullptr;
 
+  /// The values that the body gets for each element: the sums, a row's mean and scale, a gate's
+  /// sums.
+  std::int32_t anchors() const {
+    return (readMoments != nullptr ? 3 : 1) + (gate != nullptr ? 1 : 0);
+  }
+  /// The columns of sums for each column of the result.
+  int64_t sides() const { return gate != nullptr ? 2 : 1; }
   /// Whether the operands are codes of 8 bits, and whether those stand for floats.
   bool hasCodes() const { return !kernel->encodings.empty(); }
   bool hasFloatCodes() const { return hasCodes() && !isInteger(kernel->encodings[0]); }
@@ -60,8 +69,9 @@ struct Product {
   /// Declares the operands x and w; `lhsAt`, which finds an element of the left one; and
   /// `rhsRow`, which finds a row of the right one. Both return false for zeros.
   void writeOperands(Writer &writer) const;
+  /// `tileN` counts columns of sums.
   int64_t tiles(int64_t tileM, int64_t tileN) const {
-    return parts * batch * ceilDiv(m, tileM) * ceilDiv(n, tileN);
+    return parts * batch * ceilDiv(m, tileM) * ceilDiv(sides() * n, tileN);
   }
 };
 

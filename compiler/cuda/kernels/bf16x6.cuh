@@ -27,10 +27,6 @@ DEVICE void initSlots(const Shared &shared) {
   }
 }
 
-DEVICE int stepsInBlock() {
-  return firstStep(blockIdx.x % SPLITS + 1) - firstStep(blockIdx.x % SPLITS);
-}
-
 DEVICE void splitRight(const Shared &shared) {
   shrinkRegisters<SPLITTER_REGISTERS>();
   // A thread takes 8 terms of a row in each pass.
@@ -40,7 +36,7 @@ DEVICE void splitRight(const Shared &shared) {
   const u32 tiles = (TILES - blockIdx.x / SPLITS + STRIDE - 1) / STRIDE;
   Cursor cursor(0);
 #pragma unroll 1
-  for (Slot slot{shared, 0}; slot.n < tiles * stepsInBlock(); ++slot.n, cursor.advance()) {
+  for (Slot slot{shared, 0}; slot.n < tiles * stepsInTile(); ++slot.n, cursor.advance()) {
     const auto rowAt = [&](u32 address, int pass, int its) {
       return shared.memory + (address - shared.base) + pass * 32 * 128 +
              chunkAt(top + lane % 8, its);
@@ -124,7 +120,7 @@ DEVICE void redoUnlessFinite(const Args &a, const Tile &tile, int group, f32 (&s
 }
 
 DEVICE void emulateTile(const Args &a, const Shared &shared, u32 round, int group, Sums &sums) {
-  const int steps = stepsInBlock();
+  const int steps = stepsInTile();
   Cursor cursor(round * STEPS);
   Slot slot{shared, round * STEPS};
   UNROLL for (int i = 0; i < TILE_N / 2; ++i) { sums[0][i] = 0; }

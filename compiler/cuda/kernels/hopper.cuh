@@ -4,6 +4,14 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+/// True for one thread of a whole warp. The assembler knows that, whereas under a test of threadIdx
+/// it wraps each request to the copy engine in a loop over the threads.
+DEVICE bool isElected() {
+  u32 elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, -1;\nselp.b32 %0, 1, 0, p;\n}" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void initBarrier(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
@@ -43,17 +51,28 @@ DEVICE void send(u32 to, f32 x, f32 y, f32 z, f32 w, u32 barrier) {
                : "memory");
 }
 
+/// Copies within the cluster. `to` and `barrier` are places in the block of that rank.
+DEVICE void copyToBlock(u32 rank, u32 to, u32 from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes "
+               "[%0], [%1], %2, [%3];" ::"r"(inBlock(to, rank)),
+               "r"(from), "r"(bytes), "r"(inBlock(barrier, rank))
+               : "memory");
+}
+
 DEVICE void prefetchMap(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
-/// With `ToPair`, both blocks of the cluster get the box, and a signal, at the same addresses.
-template <bool ToPair = false, int Rank = 3>
+/// With `ToPair`, both blocks of the cluster get the box, and a signal, at the same addresses. A
+/// box that is read `Once` is the first to leave the L2 cache.
+template <bool ToPair = false, int Rank = 3, bool Once = false>
 DEVICE void loadBox(u32 to, const TensorMap &map, u32 barrier, int x, int y, int z) {
+  // The policies evict_first and evict_normal.
+  constexpr u64 POLICY = Once ? 0x12f0000000000000 : 0x1000000000000000;
 #define LOAD_BOX(rank, scope, operands)                                                            \
   asm volatile("cp.async.bulk.tensor." rank                                                        \
                ".shared::cluster.global.mbarrier::complete_tx::bytes" scope                        \
-               " [%0], [%1, " operands ";" ::"r"(to),                                              \
-               "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(u16(3))                        \
+               ".L2::cache_hint [%0], [%1, " operands ", %7;" ::"r"(to),                           \
+               "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(z), "h"(u16(3)), "l"(POLICY)           \
                : "memory")
   if constexpr (Rank == 3 && ToPair)
     LOAD_BOX("3d", ".multicast::cluster", "{%3, %4, %5}], [%2], %6");
@@ -111,7 +130,8 @@ DEVICE u64 matrixAt(u32 address) {
 DEVICE u64 turnedMatrixAt(u32 address, int panelBytes = 64 * 128) {
   return matrixAt(address) + (u64((panelBytes >> 4) - 1) << 16);
 }
-/// Lets the tensor cores see what this thread has stored in shared memory, after the next barrier.
+/// Lets the tensor cores and the copy engine see what this thread has stored in shared memory,
+/// after the next barrier.
 DEVICE void publishToTensorCores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 DEVICE void beginMultiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commitMultiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

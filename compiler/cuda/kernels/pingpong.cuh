@@ -315,7 +315,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 128, 1)
   if (warp >= QUERY_WARPS) {
     shrinkRegisters<PRODUCER_REGISTERS>();
     awaitInputs();
-    if (threadIdx.x == THREADS)
+    if (warp == QUERY_WARPS && isElected())
       produce(a, shared, q, k, v);
     if (COMPUTES_QUERIES && warp > QUERY_WARPS)
       writeQueries(a, shared);

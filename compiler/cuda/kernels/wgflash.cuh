@@ -92,10 +92,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
   const auto hasStep = [&](Index step) {
     return isSeen(step * WARP_KEYS, work.firstQuery + BLOCK_QUERIES, length);
   };
-  if (threadIdx.x == 0) {
-#pragma unroll 1
-    for (Index step = 0; step < STAGES && hasStep(step); ++step)
-      loadStep(shared, work, step, q, k, v);
+  if (warp == 0 && isElected()) {
+    UNROLL for (Index step = 0; step < STAGES; ++step) {
+      if (hasStep(step))
+        loadStep(shared, work, step, q, k, v);
+    }
   }
   __syncwarp();
 
@@ -118,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENTS)
     if constexpr (KEYS > STAGES * WARP_KEYS) {
       if (threadIdx.x % 32 == 0)
         arrive(shared.empty(step));
-      if (threadIdx.x == 0 && step > 0 && hasStep(step - 1 + STAGES)) {
+      if (warp == 0 && step > 0 && hasStep(step - 1 + STAGES) && isElected()) {
         await(shared.empty(step - 1), (step - 1) / STAGES % 2);
         loadStep(shared, work, step - 1 + STAGES, q, k, v);
       }

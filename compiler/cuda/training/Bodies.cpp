@@ -1,5 +1,7 @@
 #include "compiler/cuda/training/Bodies.hpp"
 
+#include "compiler/cuda/Steps.hpp"
+
 #include <algorithm>
 
 namespace quadrel::compiler::gpu {
@@ -66,6 +68,26 @@ const Operand *extraAt(const Kernel &kernel, std::int32_t value) {
   const Instruction &instruction = kernel.body.instructions[value];
   return instruction.kind == Instruction::Kind::Extra ? &kernel.extras[instruction.operands[0]]
                                                       : nullptr;
+}
+
+std::int32_t sumsOf(const ScalarBody &body) {
+  const std::vector<Instruction> &all = body.instructions;
+  const auto isSums = [](const Instruction &each) {
+    return each.kind == Instruction::Kind::Anchor && anchorIndexOf(each) == 0;
+  };
+  return std::ranges::find_if(all, isSums) - all.begin();
+}
+
+std::optional<std::int32_t> soleUserOf(const ScalarBody &body, std::int32_t value) {
+  std::optional<std::int32_t> user;
+  int64_t uses = std::ranges::count(body.results, value);
+  for (std::int32_t i = 0; i < std::ssize(body.instructions); ++i)
+    if (const Instruction &each = body.instructions[i];
+        each.kind == Instruction::Kind::Apply && std::ranges::count(each.operands, value) > 0) {
+      uses += std::ranges::count(each.operands, value);
+      user = i;
+    }
+  return uses == 1 ? user : std::nullopt;
 }
 
 bool canTakeShape(const Kernel &kernel, const Shape &shape) {

@@ -33,6 +33,10 @@ Kernel anchorOnly(Kernel kernel);
 void dropResult(Kernel &kernel, TensorId result);
 /// Null unless that value of the kernel is an extra.
 const Operand *extraAt(const Kernel &kernel, std::int32_t value);
+/// The value of a product's body that is its sums.
+std::int32_t sumsOf(const ScalarBody &body);
+/// None unless one instruction uses the value, once, and the value is not stored.
+std::optional<std::int32_t> soleUserOf(const ScalarBody &body, std::int32_t value);
 /// Whether all the kernel's extras can be read in this shape.
 bool canTakeShape(const Kernel &kernel, const Shape &shape);
 

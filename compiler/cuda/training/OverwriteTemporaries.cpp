@@ -12,8 +12,8 @@ constexpr int64_t leastElements = 64 * smallTensor;
 
 class Overwriter {
 public:
-  Overwriter(KernelProgram &program, const InlinedTensors &inlined)
-      : program_(program), inlined_(inlined) {
+  Overwriter(KernelProgram &program, const InlinedTensors &inlined, const KernelTest &mayOverwrite)
+      : program_(program), inlined_(inlined), mayOverwrite_(mayOverwrite) {
     for (const Step &step : program.main.steps)
       forEachOperand(step, [&](const Operand &read) { count(read, 1); });
     for (const Port &port : program.outputs)
@@ -30,8 +30,7 @@ public:
       if (auto *loop = std::get_if<Loop>(&step)) {
         rewrite(loop->body);
       } else if (const auto *kernel = std::get_if<Kernel>(&step)) {
-        if (std::holds_alternative<Elementwise>(kernel->anchor) &&
-            elementCount(kernel->shape) >= leastElements)
+        if (elementCount(kernel->shape) >= leastElements && mayOverwrite_(*kernel))
           overwrite(*kernel, made);
         forEachOperand(step, [&](const Operand &read) { count(read, -1); });
         for (const TensorId result : kernel->results)
@@ -63,14 +62,16 @@ private:
 
   KernelProgram &program_;
   const InlinedTensors &inlined_;
+  const KernelTest &mayOverwrite_;
   /// By tensor, how many reads are still to come.
   std::unordered_map<TensorId, int64_t> unread_;
 };
 
 } // namespace
 
-void overwriteTemporaries(KernelProgram &program, const InlinedTensors &inlined) {
-  Overwriter(program, inlined).rewrite(program.main);
+void overwriteTemporaries(KernelProgram &program, const InlinedTensors &inlined,
+                          const KernelTest &mayOverwrite) {
+  Overwriter(program, inlined, mayOverwrite).rewrite(program.main);
 }
 
 } // namespace quadrel::compiler::gpu

@@ -36,7 +36,10 @@ void mergeSums(const KernelProgram &program, Block &block);
 /// reorders the calls, so every rank must have the same program. updateInPlace() must follow.
 void hoistAllReduces(Block &block);
 
-/// Lets a large pointwise result take over the memory of an operand that nothing reads afterwards.
-void overwriteTemporaries(KernelProgram &program, const InlinedTensors &inlined);
+using KernelTest = std::function<bool(const Kernel &)>;
+/// Lets the large result of each kernel that passes the test take over the memory of an extra that
+/// nothing reads afterwards.
+void overwriteTemporaries(KernelProgram &program, const InlinedTensors &inlined,
+                          const KernelTest &mayOverwrite);
 
 } // namespace quadrel::compiler::gpu

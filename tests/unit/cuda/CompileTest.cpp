@@ -270,6 +270,37 @@ TEST(Program, FoldsANormIntoTheProductsAroundItOnHopper) {
   EXPECT_FALSE(compileFamilies(compile("FoldedNormFarFromZero", "sm_90")).contains("rows"));
 }
 
+TEST(Program, RunsTwoProductsInOneKernelOnHopper) {
+  for (const char *name : {"Shortcut", "ShortcutFirst", "SumOfMatmuls", "Gate", "GateOfOddSizes"}) {
+    const cuda::Program program = compile(name, "sm_90");
+    EXPECT_EQ(launchesOf(program), 1) << name;
+    EXPECT_EQ(compileFamilies(program), std::set<std::string>{"wgmma"}) << name;
+    EXPECT_EQ(launchesOf(compile(name, "sm_80")), 2) << name;
+  }
+  EXPECT_EQ(launchesOf(compile("GateAfterNorm", "sm_90")), 2);
+}
+
+TEST(Program, KeepsAProductWhoseSumsAreNotJustAdded) {
+  for (const bool isFirst : {false, true}) {
+    CaseBuilder b;
+    const auto product = [&](bool isRectified) {
+      const ir::Value y = dense(b, b.input({DType::F16, {64, 128}}), 128);
+      return isRectified ? ir::unary(ir::Pointwise::Relu, y) : y;
+    };
+    const ir::Value first = product(isFirst);
+    b.output(first + product(!isFirst), {});
+    EXPECT_EQ(launchesOf(compile({b.built().function}, "sm_90")), 2);
+  }
+}
+
+TEST(Program, HasOneKernelForAStemOnHopper) {
+  for (const char *name : {"Stem", "StemOfManyTiles", "StemOfOneChannel"}) {
+    const cuda::Program program = compile(name, "sm_90");
+    EXPECT_EQ(launchesOf(program), 1) << name;
+    EXPECT_EQ(compileFamilies(program), std::set<std::string>{"stem"}) << name;
+  }
+}
+
 TEST(Program, KeepsANormWhoseGainsWouldMakeWeightsUnderflow) {
   CaseBuilder b;
   const ir::Value x = dense(b, b.input({DType::F16, {64, 128}}), 128);

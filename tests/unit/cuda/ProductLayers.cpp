@@ -1,7 +1,9 @@
-// Products of 8-bit codes, and products into which norms are folded.
+// Products of 8-bit codes, and products that take in a norm, a pool or another product.
 #include "lib/ir/Math.hpp"
 #include "lib/ir/lowerings/LowBit.hpp"
 #include "tests/unit/cuda/Layers.hpp"
+
+#include <cmath>
 
 namespace quadrel::test {
 namespace {
@@ -81,6 +83,64 @@ ir::Value foldedNormFarFromZero(CaseBuilder &b) {
   return aroundNorm(b, sums + integers({70, 1}, 1500), {.epsilon = 1e-12});
 }
 
+ir::Value convolved(CaseBuilder &b, ir::Value x, int64_t outputs, const ir::Window &along) {
+  const Shape filter{outputs, along.size, along.size, x.shape().back()};
+  const double scale = std::sqrt(static_cast<double>(outputs) / elementCount(filter));
+  const ir::Value sums = ir::convolve(x, b.weight({x.dtype(), filter}, scale), {along, along});
+  return sums + b.weight({x.dtype(), {outputs}});
+}
+
+/// The end of a residual block with a projection on its shortcut, and either of the two first.
+Build projectedShortcut(int64_t images, int64_t size, bool projectsFirst) {
+  return [=](CaseBuilder &b) {
+    const ir::Value x = b.input({F16, {images, 13, 17, 136}});
+    const ir::Value hidden = b.input({F16, {images, 7, 9, 64}});
+    const auto shortcut = [&] { return convolved(b, x, 160, {.stride = 2}); };
+    const auto branch = [&] {
+      return convolved(b, hidden, 160, {.size = size, .padLow = size / 2, .padHigh = size / 2});
+    };
+    const ir::Value first = projectsFirst ? shortcut() : branch();
+    return ir::unary(ir::Pointwise::Relu, first + (projectsFirst ? branch() : shortcut()));
+  };
+}
+
+ir::Value sumOfMatmuls(CaseBuilder &b) {
+  const ir::Value first = dense(b, b.input({BF16, {70, 1096}}), 131);
+  return first + dense(b, b.input({BF16, {70, 200}}), 131);
+}
+
+ir::Value gated(CaseBuilder &b, ir::Value x, int64_t columns) {
+  const ir::Value gate = dense(b, x, columns);
+  const ir::Value open = gate * ir::unary(ir::Pointwise::Sigmoid, gate);
+  return open * dense(b, x, columns);
+}
+
+Build gate(int64_t rows, int64_t depth, int64_t columns) {
+  return [=](CaseBuilder &b) { return gated(b, b.input({F16, {rows, depth}}), columns); };
+}
+
+ir::Value gateAfterNorm(CaseBuilder &b) {
+  const ir::Value x = dense(b, b.input({F16, {130, 520}}), 256);
+  const ir::Value normal = ir::norm(x, -1, {.epsilon = 1e-5, .centred = false});
+  return gated(b, normal * (b.weight({F16, {256}}) + 2), 672);
+}
+
+/// The image has its channels first, and is f32.
+Build stem(DType type, const Shape &image, int64_t outputs, ir::Window along, ir::Window pooling) {
+  return [=](CaseBuilder &b) {
+    const ir::Value x = ir::transpose(ir::convert(b.input({F32, image}), type), {0, 2, 3, 1});
+    return ir::pool(ir::Combine::Max, convolved(b, x, outputs, along) - 1, {pooling, pooling});
+  };
+}
+
+/// Large enough for the products to overwrite their residuals, and for some to run backwards.
+ir::Value largeResiduals(CaseBuilder &b) {
+  ir::Value x = dense(b, b.input({F16, {33001, 16}}), 256);
+  for (int block = 0; block < 2; ++block)
+    x = x + dense(b, ir::unary(ir::Pointwise::Relu, dense(b, x, 16)), 256);
+  return dense(b, x, 8);
+}
+
 } // namespace
 
 std::vector<Layer> productLayers() {
@@ -101,7 +161,25 @@ std::vector<Layer> productLayers() {
       {"FoldedNorm", foldedNorm(F16, 197, 352, true)},
       {"FoldedNormLarge", foldedNorm(F16, 2000, 256, true)},
       {"FoldedRmsNorm", foldedNorm(BF16, 130, 768, false)},
-      {"FoldedNormFarFromZero", foldedNormFarFromZero}};
+      {"FoldedNormFarFromZero", foldedNormFarFromZero},
+      {"Shortcut", projectedShortcut(2, 1, false)},
+      {"ShortcutFirst", projectedShortcut(3, 3, true)},
+      {"ShortcutOfManyTiles", projectedShortcut(280, 3, false)},
+      {"SumOfMatmuls", sumOfMatmuls},
+      {"Gate", gate(197, 264, 352)},
+      {"GateOfOddSizes", gate(70, 136, 301)},
+      {"GateOfManyTiles", gate(2040, 392, 1504)},
+      {"GateAfterNorm", gateAfterNorm},
+      {.name = "Stem",
+       .build = stem(F16, {2, 3, 45, 70}, 64, {7, 2, 1, 3, 3}, {3, 2, 1, 1, 1}),
+       .bound = 3e-3},
+      {.name = "StemOfManyTiles",
+       .build = stem(F16, {9, 3, 150, 131}, 24, {3, 1, 1, 1, 0}, {3, 2, 1, 0, 1}),
+       .bound = 3e-3},
+      {.name = "StemOfOneChannel",
+       .build = stem(BF16, {5, 1, 28, 28}, 104, {5, 1, 1, 2, 2}, {2, 2}),
+       .bound = 1e-2},
+      {"LargeResiduals", largeResiduals}};
 }
 
 } // namespace quadrel::test
