@@ -71,9 +71,10 @@ Candidates depthMajorCandidates(Context &context, const Product &product) {
       context.allowsLibraries ? libraryCandidates(context, product) : Candidates();
   const int64_t libraries = std::ssize(candidates);
   const Shape shape = product.rhs.view.shape();
-  const cuda::BufferId turned = context.addBuffer(product.type, elementCount(shape));
-  const cuda::Launch transpose =
-      elementwiseKernel(context, copyKernel(product.rhs, product.type, turned));
+  // Codes may differ in type from the left operand's.
+  const DType type = context.typeOf(product.rhs);
+  const cuda::BufferId turned = context.addBuffer(type, elementCount(shape));
+  const cuda::Launch transpose = elementwiseKernel(context, copyKernel(product.rhs, type, turned));
   Kernel kernel = *product.kernel;
   kernel.inputs[1] = {turned, View::contiguous(shape).transposed({0, 2, 1})};
   const bool allowedLibraries = std::exchange(context.allowsLibraries, false);

@@ -170,3 +170,17 @@ def test_dynamic_quantisation(rows: int) -> None:
         scales=np.linspace(0.01, 0.03, 96, dtype=np.float32),
     )
     np.testing.assert_allclose(*both_results((model, {"x": normal(rows, 264) + 1})), rtol=1e-6)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("left", "right"), [("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.parametrize("rows", [2, 150])
+def test_a_resident_matrix_keeps_its_own_sign(left: str, right: str, rows: int) -> None:
+    inputs = {"a": codes(left, rows, 256), "b": codes(right, 256, 128, seed=1)}
+    model = parse(
+        f"""({left}[{rows}, 256] a, {right}[256, 128] b) => (int32[{rows}, 128] y) {{
+            y = MatMulInteger(a, b) }}"""
+    )
+    session = quadrel.InferenceSession(model, device="cuda", state=["b"])
+    expected = inputs["a"].astype(np.int32) @ inputs["b"]
+    np.testing.assert_array_equal(session.run(None, inputs)[0], expected)
