@@ -1,9 +1,9 @@
 #include "compiler/cuda/FoldNorms.hpp"
 
 #include "compiler/cuda/Access.hpp"
+#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/Product.hpp"
-#include "compiler/cuda/training/Bodies.hpp"
 #include "lib/ir/Math.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"

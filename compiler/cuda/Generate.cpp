@@ -10,6 +10,7 @@
 #include "compiler/cuda/ImageNorms.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/MergeTensors.hpp"
+#include "compiler/cuda/OverwriteTemporaries.hpp"
 #include "compiler/cuda/Packed.hpp"
 #include "compiler/cuda/Ranges.hpp"
 #include "compiler/cuda/Schedule.hpp"

@@ -4,8 +4,8 @@
 //   sum(g * (x - mean)), sum(-g * scale), sum(g)
 //
 // leave two sums to the host, and the product by the scale to the Reduce.
+#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/HopperPlan.hpp"
-#include "compiler/cuda/training/Bodies.hpp"
 #include "compiler/cuda/training/ColumnSums.hpp"
 #include "lib/support/Overloaded.hpp"
 

@@ -1,5 +1,5 @@
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/training/Bodies.hpp"
+#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/training/Passes.hpp"
 
 #include <algorithm>

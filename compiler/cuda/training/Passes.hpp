@@ -5,8 +5,6 @@
 
 #include "compiler/cuda/Inline.hpp"
 
-#include <functional>
-
 namespace quadrel::compiler::gpu {
 
 /// Runs the four passes below on every block, and decides again what is updated in place.
@@ -35,11 +33,5 @@ void mergeSums(const KernelProgram &program, Block &block);
 /// Starts each gradient and its all-reduce as soon as the backward pass has their operands. That
 /// reorders the calls, so every rank must have the same program. updateInPlace() must follow.
 void hoistAllReduces(Block &block);
-
-using KernelTest = std::function<bool(const Kernel &)>;
-/// Lets the large result of each kernel that passes the test take over the memory of an extra that
-/// nothing reads afterwards.
-void overwriteTemporaries(KernelProgram &program, const InlinedTensors &inlined,
-                          const KernelTest &mayOverwrite);
 
 } // namespace quadrel::compiler::gpu

@@ -1,5 +1,6 @@
+#include "compiler/cuda/OverwriteTemporaries.hpp"
+
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/training/Passes.hpp"
 
 #include <algorithm>
 #include <unordered_map>

@@ -1,4 +1,4 @@
-#include "compiler/cuda/training/Bodies.hpp"
+#include "compiler/cuda/Bodies.hpp"
 
 #include "compiler/cuda/Steps.hpp"
 
