@@ -7,6 +7,7 @@ import timm
 import torch
 import torchvision
 import transformers
+import transformers.integrations.moe
 
 import quadrel
 from quadrel.torch import backend
@@ -66,6 +67,12 @@ SIZES = {
     "vocab_size": 99,
 }
 DECODER = SIZES | {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+# Before transformers had this operator, no backend could trace the gradient of grouped experts.
+EXPERTS = (
+    "grouped_mm"
+    if hasattr(torch.ops.transformers, "grouped_mm_fallback_backward")
+    else "batched_mm"
+)
 TEXT = {
     "bert": SIZES,
     "roberta": SIZES,
@@ -76,7 +83,7 @@ TEXT = {
     "qwen3": DECODER,
     "gemma2": DECODER,
     "phi3": DECODER,
-    "mixtral": DECODER | {"num_local_experts": 4},
+    "mixtral": DECODER | {"num_local_experts": 4, "experts_implementation": EXPERTS},
 }
 IMAGES = {
     "resnet10t": {},

@@ -239,7 +239,9 @@ def test_check_of_a_configuration_gives_a_runs_report(folder, generator):
 def command(*words):
     environment = os.environ | {"QUADREL_PYTHON": sys.executable}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen([COMMAND, *map(str, words)], env=environment, **pipes)
+    # A job in a script's background starts with SIGINT ignored, and its children would inherit that.
+    words = ["env", "--default-signal=INT", COMMAND, *map(str, words)]
+    return subprocess.Popen(words, env=environment, **pipes)
 
 
 def test_the_command_chats_until_it_is_interrupted(folder, generator):
