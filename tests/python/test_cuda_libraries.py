@@ -51,6 +51,30 @@ quadrel.compile("{mlp}", "model.qdx", dims=dict(batch=1), arch="{arch}")
     run_python(tmp_path, script)
 
 
+def test_compiling_kernels_leaves_the_handling_of_signals_alone(tmp_path, mlp):
+    """This one is of the real NVRTC. A thread watches, so that a change for a while shows too."""
+    script = f"""
+import ctypes, signal, threading, quadrel
+
+def actions():
+    found = [(ctypes.c_uint64 * 19)() for _ in range(2)]
+    for number, action in zip((signal.SIGINT, signal.SIGTERM), found):
+        assert ctypes.CDLL(None).sigaction(number, None, action) == 0
+    return tuple((action[0], action[17] & 0xFFFFFFFF) for action in found)
+
+def watch():
+    while not done.wait(0.001):
+        seen.add(actions())
+
+seen, done = {{actions()}}, threading.Event()
+threading.Thread(target=watch, daemon=True).start()
+quadrel.compile("{mlp}", "model.qdx", dims=dict(batch=1), arch="sm_90")
+done.set()
+assert len(seen | {{actions()}}) == 1, seen
+"""
+    run_python(tmp_path, script)
+
+
 @pytest.mark.parametrize(("minor", "arch", "needed"), [(1, "sm_90", "12.4"), (4, "sm_120", "12.8")])
 def test_the_nvrtc_that_is_needed_is_named(command, tmp_path, mlp, minor, arch, needed):
     if Path("/usr/local/cuda").exists():

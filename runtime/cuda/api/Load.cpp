@@ -6,6 +6,7 @@
 #include "runtime/cuda/api/Driver.hpp"
 #include "runtime/cuda/api/Nccl.hpp"
 #include "runtime/cuda/api/Nvrtc.hpp"
+#include "runtime/cuda/api/Signals.hpp"
 #include "runtime/cuda/api/Tools.hpp"
 
 #include <dlfcn.h>
@@ -182,15 +183,16 @@ api::Nvrtc loadNvrtc(int arch) {
   const std::vector<std::string> names = toolkitNames("libnvrtc.so");
   std::optional<api::Nvrtc> table;
   std::set<std::string> refused;
-  const auto accepts = [&](void *library) {
-    table = bindNvrtc(library);
+  const auto accepts = [&](void *copy) {
+    table = bindNvrtc(copy);
     if (table && compilesFor(*table, arch))
       return true;
     if (table)
       refused.insert(fmt::format("{} ({})", versionText(table->version), pathOf(*table).string()));
     return false;
   };
-  if (openLibrary("cuda_nvrtc", names, accepts) == nullptr) {
+  void *library = openLibrary("cuda_nvrtc", names, accepts);
+  if (library == nullptr) {
     std::string found;
     for (const std::string &copy : refused)
       found += (found.empty() ? "found only " : ", ") + copy;
@@ -200,6 +202,7 @@ api::Nvrtc loadNvrtc(int arch) {
                       found.empty() ? "cannot find NVRTC (" + names.front() + ")" : found,
                       names.size() == 1 ? "-cu12" : "");
   }
+  api::keepFromSignals(library);
   // NVRTC asks the system for its built-in functions, which it would not find in a package.
   dlopen(pathOf(*table)
              .replace_filename("libnvrtc-builtins.so." + versionText(table->version))
