@@ -239,7 +239,7 @@ def test_check_of_a_configuration_gives_a_runs_report(folder, generator):
 def command(*words):
     environment = os.environ | {"QUADREL_PYTHON": sys.executable}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    # A job in a script's background starts with SIGINT ignored, and its children would inherit that.
+    # A script's background jobs ignore SIGINT, and so would their children.
     words = ["env", "--default-signal=INT", COMMAND, *map(str, words)]
     return subprocess.Popen(words, env=environment, **pipes)
 
