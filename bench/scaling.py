@@ -73,7 +73,8 @@ def check_seconds(step: Callable[[Graph, str], str], nodes: int) -> float:
         value = step(graph, value)
     model = graph.model(value)
     start = time.process_time()
-    quadrel.check(model)
+    # Advice would plan other settings too, and only for the graph whose run is long.
+    quadrel.check(model, advice="off")
     return time.process_time() - start
 
 
