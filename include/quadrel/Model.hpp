@@ -31,8 +31,8 @@ struct Port {
   bool hasDefault = false;
 };
 
-/// An ONNX model, or a .qdx file that compile() wrote. Copies share it, and it is safe from many
-/// threads.
+/// An ONNX or StableHLO model, a .qdx file that compile() wrote, or a function built by hand.
+/// Copies share it, and it is safe from many threads.
 class QUADREL_API Model {
 public:
   /// Opens the file and its external data, and keeps them open, so they may then be replaced or

@@ -57,7 +57,8 @@ struct QUADREL_API SessionOptions {
   /// The type of a tile's partial sums: F32 or F16.
   DType partials = DType::F32;
   /// From an output to the input that it becomes in the next run, without leaving the device. A *
-  /// in the first name matches any text, and stands for it in the second.
+  /// in the first name matches any text, and stands for it in the second. With an empty second
+  /// name, the first names inputs that stay on the device as they were last given.
   std::map<std::string, std::string> state;
   /// If set, the session takes its chips from those of the target that no other process of this
   /// user holds, and holds them under this name.

@@ -14,7 +14,7 @@ using std::uint64_t;
 /// Axis numbers, or any other short list of integers.
 using Axes = std::vector<int64_t>;
 
-// These classify the types that a Graph computes on: Bool to F64.
+// These classify the types that a Module computes on: Bool to F64.
 constexpr bool isFloat(DType type) { return type >= DType::F16 && type <= DType::F64; }
 constexpr bool isHalf(DType type) { return type == DType::F16 || type == DType::BF16; }
 constexpr bool isInteger(DType type) { return type >= DType::I8 && type <= DType::U64; }

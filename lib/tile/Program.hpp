@@ -196,8 +196,7 @@ struct OffChip {
     /// later.
     Post,
     /// The tiles go on past the one that is `number` steps earlier, and wait for it here. Its
-    /// buffers
-    /// are left alone in between.
+    /// buffers are left alone in between.
     Finish,
   };
   Kind kind = Kind::Start;
