@@ -62,6 +62,7 @@ std::vector<NamedPass> passesOf(Phase phase, const Options &options, const BackE
       {"graph-expand-composites", [&](FuncOp main) { expandComposites(main, traits); }},
       {"graph-split-long-lines", [&](FuncOp main) { splitLongLines(main, traits); }},
       simplifyPass,
+      {"graph-remove-barriers", removeBarriers},
       {"graph-quantise-products", [&](FuncOp main) { quantiseProducts(main, traits); }},
       {"graph-recognise-float8-casts", [&](FuncOp main) { recogniseFloat8Casts(main, traits); }},
       {"graph-raise-views", raiseViews},

@@ -25,7 +25,8 @@ ir::Op opNamed(const std::string &name) {
     return std::map<std::string_view, ir::Op>{{ir::nameOf(Kinds()), Kinds()}...};
   }(ir::Op());
   const auto found = ops.find(name);
-  return found != ops.end() ? found->second : ir::Map{enumeratorNamed(name, ir::Pointwise::Select)};
+  return found != ops.end() ? found->second
+                            : ir::Map{enumeratorNamed(name, ir::Pointwise::Barrier)};
 }
 
 template <typename Item> const Item &entry(const std::vector<Item> &list, const Json &place) {

@@ -7,18 +7,18 @@ namespace quadrel::ir {
 int arity(Pointwise kind) {
   if (kind == Pointwise::Select)
     return 3;
-  return kind < Pointwise::Add ? 1 : 2;
+  return kind < Pointwise::Add || kind == Pointwise::Barrier ? 1 : 2;
 }
 
 std::string_view toString(Pointwise kind) {
   static constexpr std::array names{
-      "neg",  "abs",       "sign", "relu",    "floor",   "ceil",  "round", "sqrt", "rsqrt",
-      "exp",  "expm1",     "log",  "log1p",   "sin",     "cos",   "tan",   "asin", "acos",
-      "atan", "sinh",      "cosh", "tanh",    "asinh",   "acosh", "atanh", "erf",  "sigmoid",
-      "gelu", "gelu_tanh", "not",  "convert", "bitcast", "add",   "sub",   "mul",  "div",
-      "rem",  "pow",       "min",  "max",     "and",     "or",    "xor",   "shl",  "shr",
-      "eq",   "ne",        "lt",   "le",      "select"};
-  static_assert(names.size() == static_cast<size_t>(Pointwise::Select) + 1);
+      "neg",  "abs",       "sign", "relu",    "floor",   "ceil",   "round", "sqrt", "rsqrt",
+      "exp",  "expm1",     "log",  "log1p",   "sin",     "cos",    "tan",   "asin", "acos",
+      "atan", "sinh",      "cosh", "tanh",    "asinh",   "acosh",  "atanh", "erf",  "sigmoid",
+      "gelu", "gelu_tanh", "not",  "convert", "bitcast", "add",    "sub",   "mul",  "div",
+      "rem",  "pow",       "min",  "max",     "and",     "or",     "xor",   "shl",  "shr",
+      "eq",   "ne",        "lt",   "le",      "select",  "barrier"};
+  static_assert(names.size() == static_cast<size_t>(Pointwise::Barrier) + 1);
   return names[static_cast<size_t>(kind)];
 }
 

@@ -79,6 +79,9 @@ enum class Pointwise : std::uint8_t {
   Le,
   /// (bool, if true, if false).
   Select,
+  /// Its one operand, unchanged. Work on the result is not merged with the same work on the
+  /// operand, so a value that a program computes again need not be kept. No kernel holds one.
+  Barrier,
 };
 
 int arity(Pointwise kind);

@@ -89,6 +89,15 @@ Values tupleElement(Site &site) {
                      members[index]);
 }
 
+/// Scalars pass as they are, so that trip counts and conditions can still be read.
+Values barrier(Site &site) {
+  Values values = site.inputs();
+  for (Value &value : values)
+    if (value.type().size() > 1 && !isStorageOnly(value.dtype()))
+      value = map(Pointwise::Barrier, {value});
+  return values;
+}
+
 Values same(Site &site) { return site.inputs(); }
 Values zero(Site &site) { return {filled(site.function(), site.dtype(), site.shape(), 0)}; }
 
@@ -102,6 +111,7 @@ Rules controlRules() {
       {"composite", {composite, false}},
       {"get_tuple_element", {tupleElement, false}},
       {"if", {ifElse, false}},
+      {"optimization_barrier", {barrier, false}},
       {"partition_id", {zero}},
       {"replica_id", {zero}},
       {"while", {whileLoop, false}},
@@ -112,7 +122,7 @@ Rules controlRules() {
         "custom_call LayoutConstraint", "custom_call SPMDFullToShardShape",
         "custom_call SPMDShardToFullShape", "custom_call Sharding",
         "custom_call annotate_device_placement", "custom_call xla.sdy.FuncResultSharding",
-        "optimization_barrier", "reduce_scatter", "tuple"})
+        "reduce_scatter", "tuple"})
     rules.push_back({name, {same, false}});
   return rules;
 }

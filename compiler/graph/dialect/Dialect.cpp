@@ -21,7 +21,7 @@ ParseResult parseEnum(OpAsmParser &parser, mlir::IntegerAttr &attribute, Enum la
 }
 
 ParseResult parsePointwise(OpAsmParser &parser, mlir::IntegerAttr &attribute) {
-  return parseEnum(parser, attribute, Kind::Select);
+  return parseEnum(parser, attribute, Kind::Barrier);
 }
 
 ParseResult parseCombine(OpAsmParser &parser, mlir::IntegerAttr &attribute) {

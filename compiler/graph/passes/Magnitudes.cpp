@@ -206,6 +206,7 @@ Magnitude Magnitudes::estimateMap(MapOp op) {
     return sizeOf(from) > 1 && from != half_ ? unbounded : Magnitude();
   case Kind::Bitcast:
     return unbounded;
+  case Kind::Barrier:
   case Kind::Neg:
   case Kind::Abs:
   case Kind::Relu:

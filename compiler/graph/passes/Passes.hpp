@@ -25,6 +25,8 @@ void expandShuffledNorms(FuncOp function, const BackEndTraits &traits);
 void expandComposites(FuncOp function, const BackEndTraits &traits);
 /// Rebuilds each op whose line is longer than the back end takes from ops on shorter ones.
 void splitLongLines(FuncOp function, const BackEndTraits &traits);
+/// No pass after this one may merge equal ops.
+void removeBarriers(FuncOp function);
 /// Gives the back end's products of 8 bits their operands as they were before they were widened.
 void quantiseProducts(FuncOp function, const BackEndTraits &traits);
 void recogniseFloat8Casts(FuncOp function, const BackEndTraits &traits);

@@ -184,12 +184,53 @@ void recognise(ContractOp mix, const BackEndTraits &traits) {
   mix.replaceAllUsesWith(forward);
 }
 
+/// A backward pass that makes the weights again may have no use for the result, and so lack the
+/// matmul P v. If `ofValues` gives dv, this builds that matmul, which nothing reads.
+ContractOp restoreMix(ContractOp ofValues) {
+  Products products;
+  const auto factors = products.factorsOf(ofValues);
+  if (!factors)
+    return {};
+  const auto &[left, right] = *factors;
+  for (const auto &[weights, g] :
+       {std::pair(transposed(left), right), std::pair(right, transposed(left))}) {
+    Path path;
+    if (!weights.isWhole() || !traceScores(weights.base, path))
+      continue;
+    std::optional<Product> ofWeights = products.by(transposed(g));
+    if (!ofWeights || !ofWeights->isTransposed ||
+        countOf(ofWeights->op.getResult()) != countOf(weights.base) ||
+        ofWeights->op->getBlock() != ofValues->getBlock())
+      continue;
+    Value v = ofWeights->op.getRhs();
+    const SmallVector<Operation *> views = peelViews(v);
+    if (Operation *maker = v.getDefiningOp();
+        maker && maker->getBlock() == ofValues->getBlock() && !maker->isBeforeInBlock(ofValues))
+      continue;
+    mlir::OpBuilder at(ofValues);
+    Builder builder(at, ofValues.getLoc());
+    v = builder.replay(views, v);
+    Axes order = identityPermutation(rankOf(v));
+    std::swap(order.back(), order.end()[-2]);
+    return builder
+        .create(
+            ir::Contract{},
+            {builder.reshape(weights.base, shapeOf(ofWeights->op)), builder.transpose(v, order)},
+            dtypeOf(v), shapeOf(ofWeights->op.getLhs()))
+        .getDefiningOp<ContractOp>();
+  }
+  return {};
+}
+
 } // namespace
 
 void recogniseAttentionGradients(FuncOp function, const BackEndTraits &traits) {
   for (Operation *op : valueOpsOf(function))
-    if (auto mix = dyn_cast<ContractOp>(op))
-      recognise(mix, traits);
+    if (auto product = dyn_cast<ContractOp>(op); product && !product->use_empty()) {
+      recognise(product, traits);
+      if (const ContractOp mix = product->use_empty() ? ContractOp() : restoreMix(product))
+        recognise(mix, traits);
+    }
   removeDeadOps(function);
 }
 

@@ -211,6 +211,8 @@ Value simplifyOp(Builder &builder, Constants &constants, Operation *op) {
   if (countOf(result) == 1 && !isStorageOnly(dtypeOf(result)))
     if (const std::optional<Array> array = constants.read(result))
       return builder.literal(Scalar::at(*array, 0), shapeOf(result));
+  if (isKind(op, {Kind::Barrier}) && constants.contains(result))
+    return op->getOperand(0);
   if (isView(op))
     if (const Value folded = builder.foldView(op))
       return folded;

@@ -28,6 +28,7 @@ Value geluTanhSlope(Value x) {
 std::optional<Value> throughUnary(Pointwise f, Value x, Value y, Value g) {
   switch (f) {
   case Convert:
+  case Barrier:
     return g;
   case Neg:
     return -g;

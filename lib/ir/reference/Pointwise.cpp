@@ -163,6 +163,8 @@ bool isScattered(const ArrayView &view) {
 } // namespace
 
 ArrayView compute(const Map &op, const Views &operands, const TensorType &result) {
+  if (op.kind == Barrier)
+    return operands[0];
   if (op.kind == Bitcast)
     return operands[0].dense().viewAs(result.dtype, result.shape);
   Views views;

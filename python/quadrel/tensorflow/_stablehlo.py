@@ -19,7 +19,7 @@ from quadrel._model import stablehlo_version
 
 # TensorFlow leaves a few of XLA's own ops among StableHLO's. These are their portable spellings.
 _PORTABLE = {
-    r"mhlo\.copy (%\S+)(?: \{.*\})? :": r"stablehlo.optimization_barrier \1 :",
+    r"mhlo\.copy (%\S+)(?: \{.*\})? :": r"stablehlo.convert \1 :",
     r"mhlo\.erf (%\S+)(?: \{.*\})? : (tensor<\S+>)": (
         r"stablehlo.custom_call @mhlo.erf(\1) : (\2) -> \2"
     ),
