@@ -1,9 +1,9 @@
 #include "compiler/cuda/FoldNorms.hpp"
 
 #include "compiler/cuda/Access.hpp"
-#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/Product.hpp"
+#include "compiler/kernel/Bodies.hpp"
 #include "lib/ir/Math.hpp"
 #include "lib/ir/reference/Evaluate.hpp"
 #include "lib/support/Elements.hpp"
@@ -45,13 +45,15 @@ struct Bias {
 
 /// Writes the body of a product that reads moments.
 struct Epilogue : BodyWriter {
+  using BodyWriter::apply;
+
   explicit Epilogue(Kernel &kernel) : BodyWriter(kernel), kernel(kernel) {}
 
   std::int32_t anchor(std::int32_t which) {
     return add({.type = kernel.anchorType, .operands = {which}});
   }
   std::int32_t apply(ir::Pointwise op, std::int32_t a, std::int32_t b) {
-    return add({Instruction::Kind::Apply, kernel.anchorType, op, {a, b}});
+    return apply(op, kernel.anchorType, {a, b});
   }
   /// One of the rows of an f32 weight, which has an element for each column.
   std::int32_t vector(TensorId weight, int64_t row) {
@@ -292,8 +294,8 @@ private:
     using enum ir::Pointwise;
     const Shape &shape = body.kernel.shape;
     const std::int32_t x = body.read({norm.x, View::contiguous(shape)}, norm.type);
-    const std::int32_t offset = body.add(
-        {Instruction::Kind::Apply, norm.type, Neg, {body.apply(Mul, body.mean, body.scale)}});
+    const std::int32_t offset =
+        body.apply(Neg, norm.type, {body.apply(Mul, body.mean, body.scale)});
     std::int32_t y = body.apply(Add, body.apply(Mul, x, body.scale), offset);
     if (norm.gain)
       y = body.apply(Mul, y, body.vector(addWeight(vectorOf(*norm.gain)), 0));

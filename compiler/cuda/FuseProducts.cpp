@@ -1,8 +1,8 @@
 #include "compiler/cuda/FuseProducts.hpp"
 
-#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/Dataflow.hpp"
 #include "compiler/cuda/Product.hpp"
+#include "compiler/kernel/Bodies.hpp"
 #include "lib/support/Overloaded.hpp"
 
 namespace quadrel::compiler::gpu {

@@ -2,7 +2,7 @@
 
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/Bodies.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <algorithm>
 

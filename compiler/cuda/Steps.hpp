@@ -1,6 +1,7 @@
 // What the CUDA back end asks of kernels, beyond the questions that both back ends share.
 #pragma once
 
+#include "compiler/kernel/Bodies.hpp"
 #include "compiler/kernel/Steps.hpp"
 
 namespace quadrel::compiler::gpu {
@@ -8,11 +9,6 @@ namespace quadrel::compiler::gpu {
 /// The most tensors that one kernel joins, sums or reads through inlined kernels. Each is a pointer
 /// among its parameters, which have 4 KiB.
 constexpr size_t mostOperands = 256;
-
-/// Which of a merged anchor's values an Anchor instruction stands for.
-inline std::int32_t anchorIndexOf(const Instruction &anchor) {
-  return anchor.operands.empty() ? 0 : anchor.operands[0];
-}
 
 /// Those of a product or an attention. Other kernels have none.
 int64_t multiplyAddsOf(const Kernel &kernel);

@@ -1,7 +1,7 @@
 // Plans kernels/sums.cuh. Long columns take two launches: chunks of rows, and then their results.
 #include "compiler/cuda/Access.hpp"
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/Bodies.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <algorithm>
 

@@ -93,39 +93,6 @@ Operand literalAs(KernelProgram &program, Scalar value, const Shape &shape) {
   return repeatedAs(addTensor(program, {{value.type, {}}, "constant", prepared}), shape);
 }
 
-std::int32_t BodyEditor::add(Instruction instruction) {
-  kernel_.body.instructions.push_back(std::move(instruction));
-  return static_cast<std::int32_t>(kernel_.body.instructions.size() - 1);
-}
-
-std::int32_t BodyEditor::read(const Operand &operand) {
-  for (size_t i = 0; i < kernel_.body.instructions.size(); ++i)
-    if (const Instruction &known = kernel_.body.instructions[i];
-        known.kind == Instruction::Kind::Extra &&
-        kernel_.extras[known.operands.front()].tensor == operand.tensor &&
-        kernel_.extras[known.operands.front()].view == operand.view)
-      return static_cast<std::int32_t>(i);
-  kernel_.extras.push_back(operand);
-  return add({.kind = Instruction::Kind::Extra,
-              .type = program_.tensors[operand.tensor].type.dtype,
-              .operands = {static_cast<std::int32_t>(kernel_.extras.size() - 1)}});
-}
-
-std::int32_t BodyEditor::integerLike(std::int32_t value, int64_t integer) {
-  const DType type = kernel_.body.instructions[value].type;
-  return add({.kind = Instruction::Kind::Literal,
-              .type = type,
-              .literal = Scalar::ofInteger(type, integer)});
-}
-
-std::int32_t BodyEditor::apply(ir::Pointwise op, DType type, std::vector<std::int32_t> operands) {
-  return add({Instruction::Kind::Apply, type, op, std::move(operands)});
-}
-
-std::int32_t BodyEditor::apply(ir::Pointwise op, const std::vector<std::int32_t> &operands) {
-  return apply(op, kernel_.body.instructions[operands.back()].type, operands);
-}
-
 TensorId BodyEditor::store(std::int32_t value, std::string name) {
   const DType type = kernel_.body.instructions[value].type;
   kernel_.body.results.push_back(value);

@@ -4,9 +4,9 @@
 //   sum(g * (x - mean)), sum(-g * scale), sum(g)
 //
 // leave two sums to the host, and the product by the scale to the Reduce.
-#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/HopperPlan.hpp"
 #include "compiler/cuda/training/ColumnSums.hpp"
+#include "compiler/kernel/Bodies.hpp"
 #include "lib/support/Overloaded.hpp"
 
 #include <algorithm>
@@ -18,12 +18,8 @@ namespace {
 using enum ir::Pointwise;
 using Kind = Instruction::Kind;
 
-std::int32_t applied(BodyWriter &writer, ir::Pointwise op, std::vector<std::int32_t> operands) {
-  return writer.add({Kind::Apply, DType::F32, op, std::move(operands)});
-}
-
 std::int32_t number(BodyWriter &writer, double value) {
-  return writer.add({.kind = Kind::Literal, .literal = Scalar::ofReal(DType::F32, value)});
+  return writer.literal(Scalar::ofReal(DType::F32, value));
 }
 
 bool variesByRow(const Operand &extra) { return extra.view.stride(0) != 0; }
@@ -74,11 +70,11 @@ private:
           all_.body.instructions[first].type != DType::F64)
         return sumOf(first, writer);
       if (own.op == Neg)
-        return applied(writer, Neg, {sumOf(first, writer)});
+        return writer.apply(Neg, DType::F32, {sumOf(first, writer)});
       for (const int side : {0, 1})
         if (own.op == Mul && isAlikeInEveryRow(own.operands[side]))
-          return applied(
-              writer, Mul,
+          return writer.apply(
+              Mul, DType::F32,
               {sumOf(own.operands[1 - side], writer), rowOf(own.operands[side], writer)});
     }
     const std::int32_t index = std::ranges::find(summed_, value) - summed_.begin();
@@ -102,12 +98,13 @@ private:
   /// has lost already.
   std::int32_t varianceOf(std::int32_t term, std::int32_t sum, BodyWriter &writer) {
     BodyWriter squarer(all_);
-    const std::int32_t squares = sumOf(applied(squarer, Mul, {term, term}), writer);
+    const std::int32_t squares = sumOf(squarer.apply(Mul, DType::F32, {term, term}), writer);
     const std::int32_t share = number(writer, 1.0 / all_.shape[0]);
-    const std::int32_t mean = applied(writer, Mul, {sum, share});
-    const std::int32_t variance = applied(
-        writer, Sub, {applied(writer, Mul, {squares, share}), applied(writer, Mul, {mean, mean})});
-    return applied(writer, Max, {variance, number(writer, 0)});
+    const std::int32_t mean = writer.apply(Mul, DType::F32, {sum, share});
+    const std::int32_t variance = writer.apply(Sub, DType::F32,
+                                               {writer.apply(Mul, DType::F32, {squares, share}),
+                                                writer.apply(Mul, DType::F32, {mean, mean})});
+    return writer.apply(Max, DType::F32, {variance, number(writer, 0)});
   }
 
   Kernel all_;
@@ -304,7 +301,7 @@ private:
           const DType type = typeOf(leaf->tensor);
           // A sum must be of the values as they are stored, or a constant would have a variance.
           if (isOwn(*leaf))
-            return writer.add({Kind::Apply, type, Convert, {valueOf(host, leaf->tensor)}});
+            return writer.apply(Convert, type, {valueOf(host, leaf->tensor)});
           if (isNormOf(host, leaf->tensor) && readsWhole(program_, *leaf))
             return writer.add({.kind = Kind::Anchor, .type = type, .operands = {1}});
           return std::nullopt;

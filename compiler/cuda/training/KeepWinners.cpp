@@ -1,5 +1,5 @@
-#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/training/Passes.hpp"
+#include "compiler/kernel/Bodies.hpp"
 #include "compiler/kernel/Steps.hpp"
 
 #include <algorithm>
@@ -13,8 +13,7 @@ Operand addWinners(Kernel &pool, const std::function<TensorId(const TensorType &
   const DType type = taps <= 256 ? DType::U8 : DType::U32;
   BodyWriter writer(pool);
   const std::int32_t tap = writer.add({.type = accumulatorOf(pool.anchorType), .operands = {1}});
-  pool.body.results.push_back(
-      writer.add({Instruction::Kind::Apply, type, ir::Pointwise::Convert, {tap}}));
+  pool.body.results.push_back(writer.apply(ir::Pointwise::Convert, type, {tap}));
   pool.results.push_back(addTensor({type, pool.shape}));
   return {pool.results.back(), View::contiguous(pool.shape)};
 }

@@ -1,6 +1,6 @@
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/training/Passes.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <algorithm>
 #include <unordered_map>

@@ -3,8 +3,8 @@
 // the recipe into its body. One that has it as an input gets the recipe as a kernel of its own,
 // just before it, which inlineProducers() then removes.
 #include "compiler/cuda/Anchors.hpp"
-#include "compiler/cuda/Bodies.hpp"
 #include "compiler/cuda/training/Passes.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <algorithm>
 #include <unordered_map>

@@ -1,10 +1,8 @@
-#include "compiler/cuda/Bodies.hpp"
-
-#include "compiler/cuda/Steps.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <algorithm>
 
-namespace quadrel::compiler::gpu {
+namespace quadrel::compiler {
 
 std::int32_t BodyWriter::add(const Instruction &instruction) {
   std::vector<Instruction> &all = kernel_.body.instructions;
@@ -23,6 +21,22 @@ std::int32_t BodyWriter::read(const Operand &operand, DType type) {
   if (index == std::ssize(kernel_.extras))
     kernel_.extras.push_back({operand.tensor, view});
   return add({.kind = Instruction::Kind::Extra, .type = type, .operands = {index}});
+}
+
+std::int32_t BodyWriter::literal(Scalar value) {
+  return add({.kind = Instruction::Kind::Literal, .type = value.type, .literal = value});
+}
+
+std::int32_t BodyWriter::integerLike(std::int32_t value, int64_t integer) {
+  return literal(Scalar::ofInteger(kernel_.body.instructions[value].type, integer));
+}
+
+std::int32_t BodyWriter::apply(ir::Pointwise op, DType type, std::vector<std::int32_t> operands) {
+  return add({Instruction::Kind::Apply, type, op, std::move(operands)});
+}
+
+std::int32_t BodyWriter::apply(ir::Pointwise op, const std::vector<std::int32_t> &operands) {
+  return apply(op, kernel_.body.instructions[operands.back()].type, operands);
 }
 
 std::vector<std::int32_t> BodyWriter::copy(const Kernel &from,
@@ -95,4 +109,4 @@ bool canTakeShape(const Kernel &kernel, const Shape &shape) {
       kernel.extras, [&](const Operand &extra) { return extra.view.reshaped(shape).has_value(); });
 }
 
-} // namespace quadrel::compiler::gpu
+} // namespace quadrel::compiler

@@ -1,11 +1,11 @@
-// Moves pointwise work from one kernel's body into another's.
+// Adds pointwise work to a kernel's body, or moves it there from another's.
 #pragma once
 
 #include "compiler/kernel/Kernel.hpp"
 
 #include <functional>
 
-namespace quadrel::compiler::gpu {
+namespace quadrel::compiler {
 
 /// Adds to a kernel's body and extras, each instruction and operand once. A value is the number of
 /// its instruction.
@@ -16,6 +16,12 @@ public:
   std::int32_t add(const Instruction &instruction);
   /// The operand must be able to take the kernel's shape.
   std::int32_t read(const Operand &operand, DType type);
+  std::int32_t literal(Scalar value);
+  /// Of the same type as another value.
+  std::int32_t integerLike(std::int32_t value, int64_t integer);
+  std::int32_t apply(ir::Pointwise op, DType type, std::vector<std::int32_t> operands);
+  /// The result has the type of the last operand.
+  std::int32_t apply(ir::Pointwise op, const std::vector<std::int32_t> &operands);
 
   /// Given a value of the other kernel, the value that stands for it here, if there is one.
   using Substitute = std::function<std::optional<std::int32_t>(std::int32_t)>;
@@ -23,9 +29,14 @@ public:
   std::vector<std::int32_t> copy(const Kernel &from, const std::vector<std::int32_t> &values,
                                  const Substitute &substitute = {});
 
-private:
+protected:
   Kernel &kernel_;
 };
+
+/// Which of a merged anchor's values an Anchor instruction stands for.
+inline std::int32_t anchorIndexOf(const Instruction &anchor) {
+  return anchor.operands.empty() ? 0 : anchor.operands[0];
+}
 
 /// The kernel with no body, no extras and no results.
 Kernel anchorOnly(Kernel kernel);
@@ -40,4 +51,4 @@ std::optional<std::int32_t> soleUserOf(const ScalarBody &body, std::int32_t valu
 /// Whether all the kernel's extras can be read in this shape.
 bool canTakeShape(const Kernel &kernel, const Shape &shape);
 
-} // namespace quadrel::compiler::gpu
+} // namespace quadrel::compiler
