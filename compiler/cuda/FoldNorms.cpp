@@ -280,8 +280,7 @@ private:
     using enum ir::Pointwise;
     body.kernel.inputs[0].tensor = norm.x;
     const TensorId vectors = foldIntoMatrix(body.kernel, norm, bias);
-    const std::int32_t unit = body.add(
-        {.kind = Instruction::Kind::Literal, .literal = Scalar::ofReal(DType::F32, norm.unit)});
+    const std::int32_t unit = body.literal(Scalar::ofReal(DType::F32, norm.unit));
     const std::int32_t excess = body.apply(Mul, body.mean, body.vector(vectors, 0));
     const std::int32_t centred = body.apply(Add, body.sums, excess);
     const std::int32_t scaled = body.apply(Mul, centred, body.apply(Mul, body.scale, unit));

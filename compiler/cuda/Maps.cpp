@@ -2,6 +2,7 @@
 #include "compiler/cuda/Anchors.hpp"
 #include "compiler/cuda/Lookup.hpp"
 #include "compiler/cuda/training/Passes.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <fmt/core.h>
 

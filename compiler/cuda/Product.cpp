@@ -4,6 +4,7 @@
 #include "compiler/cuda/FoldNorms.hpp"
 #include "compiler/cuda/MatrixVector.hpp"
 #include "compiler/cuda/training/ColumnSums.hpp"
+#include "compiler/kernel/Bodies.hpp"
 
 #include <fmt/core.h>
 

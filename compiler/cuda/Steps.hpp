@@ -1,7 +1,6 @@
 // What the CUDA back end asks of kernels, beyond the questions that both back ends share.
 #pragma once
 
-#include "compiler/kernel/Bodies.hpp"
 #include "compiler/kernel/Steps.hpp"
 
 namespace quadrel::compiler::gpu {

@@ -5,6 +5,7 @@
 #include "compiler/cuda/Steps.hpp"
 #include "compiler/cuda/Templates.hpp"
 #include "compiler/cuda/training/ColumnSums.hpp"
+#include "compiler/kernel/Bodies.hpp"
 #include "lib/support/Fail.hpp"
 
 #include <algorithm>
