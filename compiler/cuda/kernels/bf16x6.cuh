@@ -29,6 +29,7 @@ DEVICE void initSlots(const Shared &shared) {
 
 DEVICE void splitRight(const Shared &shared) {
   shrinkRegisters<SPLITTER_REGISTERS>();
+  awaitOtherSplits();
   // A thread takes 8 terms of a row in each pass.
   constexpr int PASSES = (TILE_N + 31) / 32;
   const int lane = threadIdx.x % 32, top = threadIdx.x / 32 % 4 * 8, chunk = lane / 8;

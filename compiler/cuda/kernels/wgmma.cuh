@@ -75,6 +75,14 @@ DEVICE Tile tileAt(Index index) {
                                     : index);
 }
 
+/// With SPLITS, waits until the other blocks have set up their barriers. Each warp does so before
+/// it waits for another's work, because racecheck holds all of a block here until its last warp
+/// comes.
+DEVICE void awaitOtherSplits() {
+  if constexpr (SPLITS > 1)
+    awaitCluster();
+}
+
 /// The tensor maps of the first product and the second. With one product, they are the same.
 struct Maps {
   const TensorMap &lhs, &rhs, &secondLhs, &secondRhs;
@@ -175,6 +183,7 @@ DEVICE void produce(const Shared &shared, const Maps &maps, const Prefetch &next
   if (const int stage = threadIdx.x % 32; stage < early)
     loadLeft(opening, first + stage, stage);
   __syncwarp();
+  awaitOtherSplits();
   if (!isElected())
     return;
 
@@ -434,6 +443,9 @@ DEVICE u32 sentAt(u32 row, u32 column) {
   return row * TILE_N + group * 16 + chunk * 4 + column / 8 % 2 * 2 + column % 2;
 }
 
+/// Barriers 1 and 2 are bf16x6.cuh's.
+DEVICE void meetInTeam() { asm volatile("bar.sync 3, %0;" ::"n"(32 * TEAM_WARPS) : "memory"); }
+
 /// Takes each 8 rows of a warp's sums to the block that owns them. Between blocks the copy engine
 /// is quicker than stores are, so rows that leave are first laid out in the ring, which is done
 /// with.
@@ -447,8 +459,7 @@ DEVICE void sendSums(const Shared &shared, const Tile &tile, int warp, const Sum
       visit(half, top, owner, received, owner == rank ? received : 4 * top * TILE_N);
     }
   };
-  // Barriers 1 and 2 are bf16x6.cuh's.
-  asm volatile("bar.sync 3, %0;" ::"n"(32 * TEAM_WARPS) : "memory");
+  meetInTeam();
   eachHalf([&](int half, u32, u32, u32, u32 local) {
     UNROLL for (int j = 0; j < TILE_N / 16; ++j) {
       const Value *const own = sums[half / 2] + j * 8 + half % 2 * 2;
@@ -464,9 +475,7 @@ DEVICE void sendSums(const Shared &shared, const Tile &tile, int warp, const Sum
     return;
   eachHalf([&](int, u32 top, u32 owner, u32 received, u32 local) {
     const int rows = min(8, int(M - tile.m) - int(top));
-    if (owner == rank)
-      arrive(shared.received());
-    else if (rows > 0)
+    if (owner != rank && rows > 0)
       copyToBlock(owner, shared.base + received, shared.base + local, 4 * rows * TILE_N,
                   shared.received());
   });
@@ -491,6 +500,8 @@ DEVICE void runSplitTile(const Args &a, const Shared &shared, int warp) {
 
   RowNorm norms[ROUNDS];
   UNROLL for (int round = 0; round < ROUNDS; ++round) { norms[round] = pieces[round].merge(); }
+  // The block's own sums are stored, and then the others' have landed.
+  meetInTeam();
   await(shared.received(), 0);
   arriveInCluster();
   UNROLL for (int round = 0; round < ROUNDS; ++round) {
@@ -525,7 +536,7 @@ DEVICE void initBarriers(const Shared &shared) {
   initBarrier(shared.turn(1), TEAM_WARPS);
   if constexpr (SPLITS > 1) {
     const int top = Tile(blockIdx.x / SPLITS).m + blockIdx.x % SPLITS * OWNED_ROWS;
-    initBarrier(shared.received(), 1 + OWNED_ROWS / 8);
+    initBarrier(shared.received(), 1);
     arriveExpecting(shared.received(),
                     max(0, min(OWNED_ROWS, int(M) - top)) * (SPLITS - 1) * TILE_N * 4);
   }
@@ -565,21 +576,18 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, RESIDENTS)
   if (EMULATED && warp / 4 == TEAMS * GROUPS) {
     if constexpr (EMULATED)
       splitRight(shared);
-    if constexpr (SPLITS > 1)
-      awaitCluster();
   } else if (warp >= TEAMS * TEAM_WARPS) {
     if constexpr (TEAM_REGISTERS > 0)
       shrinkRegisters<PRODUCER_REGISTERS>();
     if (produces)
       produce(shared, {lhs, rhs, secondLhs, secondRhs}, next);
+    else
+      awaitOtherSplits();
     __syncwarp();
-    if constexpr (SPLITS > 1)
-      awaitCluster();
   } else {
     if constexpr (TEAM_REGISTERS > 0)
       growRegisters<TEAM_REGISTERS>();
-    if constexpr (SPLITS > 1)
-      awaitCluster();
+    awaitOtherSplits();
     awaitInputs();
     if constexpr (SPLITS > 1)
       runSplitTile(a, shared, warp);
