@@ -47,10 +47,12 @@ def test_gradients_match_the_cpu(policy):
 def test_it_trades_cycles_for_memory():
     layers = [[jax.ShapeDtypeStruct((128, 128), jnp.float32)] * 4] * 8
     x = jax.ShapeDtypeStruct((16, 128, 128), jnp.float32)
-    kept, recomputed = (
-        quadrel.check(jax.jit(gradient(wrap)).lower(layers, x), advice="off").to_dict()
+    # For CUDA, JAX unrolls its random numbers, whose code would be much of a tile's memory.
+    lowered = (
+        jax.jit(gradient(wrap)).trace(layers, x).lower(lowering_platforms=("cpu",))
         for wrap in (lambda f: f, jax.checkpoint)
     )
+    kept, recomputed = (quadrel.check(one, advice="off").to_dict() for one in lowered)
     peaks = [np.max(report["memory"]["tile_peak_bytes"]) for report in (kept, recomputed)]
     assert peaks[1] < peaks[0] / 2
     assert recomputed["cycles"]["total"] > kept["cycles"]["total"]
