@@ -51,6 +51,25 @@ def take_turns_to_tune(lock: Path) -> None:
     benchmarker.benchmark_gpu = alone
 
 
+def replayed(call: Callable[[], Any], repeats: Repeats) -> tuple[float, Any]:
+    """The median time of a call in a CUDA graph, and its result. It is timed as Quadrel is: by the
+    host's clock, from launch to completion."""
+    stream = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            call()
+        with torch.cuda.graph(graph, stream=stream):
+            result = call()
+
+        def replay() -> None:
+            graph.replay()
+            stream.synchronize()
+
+        return repeats.median_seconds(replay), result
+
+
 class Peer:
     """One model at one batch size and precision."""
 
@@ -91,22 +110,7 @@ class Peer:
         self.functions[name] = function
 
     def measure(self, name: str, repeats: Repeats, reference: Path) -> Figures:
-        """Times as Quadrel does: by the host's clock, from launch to completion."""
-        function = self.functions[name]
-        stream = torch.cuda.Stream()
-        graph = torch.cuda.CUDAGraph()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                function(*self.inputs)
-            with torch.cuda.graph(graph, stream=stream):
-                outputs = function(*self.inputs)
-
-            def replay() -> None:
-                graph.replay()
-                stream.synchronize()
-
-            median = repeats.median_seconds(replay)
+        median, outputs = replayed(lambda: self.functions[name](*self.inputs), repeats)
         return {
             "median_s": median,
             "error": self.error(outputs, reference),
